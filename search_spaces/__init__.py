@@ -1,0 +1,1 @@
+"""What is a network? Graphs, their costs, blocks, spaces and conversions."""

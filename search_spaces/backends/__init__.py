@@ -1,0 +1,1 @@
+"""Conversions of a network to a PyTorch module, PyTorch source and ONNX."""

@@ -1,0 +1,76 @@
+"""A network as a live PyTorch module, with the same weight names as its exported source."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from search_spaces.backends.torch_layers import Layer, torch_form
+from search_spaces.graph.network import Network
+
+
+class Normalize(nn.Module):
+    """Standardises images in [0, 1] with the statistics of the training set."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("std", torch.ones(channels, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class NetworkModule(nn.Module):
+    """Runs the graph node by node. Layers sit at their nodes' names, and may be replaced."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+        last_reader = {source: node.name for node in network.nodes[1:] for source in node.inputs}
+        self._steps: list[tuple[Callable[..., Tensor], tuple[int, ...], list[int]]] = []
+        for node in network.nodes[1:]:
+            form = torch_form(network, node)
+            run = self._attach(node.name, form) if isinstance(form, Layer) else form.function
+            finished = [source for source in set(node.inputs) if last_reader[source] == node.name]
+            self._steps.append((run, node.inputs, finished))
+
+    def _attach(self, name: str, layer: Layer) -> "_Slot":
+        *scopes, role = name.split(".")
+        parent: nn.Module = self
+        for scope in scopes:
+            if scope not in parent._modules:
+                parent.add_module(scope, nn.Module())
+            parent = getattr(parent, scope)
+        kind = Normalize if layer.class_name == "Normalize" else getattr(nn, layer.class_name)
+        parent.add_module(role, kind(**layer.arguments))
+        return _Slot(parent, role)
+
+    def channels_last(self) -> "NetworkModule":
+        """Puts the kernels in the memory order that trains fastest."""
+        for parameter in self.parameters():
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        return self
+
+    def forward(self, x: Tensor) -> Tensor:
+        values = {0: x}
+        for position, (run, inputs, finished) in enumerate(self._steps, start=1):
+            x = values[position] = run(*[values[source] for source in inputs])
+            for source in finished:
+                del values[source]
+        return x
+
+
+class _Slot:
+    """Calls whichever layer a scope holds now, so that replacing one takes effect."""
+
+    def __init__(self, parent: nn.Module, role: str) -> None:
+        self.parent, self.role = parent, role
+
+    def __call__(self, x: Tensor) -> Tensor:
+        result: Tensor = getattr(self.parent, self.role)(x)
+        return result

@@ -1,0 +1,208 @@
+"""Merging the blocks of one kind into a class, whose parameters are what differs among them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from search_spaces.backends.source.scopes import ACTIVATION, Ref, Scope, Step
+
+_DEFAULTS = {"stride": "1", "groups": "1", "padding": "0", "bias": "True", "eps": "1e-05"}
+
+Column = list[str | None]  # one argument's value in each block; None where its step is absent
+
+
+@dataclass
+class BlockClass:
+    name: str
+    body: Scope  # its steps' arguments are expressions of the parameters
+    parameters: dict[str, str | None] = field(default_factory=dict)  # name -> default
+    conditions: dict[str, str] = field(default_factory=dict)  # optional step -> its parameter
+
+
+def _is_width(argument: str) -> bool:
+    return argument.endswith(("channels", "features"))
+
+
+def default_of(argument: str, callee: str, classes: dict[str, BlockClass]) -> str | None:
+    if callee in classes:
+        return classes[callee].parameters[argument]
+    return _DEFAULTS.get(argument)
+
+
+def extract_classes(root: Scope) -> dict[str, BlockClass]:
+    """Turns every scope but plain stages into a call of a class. Inner classes come first."""
+    groups: dict[tuple[int, str], list[Step]] = defaultdict(list)
+
+    def collect(scope: Scope, inline: bool) -> int:
+        height = 0
+        for step in scope.steps:
+            if step.scope:
+                stage = inline and step.scope.kind is None and step.scope.is_chain
+                inner = collect(step.scope, stage) + 1
+                if not stage:
+                    groups[inner, step.scope.kind or step.name.rstrip("0123456789")].append(step)
+                height = max(height, inner)
+        return height
+
+    collect(root, inline=True)
+    classes: dict[str, BlockClass] = {}
+    for (_, kind), calls in sorted(groups.items(), key=lambda item: item[0][0]):
+        for body, users in _families(calls):
+            name = _unused(kind.title().replace("_", ""), {*classes, "Model", "Normalize"})
+            classes[name] = _parameterise(name, body, users, classes)
+    return classes
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    names = [name, *(f"{name}{number}" for number in range(2, len(taken) + 3))]
+    return next(name for name in names if name not in taken)
+
+
+def _families(calls: list[Step]) -> list[tuple[Scope, list[Step]]]:
+    """Groups blocks under the fewest bodies that give each of them by leaving steps out."""
+    families: list[tuple[Scope, list[Step]]] = []
+    for call in calls:
+        assert call.scope
+        for index, (body, users) in enumerate(families):
+            merged = _union(body, call.scope)
+            if all(user.scope and _covers(merged, user.scope) for user in [*users, call]):
+                families[index] = (merged, [*users, call])
+                break
+        else:
+            families.append((call.scope, [call]))
+    return families
+
+
+def _union(body: Scope, other: Scope) -> Scope:
+    """`body`, with the steps that only `other` has spliced in after their first input."""
+    steps, outputs = list(body.steps), body.outputs
+    for new in other.steps:
+        names = [step.name for step in steps]
+        if new.name in names or any(name and name not in names for name, _ in new.inputs):
+            continue
+        old, result = new.inputs[0], (new.name, 0)
+        at = max(names.index(name) + 1 if name else 0 for name, _ in new.inputs)
+        steps[at:] = [new] + [
+            replace(step, inputs=(result, *step.inputs[1:])) if step.inputs[0] == old else step
+            for step in steps[at:]
+        ]
+        outputs = tuple(result if ref == old else ref for ref in outputs)
+    return replace(body, steps=steps, outputs=outputs)
+
+
+def _covers(body: Scope, block: Scope) -> bool:
+    """Whether `block` is `body` with some steps passing their first input straight on."""
+    present = {step.name for step in block.steps}
+    passed: dict[Ref, Ref] = {}
+    kept = []
+    for step in body.steps:
+        inputs = tuple(passed.get(ref, ref) for ref in step.inputs)
+        if step.name in present:
+            kept.append((step.name, step.callee, inputs))
+        elif step.results == 1 and (step.is_operator or len(inputs) == 1):
+            passed[step.name, 0] = inputs[0]
+        else:
+            return False
+    return (
+        kept == [(step.name, step.callee, step.inputs) for step in block.steps]
+        and tuple(passed.get(ref, ref) for ref in body.outputs) == block.outputs
+        and body.arity == block.arity
+    )
+
+
+def _parameterise(
+    name: str, body: Scope, calls: list[Step], classes: dict[str, BlockClass]
+) -> BlockClass:
+    """Makes the class, and rewrites `calls` as calls of it."""
+    blocks = [call.scope for call in calls if call.scope]
+    by_name = [{step.name: step for step in block.steps} for block in blocks]
+    table = _Parameters(blocks)
+    result = BlockClass(name, replace(body, steps=[replace(step) for step in body.steps]))
+
+    def is_optional(step: Step) -> bool:
+        return any(step.name not in steps for steps in by_name)
+
+    # Steps that every block has go first, so that optional ones can share their parameters.
+    for step in sorted(result.body.steps, key=is_optional):
+        copies = [steps.get(step.name) for steps in by_name]
+        columns = {
+            argument: [copy.arguments[argument] if copy else None for copy in copies]
+            for argument in step.arguments
+        }
+        step.arguments = {}
+        for argument, column in columns.items():
+            if argument == "padding" and _pads_to_same_size(columns):
+                step.arguments[argument] = f"{step.arguments['kernel_size']} // 2"
+            else:
+                default = default_of(argument, step.callee, classes)
+                step.arguments[argument] = table.expression(step.name, argument, column, default)
+        if is_optional(step):
+            result.conditions[step.name] = table.condition(step, [bool(copy) for copy in copies])
+
+    result.parameters = table.signature()
+    for index, call in enumerate(calls):
+        call.callee, call.scope = name, None
+        call.arguments = {key: table.columns[key][index] or "None" for key in result.parameters}
+    return result
+
+
+def _pads_to_same_size(columns: dict[str, Column]) -> bool:
+    pairs = set(zip(columns["kernel_size"], columns["padding"], strict=True))
+    sizes = [(kernel, padding) for kernel, padding in pairs if kernel]
+    return len(sizes) > 1 and all(
+        kernel.isdigit() and padding == str(int(kernel) // 2) for kernel, padding in sizes
+    )
+
+
+class _Parameters:
+    """A class's parameters so far, each with its value in every block."""
+
+    def __init__(self, blocks: list[Scope]) -> None:
+        incoming: Column = [str(block.in_channels) for block in blocks]
+        outgoing: Column = [str(block.out_channels) for block in blocks]
+        self.columns = {"in_channels": incoming, "out_channels": outgoing}
+        if incoming == outgoing:
+            self.columns = {"channels": incoming}
+        self.defaults: dict[str, str | None] = dict.fromkeys(self.columns)
+
+    def expression(self, step: str, argument: str, column: Column, default: str | None) -> str:
+        """A literal where all blocks agree, else a parameter: an existing one if any fits."""
+        values = {value for value in column if value}
+        like_width = _is_width(argument) or (argument == "groups" and values != {"1"})
+        if len(values) == 1 and not like_width:
+            return values.pop()
+        for name, known in self.columns.items():
+            related = _is_width(name) if like_width else name.endswith(argument)
+            if related and all(new in (None, old) for new, old in zip(column, known, strict=True)):
+                return name
+        if _is_width(argument):
+            main = argument.startswith(("in_", "out_")) and "hidden_channels" not in self.columns
+            name = "hidden_channels" if main and None not in column else f"{step}_channels"
+        else:
+            name = f"{step}_{argument}" if argument in self.columns else argument
+        return self._add(name, column, "None" if None in column else default)
+
+    def condition(self, step: Step, present: list[bool]) -> str:
+        """The parameter that says whether an optional step is there."""
+        for name in step.arguments.values():
+            if [value is not None for value in self.columns.get(name, [])] == present:
+                return name
+        if step.callee == ACTIVATION:  # naming the function reads better than a flag
+            function = step.arguments[ACTIVATION]
+            if function not in self.columns:
+                name = self._add(step.name, [function if on else None for on in present], "None")
+                step.arguments[ACTIVATION] = name
+                return name
+        return self._add(step.name, [str(on) for on in present], "False")
+
+    def signature(self) -> dict[str, str | None]:
+        """Parameters in a natural order: required ones first, and among them the widths."""
+        order = sorted(
+            self.columns,
+            key=lambda name: (self.defaults[name] is not None, not _is_width(name)),
+        )
+        return {name: self.defaults[name] for name in order}
+
+    def _add(self, name: str, column: Column, default: str | None) -> str:
+        name = _unused(name, {*self.columns, "self", "nn"})
+        self.columns[name], self.defaults[name] = column, default
+        return name

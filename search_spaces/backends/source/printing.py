@@ -1,0 +1,166 @@
+"""Writing block classes and the model as source text."""
+
+from collections.abc import Iterator
+from itertools import chain, count
+from textwrap import indent
+
+from search_spaces.backends.source.classes import BlockClass, default_of, extract_classes
+from search_spaces.backends.source.scopes import (
+    ACTIVATION,
+    NUM_CLASSES,
+    Ref,
+    Scope,
+    Step,
+    scope_tree,
+)
+from search_spaces.graph.network import Network
+
+LINE_LENGTH = 100
+TAB = "    "
+_POSITIONAL = {
+    "channels",
+    "in_channels",
+    "out_channels",
+    "in_features",
+    "out_features",
+    "num_features",
+}
+
+
+def to_source(network: Network) -> str:
+    """Class definitions. They need `OrderedDict`, `Tensor`, `nn` and `Normalize` in scope."""
+    root = scope_tree(network)
+    classes = extract_classes(root)
+    definitions = [_block_class(block, classes) for block in classes.values()]
+    return "\n\n\n".join([*definitions, _model_class(root, network.classes, classes)]) + "\n"
+
+
+def _block_class(block: BlockClass, classes: dict[str, BlockClass]) -> str:
+    body, conditions = block.body, block.conditions
+    parameters = [
+        name if default is None else f"{name}={default}"
+        for name, default in block.parameters.items()
+    ]
+    methods = [_constructor(body, parameters, conditions, classes)]
+    if not body.is_chain:
+        inputs = ", ".join(f"{name}: Tensor" for name in _input_names(body))
+        returns = " -> Tensor" if len(body.outputs) == 1 else ""
+        methods.append(_method(f"forward(self, {inputs}){returns}", _forward(body, conditions)))
+    return _class(block.name, "nn.Sequential" if body.is_chain else "nn.Module", methods)
+
+
+def _model_class(root: Scope, class_count: int, classes: dict[str, BlockClass]) -> str:
+    stages = [step for step in root.steps if step.spatial and step.callee != "Normalize"]
+    backbone = root.steps[: root.steps.index(stages[-1]) + 1] if stages else []
+    maps = ['"""The output of each stage, by name: for use as a backbone."""', "maps = {}"]
+    for step, (target, expression) in zip(backbone, _assignments(root, {}), strict=False):
+        maps.append(f"{target} = {expression}")
+        if step in stages:
+            maps.append(f'maps["{step.name}"] = {target}')
+    methods = [
+        '"""Maps a batch of images in [0, 1] to logits."""',
+        _constructor(root, [f"{NUM_CLASSES}: int = {class_count}"], {}, classes),
+        _method("forward(self, x: Tensor) -> Tensor", _forward(root, {})),
+        _method("feature_maps(self, x: Tensor) -> dict[str, Tensor]", [*maps, "return maps"]),
+    ]
+    return _class("Model", "nn.Module", methods)
+
+
+def _class(name: str, base: str, members: list[str]) -> str:
+    return f"class {name}({base}):\n" + indent("\n\n".join(members), TAB)
+
+
+def _method(head: str, lines: list[str]) -> str:
+    return f"def {head}:\n" + indent("\n".join(lines), TAB)
+
+
+def _constructor(
+    scope: Scope, parameters: list[str], conditions: dict[str, str], classes: dict[str, BlockClass]
+) -> str:
+    lines = ["super().__init__()"]
+    for step in scope.steps:
+        target, condition = f"self.{step.name} = ", conditions.get(step.name)
+        if step.is_operator:
+            lines += [f"{target}{condition}"] if condition else []
+        elif not condition:
+            lines.append(_construction(target, step, 2, classes))
+        else:
+            inline = f"{_construction(target, step, 2, classes)} if {condition} else nn.Identity()"
+            if "\n" in inline or not _fits(inline, 2):
+                built = indent(_construction(target, step, 3, classes), TAB)
+                inline = f"if {condition}:\n{built}\nelse:\n{TAB}{target}nn.Identity()"
+            lines.append(inline)
+    head = _wrapped("def __init__", ["self", *parameters], 1)
+    return _method(head.removeprefix("def "), lines)
+
+
+def _construction(target: str, step: Step, depth: int, classes: dict[str, BlockClass]) -> str:
+    if step.scope:
+        members = "".join(
+            _construction(f"{inner.name}=", inner, depth + 1, classes) + ",\n"
+            for inner in step.scope.steps
+        )
+        return f"{target}nn.Sequential(OrderedDict(\n{indent(members, TAB)}))"
+    if step.callee == ACTIVATION:
+        return f"{target}{step.arguments[ACTIVATION]}()"
+    arguments, positional = [], True
+    for name, value in step.arguments.items():
+        default = default_of(name, step.callee, classes)
+        positional &= default is None and (name in _POSITIONAL or value == name)
+        if value != default:
+            arguments.append(value if positional else f"{name}={value}")
+    return _wrapped(target + step.callee, arguments, depth)
+
+
+def _fits(line: str, depth: int) -> bool:
+    return len(TAB * depth + line) < LINE_LENGTH
+
+
+def _wrapped(head: str, arguments: list[str], depth: int) -> str:
+    if _fits(line := f"{head}({', '.join(arguments)})", depth):
+        return line
+    rows = [f"{arguments[0]},"]
+    for argument in arguments[1:]:
+        if _fits(longer := f"{rows[-1]} {argument},", depth + 1):
+            rows[-1] = longer
+        else:
+            rows.append(f"{argument},")
+    return f"{head}(\n" + indent("\n".join(rows), TAB) + "\n)"
+
+
+def _variables() -> Iterator[str]:
+    return chain("xyz", (f"x{number}" for number in count(4)))
+
+
+def _input_names(scope: Scope) -> list[str]:
+    return [name for name, _ in zip(_variables(), range(scope.arity), strict=False)]
+
+
+def _assignments(scope: Scope, conditions: dict[str, str]) -> list[tuple[str, str]]:
+    """A (target, expression) for each step, then for the result. Dead variables are reused."""
+    last_reader = {ref: step.name for step in scope.steps for ref in step.inputs}
+    live: dict[Ref, str] = {("", index): name for index, name in enumerate(_input_names(scope))}
+    assignments = []
+    for step in scope.steps:
+        reads = [live[ref] for ref in step.inputs]
+        if not step.is_operator:
+            expression = f"self.{step.name}({', '.join(reads)})"
+        elif step.name in conditions:
+            expression = f"{f' {step.callee} '.join(reads)} if self.{step.name} else {reads[0]}"
+        else:
+            expression = f" {step.callee} ".join(reads)
+        for ref in set(step.inputs):
+            if last_reader[ref] == step.name and ref not in scope.outputs:
+                del live[ref]
+        results = [(step.name, index) for index in range(step.results)]
+        for ref in results:
+            live[ref] = next(name for name in _variables() if name not in live.values())
+        assignments.append((", ".join(live[ref] for ref in results), expression))
+    return [*assignments, ("", ", ".join(live[ref] for ref in scope.outputs))]
+
+
+def _forward(scope: Scope, conditions: dict[str, str]) -> list[str]:
+    *assignments, (_, result) = _assignments(scope, conditions)
+    if assignments[-1][0] == result:
+        result = assignments.pop()[1]
+    return [*(f"{target} = {expression}" for target, expression in assignments), f"return {result}"]

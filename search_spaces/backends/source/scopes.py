@@ -1,0 +1,97 @@
+"""The graph as a tree of scopes, each a list of steps that read earlier steps."""
+
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from search_spaces.backends.torch_layers import Layer, torch_form
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Activation, Linear
+
+Ref = tuple[str, int]  # a step's name ("" for the scope's inputs), and which of its results
+
+ACTIVATION = "activation"  # the callee of every activation: which one is an argument
+NUM_CLASSES = "num_classes"
+
+
+@dataclass
+class Step:
+    name: str
+    inputs: tuple[Ref, ...]
+    results: int = 1
+    callee: str = ""  # a class, or an operator's symbol
+    arguments: dict[str, str] = field(default_factory=dict)  # as source text
+    scope: "Scope | None" = None
+    spatial: bool = False  # its result is one feature map
+
+    @property
+    def is_operator(self) -> bool:
+        return self.scope is None and not self.callee[0].isalpha()
+
+
+@dataclass
+class Scope:
+    kind: str | None  # None for a stage
+    steps: list[Step]
+    arity: int
+    outputs: tuple[Ref, ...]
+    in_channels: int
+    out_channels: int
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether `nn.Sequential` would do."""
+        refs = [("", 0), *((step.name, 0) for step in self.steps)]
+        wiring = [*(step.inputs for step in self.steps), self.outputs]
+        return wiring == [(ref,) for ref in refs]
+
+
+def scope_tree(network: Network) -> Scope:
+    nodes = network.nodes
+    last_reader = {source: at for at, node in enumerate(nodes) for source in node.inputs}
+
+    def boundary(span: list[int]) -> tuple[list[int], list[int]]:
+        read = dict.fromkeys(source for at in span for source in nodes[at].inputs)
+        inputs = [source for source in read if source < span[0]]
+        return inputs, [at for at in span if last_reader.get(at, len(nodes)) > span[-1]]
+
+    def read_scope(span: list[int], path: list[str]) -> Scope:
+        inputs, outputs = boundary(span)
+        refs = {source: ("", index) for index, source in enumerate(inputs)}
+        steps = []
+        for name, group in groupby(span, lambda at: nodes[at].name.split(".")[len(path)]):
+            inner = list(group)
+            if nodes[inner[0]].name.count(".") == len(path):
+                reads, writes = list(nodes[inner[0]].inputs), inner
+                step = Step(name, tuple(refs[source] for source in reads))
+                step.callee, step.arguments = _call(network, inner[0])
+            else:
+                reads, writes = boundary(inner)
+                step = Step(name, tuple(refs[source] for source in reads), len(writes))
+                step.scope = read_scope(inner, [*path, name])
+            step.spatial = len(writes) == 1 and len(nodes[writes[0]].shape) == 3
+            refs.update({at: (name, index) for index, at in enumerate(writes)})
+            steps.append(step)
+        return Scope(
+            network.blocks.get(".".join(path)),
+            steps,
+            len(inputs),
+            tuple(refs[at] for at in outputs),
+            nodes[inputs[0]].shape[0],
+            nodes[outputs[0]].shape[0],
+        )
+
+    return read_scope(list(range(1, len(nodes))), [])
+
+
+def _call(network: Network, position: int) -> tuple[str, dict[str, str]]:
+    node = network.nodes[position]
+    form = torch_form(network, node)
+    if not isinstance(form, Layer):
+        return form.symbol, {}
+    callee = form.class_name if form.class_name == "Normalize" else f"nn.{form.class_name}"
+    if isinstance(node.op, Activation):
+        return ACTIVATION, {ACTIVATION: callee}
+    arguments = {name: repr(value) for name, value in form.arguments.items()}
+    if isinstance(node.op, Linear) and position == len(network.nodes) - 1:
+        arguments["out_features"] = NUM_CLASSES
+    return callee, arguments

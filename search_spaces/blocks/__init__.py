@@ -1,0 +1,1 @@
+"""Short functions that add nodes to a graph."""

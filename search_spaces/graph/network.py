@@ -1,0 +1,54 @@
+"""The immutable, shape-checked graph."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from search_spaces.graph.ops import Op, Shape
+
+
+class Node(NamedTuple):
+    name: str  # dotted scopes, then the role: "stage2.block1.depthwise.conv"
+    op: Op
+    inputs: tuple[int, ...]  # positions of earlier nodes
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Network:
+    """Nodes in the order they run: the input first, the logits last, and none of them dead.
+
+    Make one with `builder.start` and `Value.finish`, which check all of that.
+    """
+
+    nodes: tuple[Node, ...]
+    blocks: Mapping[str, str] = field(hash=False)  # scope -> the kind of block that fills it
+
+    @property
+    def input(self) -> Shape:
+        return self.nodes[0].shape
+
+    @property
+    def classes(self) -> int:
+        return self.nodes[-1].shape[0]
+
+    def source_shape(self, node: Node) -> Shape:
+        """The shape of the node's first input."""
+        return self.nodes[node.inputs[0]].shape
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for equal structure and input shape, whatever the names and the node order."""
+        order = [len(self.nodes) - 1]
+        rank = {order[0]: 0}
+        lines = [repr(self.input)]
+        for position in order:  # grows: a breadth-first walk back from the output
+            node = self.nodes[position]
+            for source in node.inputs:
+                if source not in rank:
+                    rank[source] = len(order)
+                    order.append(source)
+            lines.append(f"{node.op}{[rank[source] for source in node.inputs]}")
+        return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]
