@@ -1,0 +1,43 @@
+"""Finding the classes that may be mirrored. A mirrored cat is a cat; a mirrored b is a d."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_PER_CLASS = 300
+_THUMBNAIL = 8
+_TELLTALE = 0.8  # the share of images told from their mirror image above which a class is handed
+
+
+def mirrorable_classes(pixels: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """A class is mirrorable unless its images can be told from their own mirror images."""
+    mirrorable = torch.zeros(classes, dtype=torch.bool)
+    for label in range(classes):
+        members = (labels == label).nonzero()[:_PER_CLASS, 0]
+        grey = pixels[members].float().mean(1, keepdim=True)
+        cues = [_lean(grey, cue) for cue in (_layout, _edges)]
+        mirrorable[label] = len(members) > 1 and max(cues) < _TELLTALE
+    return mirrorable
+
+
+def _lean(grey: Tensor, cue: Callable[[Tensor], Tensor]) -> float:
+    """The share of images that differ from their mirror image as the rest of the class does."""
+    differences = F.normalize(cue(grey) - cue(grey.flip(3)), dim=1, eps=1e-3)
+    others = differences.sum(0) - differences
+    return float(((differences * others).sum(1) > 0).float().mean())
+
+
+def _layout(grey: Tensor) -> Tensor:
+    return F.adaptive_avg_pool2d(grey, _THUMBNAIL).flatten(1)
+
+
+def _edges(grey: Tensor) -> Tensor:
+    """Statistics of slant and of corners, which do not depend on where the object is."""
+    height, width = (min(max(side, 3), 32) for side in grey.shape[2:])
+    grey = F.adaptive_avg_pool2d(grey, (height, width))
+    across = grey[:, :, 1:-1, 2:] - grey[:, :, 1:-1, :-2]
+    down = grey[:, :, 2:, 1:-1] - grey[:, :, :-2, 1:-1]
+    moments = (across * down / (down.abs() + 1), across * down.abs(), across * across.abs())
+    return torch.stack([moment.mean((1, 2, 3)) for moment in moments], 1)

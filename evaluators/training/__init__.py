@@ -1,0 +1,5 @@
+"""The one trainer."""
+
+
+class TrainingError(Exception):
+    """This network cannot be trained here; others may be."""

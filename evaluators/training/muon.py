@@ -1,0 +1,75 @@
+"""Muon (Jordan et al., 2024) for kernels that feed a batch norm."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+MOMENTUM = 0.6
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 3
+_TINY = 1e-20
+
+
+class Muon:
+    """Turns each kernel by a set angle, towards its orthogonalised momentum.
+
+    A batch norm cancels a kernel's scale, so kernels are held at a fixed norm. The learning rate
+    is then an angle, which means the same in every network and needs no weight decay beside it.
+    """
+
+    def __init__(self, kernels: Mapping[str, Tensor], depthwise: set[str]) -> None:
+        self.kernels = kernels
+        self.depthwise = depthwise
+        self.momentum = {name: torch.zeros_like(kernel) for name, kernel in kernels.items()}
+
+    @torch.no_grad()
+    def step(self, angle: float) -> None:
+        for name, kernel in self.kernels.items():
+            assert kernel.grad is not None
+            momentum = self.momentum[name].lerp_(kernel.grad, 1 - MOMENTUM)
+            nesterov = _matrix(kernel.grad.lerp_(momentum, MOMENTUM))
+            if name in self.depthwise:  # each filter is a layer of its own
+                update = F.normalize(nesterov, dim=1, eps=_TINY)
+            else:
+                update = orthogonalize(nesterov)
+            rows, columns = update.shape
+            # With many inputs per output, successive updates agree less, so longer steps pay.
+            length = angle * max(1, columns / rows) ** (1 / 3) * rows**0.5
+            update *= length / (update.norm() + _TINY)
+            out, _, height, width = kernel.shape
+            kernel.sub_(update.view(out, height, width, -1).permute(0, 3, 1, 2))
+            fix_norm(kernel)
+
+
+@torch.no_grad()
+def fix_norm(kernel: Tensor) -> None:
+    kernel.mul_(len(kernel) ** 0.5 / kernel.norm())
+
+
+def orthogonalize(matrix: Tensor) -> Tensor:
+    """Pushes the singular values towards 1.
+
+    Newton-Schulz runs on the small Gram matrix, and the wide one is multiplied just twice.
+    """
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalize(matrix.T).T.contiguous()
+    a, b, c = _NEWTON_SCHULZ
+    gram = matrix @ matrix.T
+    scale = gram.norm() + _TINY
+    gram /= scale
+    product: Tensor | None = None
+    for iteration in range(_ITERATIONS):
+        factor = torch.addmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal().add_(a)
+        product = factor if product is None else factor @ product
+        if iteration < _ITERATIONS - 1:
+            gram = factor @ gram @ factor
+    assert product is not None
+    return torch.mm(product / scale.sqrt(), matrix)
+
+
+def _matrix(kernel: Tensor) -> Tensor:
+    """One row per filter: a view, since kernels are channels-last."""
+    return kernel.permute(0, 2, 3, 1).reshape(len(kernel), -1)

@@ -1,0 +1,133 @@
+"""The training loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, prod
+from time import monotonic
+from typing import NamedTuple
+
+import torch
+from torch.optim.swa_utils import update_bn
+
+from evaluators.data.dataset import Dataset
+from evaluators.hardware.device import is_out_of_memory, total_memory
+from evaluators.training import TrainingError
+from evaluators.training.batches import Batches
+from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.inference import accuracy, as_input
+from evaluators.training.learner import Learner, State
+from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
+from search_spaces.graph.network import Network
+
+RECIPE = "muon-1"  # recorded with each result; change it when results stop being comparable
+FULL_BATCH = 128
+WARM_UP_STEPS = 8
+DECAY = 0.8  # the share of a training over which the rates fall to zero
+SNAPSHOT_SECONDS = 10.0
+
+_CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that needs more
+_SMALLEST_BATCH = 8
+_STATISTICS_BATCHES = 16
+_CHECK_EVERY = 16
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Job:
+    """Train until `images` have been seen in all, or for `seconds`, whichever comes first."""
+
+    network: Network
+    images: int
+    seconds: float = inf
+    seed: int = 0
+    start: Checkpoint | None = None
+    on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
+    on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
+    on_progress: Callable[[float], None] = _ignore
+
+
+class Trained(NamedTuple):
+    weights: State
+    images: int
+    seconds: float
+    val_accuracy: float
+
+
+def train(job: Job, data: Dataset, device: torch.device) -> Trained:
+    try:
+        return _train(job, data, device)
+    except (MemoryError, RuntimeError) as error:
+        if is_out_of_memory(error):
+            raise TrainingError("out of memory") from None
+        raise
+
+
+def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
+    start = job.start or Checkpoint({}, 0)
+    size = batch_size(job.network, len(data.train), device)
+    pixels = data.train.at(job.network.input)
+    batches = Batches(pixels, data.train.labels, data.mirrorable, size, job.seed)
+    learner = Learner(job.network, pixels, device, job.seed)
+    if start.state:
+        learner.restore(start.state)
+
+    step, decaying = start.images // size, start.progress > 1 - DECAY
+    began = saved = monotonic()
+    progress = max(start.progress, step * size / job.images)
+    while progress < 1:
+        if progress > 1 - DECAY and not decaying:
+            job.on_plateau_end(Checkpoint(learner.state(), step * size))
+            decaying = True
+        if monotonic() - saved > SNAPSHOT_SECONDS:
+            spent = start.seconds + monotonic() - began
+            job.on_snapshot(Checkpoint(learner.state(), step * size, progress, spent))
+            saved = monotonic()
+        images, labels = batches[step]
+        rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
+        rate *= (size / FULL_BATCH) ** 0.5
+        loss = learner.step(as_input(images, device), labels.to(device), rate)
+        if step % _CHECK_EVERY == 0 and not loss.isfinite():
+            raise TrainingError("diverged: the loss is not finite")
+        step += 1
+        # A job that runs late decays sooner, and so still ends with usable weights.
+        used = (monotonic() - began) / max(job.seconds - start.seconds, 1e-9)
+        progress = max(step * size / job.images, start.progress + (1 - start.progress) * used)
+        job.on_progress(min(progress, 1))
+
+    # Running averages lag behind the weights, and come from augmented images.
+    count = min(_STATISTICS_BATCHES, batches.per_epoch, step // 8 + 1)
+    plain = pixels[:: len(pixels) // (count * size)][: count * size]
+    update_bn((as_input(batch, device) for batch in plain.split(size)), learner.module)
+    weights = learner.weights()
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise TrainingError("diverged: the weights are not finite")
+    score = accuracy(learner.module, data.val.at(job.network.input), data.val.labels, device)
+    return Trained(weights, step * size, start.seconds + monotonic() - began, score)
+
+
+def usual_batch_size(train_images: int) -> int:
+    """Small sets get small batches, so that an epoch still has many steps."""
+    return min(
+        train_images, FULL_BATCH if train_images >= 5000 else 64 if train_images >= 1000 else 32
+    )
+
+
+def batch_size(network: Network, train_images: int, device: torch.device) -> int:
+    """The usual size, halved until the activations fit.
+
+    Checked in advance, because Linux answers a lack of memory by killing the whole process.
+    """
+    per_image = BYTES_PER_NUMBER * sum(prod(node.shape) for node in network.nodes)
+    copies = 6  # weights, gradients, momentum, and snapshots of them
+    room = total_memory(device) // 2 - copies * costs(network).weight_bytes
+    if per_image * _SMALLEST_BATCH > room:
+        raise TrainingError(f"out of memory: it needs over half of the {device.type}'s memory")
+    if device.type == "cpu":
+        room = min(room, _CPU_ACTIVATION_BYTES)
+    size = usual_batch_size(train_images)
+    while size > _SMALLEST_BATCH and size * per_image > room:
+        size //= 2
+    return size
