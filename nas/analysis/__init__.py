@@ -1,0 +1,1 @@
+"""What a run found: the front, the picks and their uncertainty."""

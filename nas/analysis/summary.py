@@ -1,0 +1,115 @@
+"""A run in words: what it found, what limited it, and what to do next."""
+
+import os
+import shlex
+import subprocess
+from typing import NamedTuple
+
+from evaluators.data import DEMO
+from nas.analysis.inspection import describe
+from nas.analysis.tables import Table, candidate_table, comparison_table, stage_table
+from nas.budgets.units import format_cost, format_duration, format_shape
+from nas.runs.record import FAILED
+from nas.runs.run import Run
+
+IMAGENET_COMMAND = "nas search --space mobile --budget 300M-MACs --input 3x224x224 --classes 1000"
+
+
+class Summary(NamedTuple):
+    title: str
+    tables: list[Table]
+    findings: list[str]
+    next_steps: list[tuple[str, str]]  # purpose, command
+
+
+def summarize(run: Run, *, every_candidate: bool) -> Summary:
+    designing = "images" not in run.settings
+    tables, findings = [], []
+    if designing and run.at_budget:
+        design = run.pick("at-budget")
+        tables.append(stage_table("The design", describe(design.network)))
+        tables.append(comparison_table(design, run.facts["reference"]))
+        findings.append(
+            f"at-budget is #{design.id}, which uses {run.budget.usage(design.costs):.0%} of the "
+            "budget. It is untrained: it was chosen by its proportions, its NWOT score and its "
+            "latency, and its accuracy is unknown."
+        )
+    elif run.best:
+        untrained = [run.pick("at-budget")] if run.at_budget != run.best else []
+        shown = list(dict.fromkeys([*run.front_records, *untrained]))
+        tables.append(candidate_table("The front, and the picks", run, shown))
+        findings += [*_best_findings(run), *_limit_findings(run)]
+    if every_candidate and not designing and len(run.records) > 1:
+        tables.append(candidate_table("Every candidate", run, run.records))
+    if failed := [one for one in run.records if one.state == FAILED]:
+        findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
+    if not run.facts.get("finished"):
+        findings.append(
+            "This run has not finished. If it was stopped, the same command resumes it."
+        )
+    return Summary(_title(run), tables, findings, _next_steps(run))
+
+
+def _title(run: Run) -> str:
+    settings = run.settings
+    subject = settings.get("data_name") or f"{format_shape(settings['input'])} images"
+    if settings["command"] == "train":
+        return f"One network, trained on {subject}"
+    return f"The {settings['space']} space on {subject}, within {run.budget}"
+
+
+def _best_findings(run: Run) -> list[str]:
+    best, tie, metric = run.pick("best"), run.cheapest_tie(), run.metrics[0]
+    row = run.row(best)
+    result = f"{row['val_accuracy']:.1%} on validation"
+    if interval := run.test_interval(best):
+        result = (
+            f"{row['test_accuracy']:.1%} test accuracy (95% interval {interval[0]:.1%} to "
+            f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
+        )
+    findings = [f"best is #{best.id}: {result} at {format_cost(metric, row[metric])}."]
+    if tie and tie is not best:
+        findings.append(
+            f"#{tie.id} ties it on validation, within the noise, "
+            f"at {format_cost(metric, getattr(tie.costs, metric))}."
+        )
+    return findings
+
+
+def _limit_findings(run: Run) -> list[str]:
+    used = f"best uses {run.budget.usage(run.pick().costs):.0%} of it" if run.limit else ""
+    match run.limit:
+        case "time":
+            design, plan = run.pick("at-budget"), run.facts["plan"]
+            return [
+                f"Time was the limit, not the budget: {used}. at-budget is #{design.id}, "
+                f"{format_cost('macs', design.costs.macs)}, chosen by a training-free score; "
+                f"{plan['design_epochs']} epochs of it would take an estimated "
+                f"{format_duration(plan['design_seconds'])} here."
+            ]
+        case "budget":
+            return [f"The budget was the limit: {used}, and is also the at-budget pick."]
+        case "neither":
+            return [
+                f"The budget was not the limit: {used}, and larger networks did no better. "
+                "It is also the at-budget pick."
+            ]
+    return []
+
+
+def _next_steps(run: Run) -> list[tuple[str, str]]:
+    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    path = quote([str(run.path)])
+    steps = []
+    if run.at_budget:
+        out = quote([os.path.join("exports", run.path.resolve().name)])
+        steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
+    if run.limit == "time":
+        epochs = run.facts["plan"]["design_epochs"]
+        steps.append(("Train at-budget", f"nas train {path} --pick at-budget --epochs {epochs}"))
+    elif run.at_budget and not run.best:
+        steps.append(("Train it on your images", f"nas train {path} --data FOLDER --epochs 100"))
+    if run.settings.get("data") == DEMO:
+        steps.append(("Search on your images", "nas search --budget 300M-MACs --data FOLDER"))
+        steps.append(("Design an ImageNet-scale network, without data", IMAGENET_COMMAND))
+    return steps

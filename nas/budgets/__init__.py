@@ -1,0 +1,1 @@
+"""Hard limits on cost, and the units they are written in."""

@@ -1,0 +1,124 @@
+"""Reading and writing costs, durations and image sizes as people do."""
+
+import re
+from decimal import Decimal
+from math import floor, log10
+from typing import NamedTuple
+
+from search_spaces.errors import InputError
+from search_spaces.graph.ops import Shape
+
+
+class Metric(NamedTuple):
+    key: str  # a field of `Costs`
+    name: str  # for --minimize
+    label: str
+    unit: str
+
+
+METRICS = {
+    metric.key: metric
+    for metric in (
+        Metric("macs", "macs", "MACs", " MACs"),
+        Metric("params", "params", "Params", " params"),
+        Metric("weight_bytes", "size", "Weights", "B"),
+        Metric("peak_memory_bytes", "memory", "RAM", "B RAM"),
+    )
+}
+
+_NUMBER = r"(\d+\.?\d*|\.\d+)(e\+?\d{1,2})?"
+_PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
+_PREFIXES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30}
+#         spelling, metric, how much of the metric one unit is
+_UNITS = (
+    ("macs?|madds?", "macs", 1),
+    ("flops?", "macs", Decimal("0.5")),
+    ("params?|parameters?", "params", 1),
+    ("(b|bytes?)(weights?)?", "weight_bytes", 1),
+    ("(b|bytes?)(ram|memory)", "peak_memory_bytes", 1),
+)
+_EXAMPLES = "300M-MACs, 0.6GFLOPs, 2M-params, 4MB (of weights) or 256KB-RAM"
+_SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
+_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
+_LONGEST_TEXT = 64
+
+
+def parse_cost(text: str) -> tuple[str, int]:
+    """The metric and the amount that a budget such as `300M-MACs` names."""
+    compact = re.sub(r"(?<=.)[\s_-]|,(?=\d{3}(?!\d))", "", text.strip().lower())
+    number = re.match(_NUMBER, compact)
+    if number and len(compact) <= _LONGEST_TEXT:
+        rest = compact[number.end() :]
+        for spelling, metric, factor in _UNITS:
+            if unit := re.fullmatch(f"({'|'.join(_PREFIXES)})(?:{spelling})", rest):
+                amount = int(Decimal(number[0]) * _PREFIXES[unit[1]] * factor)
+                if amount < 1:
+                    raise InputError(f"the budget {text!r} must be more than zero")
+                return metric, amount
+        if rest in _PREFIXES:
+            raise InputError(f"the budget {text!r} needs a unit, as in {_EXAMPLES}")
+        if re.fullmatch("[muµ]?[sj]|fps", rest):
+            raise InputError(
+                f"latency and energy budgets such as {text!r} are not supported; use {_EXAMPLES}"
+            )
+    raise InputError(f"cannot read the budget {text!r}; write it like {_EXAMPLES}")
+
+
+def parse_metric(name: str) -> str:
+    for metric in METRICS.values():
+        if name.strip().lower() in (metric.key, metric.name, metric.label.lower()):
+            return metric.key
+    names = ", ".join(metric.name for metric in METRICS.values())
+    raise InputError(f"cannot minimize {name!r}; choose from: {names}")
+
+
+def parse_duration(time: str | float) -> float:
+    """Seconds, from `90s`, `5m`, `1h30m` or a number of seconds."""
+    text = f"{time}s" if isinstance(time, int | float) else time.lower().replace(" ", "")
+    part = rf"(\d+(?:\.\d+)?|\.\d+)({'|'.join(sorted(_SECONDS, key=len, reverse=True))})"
+    part += r"(?:(?<=[a-z]{2})s)?"  # "mins", but not "ms"
+    if len(text) <= _LONGEST_TEXT and re.fullmatch(f"(?:{part})+", text):
+        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, text))
+        if seconds > 0:
+            return seconds
+    raise InputError(f"cannot read the time {time!r}; give it a unit, as in 90s, 5m or 1h30m")
+
+
+def parse_shape(shape: str | Shape) -> Shape:
+    text = shape if isinstance(shape, str) else "x".join(map(str, shape))
+    sizes = re.fullmatch(r"([1-9]\d{0,3})[x×,]([1-9]\d{0,3})[x×,]([1-9]\d{0,3})", text.lower())
+    if not sizes:
+        raise InputError(f"cannot read the input {shape!r}; write CxHxW, as in 3x224x224")
+    channels, height, width = map(int, sizes.groups())
+    if width in (1, 3) and channels > 4:
+        raise InputError(f"the input {shape!r} is CxHxW: did you mean {width}x{channels}x{height}?")
+    return channels, height, width
+
+
+def format_count(count: float) -> str:
+    """Three significant digits: 300M, 3.5M, 12.4K."""
+    count = float(f"{count:.3g}")
+    step = min(4, floor(log10(count) / 3)) if count >= 1 else 0
+    return f"{count / 1000**step:g}{['', 'K', 'M', 'G', 'T'][step]}"
+
+
+def format_cost(metric: str, amount: float) -> str:
+    return format_count(amount) + METRICS[metric].unit
+
+
+def format_amount(metric: str, amount: float) -> str:
+    """For a column that already names the metric."""
+    return format_count(amount) + ("B" if metric.endswith("bytes") else "")
+
+
+def format_duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 48:
+        return f"{hours / 24:.0f}d"
+    parts = [(hours, "h"), (minutes, "m")] if hours else [(minutes, "m"), (rest, "s")]
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
+
+
+def format_shape(shape: Shape) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,77 @@
+"""The commands and their options."""
+
+import argparse
+from typing import NoReturn
+
+from search_spaces.errors import InputError
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see `{self.prog} --help`")
+
+
+_OPTIONS: dict[str, dict[str, object]] = {
+    "--space": {"metavar": "NAME", "help": "the search space (default: mobile)"},
+    "--budget": {
+        "metavar": "B",
+        "action": "append",
+        "help": "a hard limit, repeatable: 300M-MACs, 0.6GFLOPs, 2M-params, 4MB, 256KB-RAM",
+    },
+    "--data": {"metavar": "PATH", "help": "a folder per class, Parquet files, or `demo`"},
+    "--time": {"metavar": "T", "help": "for everything: 90s, 5m (default), 1h30m"},
+    "--epochs": {"metavar": "N", "type": int, "help": "train for N epochs, however long it takes"},
+    "--minimize": {
+        "metavar": "COSTS",
+        "help": "the front's costs, from macs,params,size,memory (default: the first budget's)",
+    },
+    "--sampler": {"metavar": "S", "help": "tpe (default), nsga2 or random"},
+    "--trials": {"metavar": "N", "type": int, "help": "train this many candidates, time allowing"},
+    "--input": {"metavar": "CxHxW", "help": "the image size, as in 3x224x224"},
+    "--classes": {"metavar": "N", "type": int, "help": "the number of classes, without data"},
+    "--device": {"metavar": "D", "help": "cpu, cuda, cuda:1… (default: CUDA if there is one)"},
+    "--seed": {"metavar": "N", "type": int, "help": "for the split, sampling and training"},
+    "--pick": {"metavar": "P", "help": "best (default), at-budget, an id, or a budget"},
+    "--out": {"metavar": "DIR", "help": "the folder to write"},
+    "--dry-run": {"action": "store_true", "help": "print the plan and stop"},
+    "--csv": {"action": "store_true", "help": "print every candidate as CSV"},
+    "--json": {"action": "store_true", "help": "print one JSON object on stdout"},
+    "--quiet": {"action": "store_true", "help": "print no progress"},
+    "study": {"nargs": "?", "metavar": "STUDY.toml", "help": "options in a file"},
+    "run": {"metavar": "RUN", "help": "a run's folder"},
+    "network": {"metavar": "NETWORK", "help": "a run, a network.json, or a name: mobilenet_v2"},
+}
+
+# An option that ends in "!" is required.
+_COMMANDS = {
+    "search": (
+        "find and train networks within a budget; the same command again resumes",
+        "study --space --budget --data --time --minimize --sampler --trials --input --classes "
+        "--device --seed --out --dry-run --quiet",
+    ),
+    "show": ("print a run's front and candidates", "run --csv"),
+    "train": (
+        "train one network, or a run's pick for longer",
+        "network --pick --data --time --epochs --input --device --seed --out --quiet",
+    ),
+    "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),
+    "export": ("write a pick as PyTorch source, weights and ONNX", "run --pick --out!"),
+    "inspect": ("print a network's costs by stage", "network --pick --input --classes"),
+    "spaces": ("list the search spaces and their decisions", "--input --classes"),
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="nas",
+        description="Hardware-aware neural architecture search for CNNs.",
+        epilog="Start with: nas search --space mobile --budget 300M-MACs",
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (purpose, options) in _COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        for option in [*options.split(), "--json"]:
+            required = {"required": True} if option.endswith("!") else {}
+            flag = option.rstrip("!")
+            command.add_argument(flag, **_OPTIONS[flag], **required)  # type: ignore[arg-type]
+    return parser

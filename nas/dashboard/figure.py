@@ -1,0 +1,71 @@
+"""The front as a plotly figure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+
+from nas.budgets.units import METRICS, format_cost
+from nas.runs.record import Candidate
+from nas.runs.run import Run
+
+_BLUE, _GREY, _ORANGE = "#0072b2", "#8a8f98", "#d55e00"  # apart for colour-blind readers too
+
+
+def front_figure(run: Run) -> go.Figure:
+    metric = run.metrics[0]
+    others = [one for one in run.records if one.result and one not in run.front_records]
+    figure = go.Figure()
+    figure.add_scatter(
+        name="Other candidates",
+        mode="markers",
+        marker={"color": _GREY, "size": 8, "symbol": "circle-open"},
+        **_points(run, others),
+    )
+    figure.add_scatter(
+        name="Front",
+        mode="lines+markers+text" if len(run.metrics) == 1 else "markers+text",
+        line={"color": _BLUE, "shape": "hv"},
+        marker={"size": 10},
+        text=[f"#{one.id}" + " best" * (one.id == run.best) for one in run.front_records],
+        textposition="top center",
+        **_points(run, run.front_records),
+    )
+    accuracies = [one.val_accuracy for one in run.records if one.val_accuracy is not None]
+    if accuracies and (limit := run.budget.limits.get(metric)):
+        figure.add_scatter(
+            name=f"Budget: {format_cost(metric, limit)}",
+            x=[limit, limit],
+            y=[min(accuracies), max(accuracies)],
+            mode="lines",
+            line={"color": _ORANGE, "dash": "dash"},
+            hoverinfo="name",
+        )
+    figure.update_layout(
+        template="plotly_white",
+        xaxis={
+            "title": METRICS[metric].label + " (log scale)",
+            "type": "log",
+            "tickformat": "~s",
+            "dtick": "D2",
+        },
+        yaxis={"title": "Validation accuracy", "tickformat": ".1%"},
+        legend={"orientation": "h", "y": 1.1},
+        margin={"t": 40, "r": 20},
+    )
+    return figure
+
+
+def _points(run: Run, candidates: Sequence[Candidate]) -> dict[str, Any]:
+    metric = run.metrics[0]
+    rows = [run.row(candidate) for candidate in candidates]
+    return {
+        "x": [row[metric] for row in rows],
+        "y": [row["val_accuracy"] for row in rows],
+        "hoverinfo": "text",
+        "hovertext": [
+            f"#{row['id']}: {row['val_accuracy']:.1%} after {row['epochs']:.1f} epochs<br>"
+            + format_cost(metric, row[metric])
+            for row in rows
+        ],
+    }

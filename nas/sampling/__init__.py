@@ -1,0 +1,1 @@
+"""Proposing networks within the limits."""

@@ -1,0 +1,65 @@
+"""Random choices that look like designed networks, and small changes to them."""
+
+from random import Random
+
+from search_spaces.spaces.space import Choices, Option, Space
+
+
+def role(decision: str) -> tuple[int, str]:
+    """Decisions at the same nesting with the same last word do the same job."""
+    return decision.count("."), decision.rpartition(".")[2]
+
+
+def draw(space: Space, rng: Random) -> Choices:
+    """Neighbouring blocks tend to repeat each other's choices.
+
+    With independent choices, every network of many blocks is the same average mixture.
+    """
+    stickiness = rng.uniform(0.5, 1.0)
+    latest: dict[tuple[int, str], Option] = {}
+    choices = {}
+    for name, options in space.decisions.items():
+        previous = latest.get(role(name))
+        repeat = previous in options and rng.random() < stickiness
+        choice = previous if repeat and previous is not None else rng.choice(options)
+        choices[name] = latest[role(name)] = choice
+    return choices
+
+
+def draw_styled(space: Space, style: int, rng: Random) -> Choices:
+    """A draw from one of the space's known good regions, counted round."""
+    return draw(space.near(space.styles[style % len(space.styles)]) if space.styles else space, rng)
+
+
+def mutate(space: Space, choices: Choices, used: Choices, rng: Random) -> Choices:
+    """Changes one used decision: alone, through its stage, or through the whole network."""
+    free = [name for name in used if len(space.decisions[name]) > 1]
+    if not free:
+        return choices
+    kind = rng.choice(sorted({role(name) for name in free}))
+    changed = rng.choice([name for name in free if role(name) == kind])
+    option = rng.choice([other for other in space.decisions[changed] if other != used[changed]])
+    stage = changed.partition(".")[0] + "."
+    prefix = rng.choice([changed, stage, stage, ""])
+    return choices | {
+        name: option
+        for name, options in space.decisions.items()
+        if name.startswith(prefix) and role(name) == kind and option in options
+    }
+
+
+def graft(space: Space, used: Choices, idea: Choices, rng: Random) -> Choices:
+    """A known network, with a few kinds of decision taken from `idea`.
+
+    Blocks that the network lacks repeat the one before them, in case the idea is deeper.
+    """
+    kinds = sorted({role(name) for name in idea})
+    taken = rng.sample(kinds, min(len(kinds), rng.randint(1, 3)))
+    latest: dict[tuple[int, str], Option] = {}
+    choices = dict(idea)
+    for name, options in space.decisions.items():
+        if name in used:
+            latest[role(name)] = used[name]
+        if role(name) not in taken and latest.get(role(name)) in options:
+            choices[name] = latest[role(name)]
+    return choices

@@ -1,0 +1,31 @@
+"""What every step of a search needs to propose and score networks."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+from evaluators.data.dataset import resize
+from evaluators.scores.nwot import nwot
+from nas.budgets.budget import Budget
+from nas.sampling.fitting import Proposal
+from search_spaces.spaces.space import Space
+
+
+class Scored(NamedTuple):
+    proposal: Proposal
+    score: float
+
+
+@dataclass(frozen=True)
+class Ground:
+    space: Space
+    budget: Budget
+    metrics: tuple[str, ...]  # the costs to minimise
+    smallest: Proposal
+    images: Tensor  # the batch that training-free scores see
+    seed: int
+
+    def score(self, proposal: Proposal) -> float:
+        network = proposal.network
+        return nwot(network, resize(self.images, network.input[1:]), self.seed)

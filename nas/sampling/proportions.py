@@ -1,0 +1,126 @@
+"""How far a design strays from the proportions of networks that are known to train and run well.
+
+A training-free score that is maximised alone gets gamed: NWOT buys huge early feature maps. So
+designs are first held to MobileNetV2 at equal MACs, and only then ranked by score.
+"""
+
+from functools import cache
+from itertools import pairwise
+from math import ceil, inf, log, pow
+from typing import NamedTuple
+
+import numpy as np
+
+from nas.sampling.fitting import Proposal
+from search_spaces.graph.costs import costs, stage_costs
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Activation
+from search_spaces.references.mobilenet import mobilenet_v2
+from search_spaces.spaces.resolution import halvings
+from search_spaces.spaces.space import Space, Task
+
+_WIDTHS = (0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0)
+_WIDEST_PUBLISHED = 1.4
+_DETAILED_ENOUGH = 48  # pixels; whether more pays is left to training
+_GATES = {"sigmoid", "hardsigmoid"}
+
+
+class _Yardstick(NamedTuple):
+    macs: float
+    width: float
+    params: float
+    peak_memory_bytes: float
+    activations: float
+
+
+def reference(task: Task, width: float) -> Network:
+    """MobileNetV2, with as many strides as suit the input."""
+    return mobilenet_v2(task, width, halvings(task.input))
+
+
+def reference_width(task: Task, macs: int) -> float:
+    """The width, in steps of 0.05, at which the reference has at least about these MACs."""
+    return ceil(round(_yardstick(task, macs).width * 20, 1)) / 20
+
+
+@cache
+def _ladder(task: Task) -> list[_Yardstick]:
+    rows = []
+    for width in _WIDTHS:
+        network = reference(task, width)
+        macs, params, _, peak = costs(network)
+        activations = sum(stage.activations for stage in stage_costs(network))
+        rows.append(_Yardstick(macs, width, params, peak, activations))
+    return rows
+
+
+def _yardstick(task: Task, macs: int) -> _Yardstick:
+    columns = np.log(_ladder(task)).T
+    return _Yardstick(*np.exp([np.interp(log(macs), columns[0], column) for column in columns]))
+
+
+def _outside(value: float, low: float, high: float) -> float:
+    """Zero within the range; beyond it, the logarithm of the factor by which it is missed."""
+    return max(0.0, log(low / value) if low else 0.0, log(value / high))
+
+
+def misfit(space: Space, proposal: Proposal) -> float:
+    """Zero for a design that fills its budget and keeps every rule of thumb."""
+    network, cost = proposal.network, proposal.costs
+    task = Task(network.input, network.classes)
+    known = _yardstick(task, cost.macs)
+    published_params = _ladder(task)[_WIDTHS.index(_WIDEST_PUBLISHED)].params
+    parts = stage_costs(network)
+    stages = [stage for stage in parts if stage.blocks]
+    depths = [len(stage.blocks) for stage in stages]
+    usual_depth = _usual_depth(cost.macs)
+    functions = {node.op.function for node in network.nodes if isinstance(node.op, Activation)}
+    kinds = [kind for stage in stages for kind in stage.blocks]
+    even_share = cost.macs / len(stages)
+    return (
+        10 * _outside(proposal.usage, 0.93, 1)
+        + 3 * _outside(max(network.input[1:]), *[_usual_resolution(space, cost.macs)] * 2)
+        + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * known.peak_memory_bytes)
+        + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * known.activations)
+        + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
+        + sum(_outside(stage.macs, 0.45 * even_share, 1.5 * even_share) for stage in stages)
+        + _outside(sum(depths), 0.85 * usual_depth, 1.25 * usual_depth)
+        + sum(_outside(depth, 0.4 * sum(depths) / len(depths), inf) for depth in depths)
+        + _outside(depths[0], 0, min(depths[1:], default=inf))  # depth belongs at low resolution
+        + sum(_outside(b.output[0] / a.output[0], 1.2, 2.5) for a, b in pairwise(stages))
+        + 0.1 * max(0, len(functions - _GATES) - 2)
+        + 0.05 * max(0, sum(a != b for a, b in pairwise(kinds)) - len(stages))
+    )
+
+
+def promise(proposal: Proposal) -> float:
+    """A rough guess, in points of accuracy, at how networks of equal training time compare.
+
+    It only orders proposals for a closer look, and is never shown.
+    """
+    stages = [stage for stage in stage_costs(proposal.network) if stage.blocks]
+    depth = sum(len(stage.blocks) for stage in stages)
+    usual_depth = _usual_depth(proposal.costs.macs)
+    return (
+        1.7 * log(proposal.costs.macs)
+        + 4 * log(min(max(proposal.network.input[1:]), _DETAILED_ENOUGH))
+        - 3 * _outside(depth, 0.9 * usual_depth, 1.3 * usual_depth)
+        - 2 * _outside(min(stage.output[0] for stage in stages), 16, inf)
+    )
+
+
+def _usual_depth(macs: int) -> float:
+    """Blocks: 6 at 7M MACs, 15 at 300M."""
+    return min(18.0, max(4.0, 15 * pow(macs / 300e6, 0.24)))
+
+
+def _usual_resolution(space: Space, macs: int) -> int:
+    """The largest at which the reference, held to these MACs, is not starved of width."""
+    sizes = [int(size) for size in space.decisions["resolution"]]
+    roomy = [
+        size
+        for size in sizes
+        if _yardstick(Task(space.task.at(size), space.task.classes), macs).width >= 0.55
+    ]
+    # Small images have no pixels to spare.
+    return max([*roomy, *(size for size in sizes if size <= 32), sizes[0]])

@@ -1,0 +1,82 @@
+"""Choosing the `at-budget` architecture without training anything."""
+
+from random import Random
+from time import monotonic
+from typing import Any
+
+from evaluators.hardware.latency import measure_latency
+from nas.runs.record import Record
+from nas.sampling.drawing import draw_styled, mutate
+from nas.sampling.fitting import Proposal, budget_usage, fit, propose
+from nas.sampling.ground import Ground, Scored
+from nas.sampling.proportions import misfit, reference, reference_width
+from nas.study.progress import Progress
+from search_spaces.graph.costs import costs
+from search_spaces.spaces.space import Task
+
+_STEPS = 400  # changes tried on each design
+_MISFIT_SLACK = 0.1  # designs this close to the best proportioned are ranked by score alone
+_TIMED = 6
+_LATENCY_MARGIN = 0.93  # for the noise of measurement
+
+
+def design(ground: Ground, record: Record, progress: Progress, count: int, seconds: float) -> None:
+    """Refines up to `count` designs, and records the best as `at_budget`."""
+    began = monotonic()
+    found: dict[str, tuple[float, Proposal]] = {}
+    for number in range(count):
+        progress.status(f"Designing for the whole budget: {number + 1} of {count}")
+        strayed, proposal = _refined(ground, number, began + 0.6 * seconds)
+        found[proposal.network.fingerprint] = strayed, proposal
+        if monotonic() > began + 0.6 * seconds:
+            break
+    least = min(strayed for strayed, _ in found.values())
+    scored: list[Scored] = []
+    for strayed, proposal in sorted(found.values(), key=lambda pair: pair[0]):
+        if strayed > least + _MISFIT_SLACK or (scored and monotonic() > began + 0.85 * seconds):
+            break
+        progress.status(f"Scoring designs: {len(scored) + 1}")
+        scored.append(Scored(proposal, ground.score(proposal)))
+    scored.sort(key=lambda one: -one.score)
+    progress.status("Timing the best designs")
+    (proposal, score), latency_ms, yardstick = _quick_enough(scored[:_TIMED])
+    with record.transaction():
+        chosen = record.add_candidate(proposal.network, proposal.used, score)
+        record.set_latency(chosen, latency_ms)
+        record.set_fact("design", {"id": chosen, "refined": len(found), "scored": len(scored)})
+        record.set_fact("reference", yardstick)
+
+
+def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Proposal]:
+    """A random design, changed step by step towards good proportions."""
+    space, usage = ground.space, budget_usage(ground.budget)
+    rng = Random(f"{ground.seed} design {number}")
+    best = fit(space, draw_styled(space, number, rng), usage, ground.smallest.choices, rng)
+    least = misfit(space, best)
+    for _ in range(_STEPS):
+        if least == 0 or monotonic() > deadline:
+            break
+        other = propose(space, mutate(space, best.choices, best.used, rng), usage)
+        if not 0.93 <= other.usage <= 1:
+            other = fit(space, other.choices, usage, ground.smallest.choices, rng)
+        if (strayed := misfit(space, other)) <= least:
+            least, best = strayed, other
+    return least, best
+
+
+def _quick_enough(ranked: list[Scored]) -> tuple[Scored, float, dict[str, Any]]:
+    """The first that is quicker than the reference of its size, or else the quickest."""
+    largest = max((one.proposal for one in ranked), key=lambda one: one.costs.macs)
+    task = Task(largest.network.input, largest.network.classes)
+    width = reference_width(task, largest.costs.macs)
+    known = reference(task, width)
+    allowed, *timings = measure_latency([known, *(one.proposal.network for one in ranked)])
+    quick = [at for at, ms in enumerate(timings) if ms <= _LATENCY_MARGIN * allowed]
+    chosen = quick[0] if quick else timings.index(min(timings))
+    yardstick = {
+        "name": "MobileNetV2" if width == 1 else f"MobileNetV2 x{width:g}",
+        "input": task.input,
+        **costs(known)._asdict(),
+        "latency_ms": allowed,
+    }
+    return ranked[chosen], timings[chosen], yardstick

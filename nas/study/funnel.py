@@ -1,0 +1,138 @@
+"""Trials, then finalists. Every decision follows from the record, so a run resumes anywhere."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from math import log
+from random import Random
+
+from nas.runs.record import FAILED, FINAL, TRIAL, Candidate
+from nas.sampling.drawing import graft
+from nas.sampling.ground import Ground
+from nas.sampling.optuna_study import START_UP, proposals
+from nas.sampling.screening import best_scored, most_promising, styled
+from nas.study.planning import MOST_EPOCHS, Pace, Plan, Tier, tier_usage
+from nas.study.workbench import Workbench
+from search_spaces.spaces.space import Choices
+
+_GRAFTS_PER_IDEA = 8  # asking a sampler costs more than screening
+_PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
+_LARGEST_WEIGHT = 2  # the largest finalist, most likely to be `best`, sees twice the images
+_WORTH_CONTINUING = 1.3  # times the images seen so far
+
+
+@dataclass
+class Funnel:
+    ground: Ground
+    plan: Plan
+    pace: Pace
+    bench: Workbench
+    sampler: str
+
+    def run(self) -> None:
+        record = self.bench.record
+        self.bench.run_queued(self.plan.finalists_until)
+        if record.facts().get("finalists") is None:
+            self._run_trials()
+            record.set_fact("finalists", [one.id for one in self._finalists()])
+        self._run_finalists()
+
+    def _run_trials(self) -> None:
+        bench, plan = self.bench, self.plan
+        exhausted = 0
+        while exhausted < len(plan.tiers):
+            candidates = bench.record.candidates()
+            number = sum(done.phase == TRIAL for one in candidates for done in one.evaluations)
+            place = (number + exhausted) % len(plan.tiers)
+            # Until something has trained, only the end of the whole time stops the trials.
+            until = (
+                plan.trials_until if any(one.trial for one in candidates) else plan.finalists_until
+            )
+            if number >= plan.most_trials or (number and bench.clock.elapsed > until):
+                return
+            bench.progress.status("Screening proposals", bench.clock.left)
+            if self._queue_trial(number, place, candidates):
+                exhausted = 0
+                bench.run_queued(plan.finalists_until)
+            else:
+                exhausted += 1
+
+    def _queue_trial(self, number: int, place: int, candidates: list[Candidate]) -> bool:
+        """False if the tier has no untried network."""
+        ground, plan, record = self.ground, self.plan, self.bench.record
+        design = next(one for one in candidates if one.id == record.facts()["design"]["id"])
+        with record.transaction():
+            if plan.affords_design and place == 0 and number and not design.evaluations:
+                chosen, network = design.id, design.network
+            else:
+                rng = Random(f"{ground.seed} trial {number} {place}")
+                pool = islice(self._pool(number, plan.tiers[place], candidates, rng), plan.screened)
+                usage = tier_usage(ground, self.pace, plan.tiers[place])
+                tried = {one.fingerprint for one in candidates if one.evaluations}
+                if not (ranked := most_promising(ground, pool, usage, rng, tried)):
+                    return False
+                proposal, score = best_scored(ground, ranked)
+                network = proposal.network
+                chosen = record.add_candidate(network, proposal.used, score)
+            allowed = _PATIENCE * plan.trial_images * self.pace.per_image(network) + 1
+            self.bench.queue(chosen, TRIAL, plan.trial_images, allowed)
+        return True
+
+    def _pool(
+        self, number: int, tier: Tier, candidates: list[Candidate], rng: Random
+    ) -> Iterator[Choices]:
+        """First the space's styles, then the sampler's ideas grafted onto the tier's leader.
+
+        A few trials cannot teach a sampler a hundred decisions, so whole proposals of its would
+        be no better than random.
+        """
+        ground, lap = self.ground, number // len(self.plan.tiers)
+        leader = self._leaders(candidates).get(tier)
+        if self.sampler == "random" or leader is None or number < START_UP:
+            yield from styled(ground, rng, lap - 1 if lap else None)
+            return
+        for idea in proposals(self.sampler, ground.space, candidates, ground.metrics, rng):
+            for _ in range(_GRAFTS_PER_IDEA):
+                yield graft(ground.space, leader.choices, idea, rng)
+
+    def _leaders(self, candidates: list[Candidate]) -> dict[Tier, Candidate]:
+        """Each tier's most accurate trial. All saw equal images, unless one was cut short."""
+        leaders = {}
+        trials = [(done.val_accuracy, -one.id, one) for one in candidates if (done := one.trial)]
+        for *_, candidate in sorted(trials):
+            cost = getattr(candidate.costs, self.ground.metrics[0])
+            # Networks fall a little short of their tier's limit.
+            leaders[min(self.plan.tiers, key=lambda tier: abs(log(0.75 * tier.cost / cost)))] = (
+                candidate
+            )
+        return leaders
+
+    def _finalists(self) -> list[Candidate]:
+        """Cheapest first, so that the largest gets whatever time the others leave."""
+        candidates = self.bench.record.candidates()
+        sound = [one for one in candidates if all(done.state != FAILED for done in one.evaluations)]
+        leaders = self._leaders(sound)
+        return [
+            leaders[tier] for tier in reversed(dict.fromkeys(self.plan.tiers)) if tier in leaders
+        ]
+
+    def _run_finalists(self) -> None:
+        bench, record = self.bench, self.bench.record
+        while waiting := record.facts()["finalists"]:
+            by_id = {one.id: one for one in record.candidates()}
+            paces = [self._measured_pace(by_id[chosen]) for chosen in waiting]
+            weights = [*paces[:-1], _LARGEST_WEIGHT * paces[-1]]
+            share = (self.plan.finalists_until - bench.clock.elapsed) * weights[0] / sum(weights)
+            seconds = share - self.pace.validation(paces[0])
+            images = MOST_EPOCHS * self.pace.train_images
+            seen = max(done.images or 0 for done in by_id[waiting[0]].finished)
+            with record.transaction():
+                if min(images, seconds / paces[0]) > _WORTH_CONTINUING * seen:
+                    bench.queue(waiting[0], FINAL, images, seconds)
+                record.set_fact("finalists", waiting[1:])
+            bench.run_queued(self.plan.finalists_until)
+
+    def _measured_pace(self, candidate: Candidate) -> float:
+        """Seconds per image in the candidate's trial."""
+        trial = candidate.finished[0]
+        return (trial.seconds or 0) / (trial.images or 1)

@@ -1,0 +1,179 @@
+"""Dividing the time among trials and finalists, by this machine's training speed."""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+from math import inf, sqrt
+from random import Random
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from evaluators.data.dataset import Dataset
+from evaluators.data.decoding import decode
+from evaluators.training.speed import Speed
+from evaluators.training.trainer import usual_batch_size
+from nas.budgets.units import format_cost, format_duration
+from nas.sampling.fitting import Usage
+from nas.sampling.ground import Ground
+from nas.sampling.screening import most_promising, styled
+from search_spaces.graph.costs import Costs
+from search_spaces.graph.network import Network
+
+FULL_EPOCHS = 40  # what "fully trained" means in estimates
+MOST_EPOCHS = 100
+
+_TRIALS_SHARE = 0.3
+_LARGEST_FINALIST_SHARE = 0.42
+_IMAGES_PER_ROOT_SECOND = 17_000  # more time buys a larger network and more images in equal parts
+_TRIALS_PER_FINALIST = 14  # in images seen
+_TIER_RATIO = 2.5
+_TIME_EXPONENT = 0.6  # a network of a tenth the cost trains in about a quarter of the time
+_INFERENCE_SHARE = 0.3  # of a training step
+_MOST_TRIALS = 500
+_FIXED_RESERVE = 2.5  # seconds: latency, the report, and exit
+
+
+class Pace(NamedTuple):
+    """Predicted seconds, for this data on this device."""
+
+    speed: Speed
+    train_images: int
+    val_images: int
+
+    def per_image(self, network: Network) -> float:
+        return self.speed.seconds_per_image(network, usual_batch_size(self.train_images))
+
+    def validation(self, per_image: float) -> float:
+        return per_image * _INFERENCE_SHARE * self.val_images
+
+
+class Tier(NamedTuple):
+    """One stretch of the front, which gets one finalist."""
+
+    cost: float  # at most, in the first minimised metric
+    per_image: float  # training seconds, at most
+
+
+@dataclass(frozen=True)
+class Plan:
+    seconds: float  # the run's whole time
+    sized_for: float  # the seconds that set the tiers' sizes
+    trials: int | None  # as the user asked
+    tiers: list[Tier]  # largest first
+    trial_images: int
+    screened: int  # proposals looked at for each trial
+    trials_until: float  # on the run's clock, like the next
+    finalists_until: float
+    affords_design: bool = False
+    design_epochs: int = FULL_EPOCHS
+    design_seconds: float | None = None
+
+    @property
+    def most_trials(self) -> int:
+        return self.trials or _MOST_TRIALS
+
+    def to_fact(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_fact(cls, fact: dict[str, Any]) -> "Plan":
+        return replace(cls(**fact), tiers=[Tier(*tier) for tier in fact["tiers"]])
+
+
+def tier_usage(ground: Ground, pace: Pace, tier: Tier) -> Usage:
+    def usage(network: Network, costs: Costs) -> float:
+        cost: float = getattr(costs, ground.metrics[0])
+        slowness = pace.per_image(network) / tier.per_image
+        return max(ground.budget.usage(costs), cost / tier.cost, slowness)
+
+    return usage
+
+
+def make_plan(
+    ground: Ground,
+    pace: Pace,
+    data: Dataset,
+    seconds: float,
+    elapsed: float,
+    trials: int | None,
+    earlier: Plan | None = None,
+) -> Plan:
+    """A plan for the rest of `seconds`. One that extends a run keeps its trials comparable."""
+    left = max(seconds - elapsed, 0.0)
+    sized_for = max(left, earlier.sized_for if earlier else 1.0)
+    largest_seconds = _LARGEST_FINALIST_SHARE * sized_for
+    final_images = _IMAGES_PER_ROOT_SECOND * sqrt(largest_seconds / pace.speed.arithmetic)
+    final_images = min(final_images, FULL_EPOCHS * pace.train_images)
+    tiers, typical = _tiers(
+        ground, pace, largest_seconds / final_images, 4 if sized_for > 100 else 3
+    )
+
+    working = max(left - closing_seconds(data, typical), left / 2)
+    # Time that the finalists cannot use, on small data, goes to more trials.
+    trial_seconds = max(
+        _TRIALS_SHARE * working, working - 1.3 * sum(typical) * MOST_EPOCHS * pace.train_images
+    )
+    mean = sum(typical) / len(typical)
+    each = trial_seconds / (trials or 2 * len(tiers))
+    trial_images = min(
+        final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
+    )
+    trial_images = max(trial_images, 12 * usual_batch_size(pace.train_images))
+    return Plan(
+        seconds=seconds,
+        sized_for=sized_for,
+        trials=trials,
+        tiers=tiers,
+        trial_images=earlier.trial_images if earlier else round(trial_images),
+        screened=round(min(96, max(8, 12 * trial_images * mean))),
+        trials_until=elapsed + (0.8 * working if trials else trial_seconds),
+        finalists_until=elapsed + working,
+    )
+
+
+def _tiers(
+    ground: Ground, pace: Pace, per_image: float, count: int
+) -> tuple[list[Tier], list[float]]:
+    """The tiers, and the training seconds per image of a typical network in each."""
+    metric, rng = ground.metrics[0], Random(ground.seed)
+    least_cost = getattr(ground.smallest.costs, metric)
+    least_time = 1.2 * pace.per_image(ground.smallest.network)
+    top = Tier(inf, max(per_image, least_time))
+    usage = tier_usage(ground, pace, top)
+    best = most_promising(ground, islice(styled(ground, rng), 24), usage, rng)[:4]
+    ceiling = max(getattr(one.costs, metric) for one in best)
+    ratio = min(_TIER_RATIO, max(1, ceiling / (1.5 * least_cost)) ** (1 / (count - 1)))
+    shares = [ratio**-step for step in range(count)]
+    tiers = [
+        Tier(1.15 * ceiling * share, max(top.per_image * share**_TIME_EXPONENT, least_time))
+        for share in shares
+    ]
+    usual = max(pace.per_image(one.network) for one in best)
+    return tiers, [max(usual * share**_TIME_EXPONENT, least_time) for share in shares]
+
+
+def closing_seconds(data: Dataset, per_image: list[float]) -> float:
+    """To test networks of these training speeds, on the original images, and write the report."""
+    sample = data.test.examples[:8]
+    began = perf_counter()
+    decode(sample, data.task.input, exact=True)
+    decoding = (perf_counter() - began) / len(sample) * (len(per_image) + 1) / 2  # sizes recur
+    inference = 1.5 * _INFERENCE_SHARE * sum(per_image)  # some trials are on the front too
+    return _FIXED_RESERVE + (decoding + inference) * len(data.test)
+
+
+def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> list[str]:
+    metric = ground.metrics[0]
+    limit = ground.budget.limits.get(metric, inf)
+    sizes = ", ".join(format_cost(metric, min(tier.cost, limit)) for tier in reversed(plan.tiers))
+    trials = f"{plan.trials} trials" if plan.trials else "trials"
+    lines = [
+        f"Plan for {format_duration(plan.seconds)}: networks of up to {sizes}.",
+        f"  Up to {format_duration(plan.trials_until - elapsed)} of {trials}, "
+        f"{plan.trial_images / pace.train_images:.2g} epochs each, "
+        f"each screened from {plan.screened} proposals by its graph and NWOT.",
+        f"  Then, for the remaining {format_duration(plan.finalists_until - plan.trials_until)} "
+        "or more, the best of each size trains on.",
+    ]
+    if plan.tiers[0].cost < 0.7 * limit < inf:
+        lines.append("  Larger networks would not train far enough in this time: see --time.")
+    return lines

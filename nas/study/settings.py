@@ -1,0 +1,160 @@
+"""A search's options, checked and resolved, from arguments or a study file."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from evaluators.data import DEMO
+from nas.budgets.budget import Budget
+from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
+from search_spaces.errors import InputError
+from search_spaces.graph.ops import Shape
+from search_spaces.spaces import check_space
+
+DEFAULT_SECONDS = 300.0
+SAMPLERS = ("tpe", "nsga2", "random")
+MOST_CLASSES = 100_000
+
+_SAMPLER_SPELLINGS = {"nsgaii": "nsga2"}
+_KEYS: dict[str, tuple[type, ...]] = {
+    "space": (str,),
+    "budget": (str, list),
+    "data": (str,),
+    "time": (str,),
+    "minimize": (str, list),
+    "sampler": (str,),
+    "trials": (int,),
+    "input": (str, list),
+    "classes": (int,),
+    "device": (str,),
+    "seed": (int,),
+    "out": (str,),
+    "decisions": (dict,),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    space: str
+    budget: Budget
+    data: Any  # a path, DEMO, (image, label) pairs, or None to design without data
+    seconds: float | None  # None: what the run was last given, or else the default
+    minimize: tuple[str, ...]
+    sampler: str
+    trials: int | None
+    input: Shape | None
+    classes: int | None
+    decisions: Mapping[str, Any]
+    device: str
+    seed: int
+    out: Path
+
+
+def resolve(
+    *,
+    space: str = "mobile",
+    budget: str | Sequence[str] = (),
+    data: Any = None,
+    time: str | float | None = None,
+    minimize: str | Sequence[str] = (),
+    sampler: str = SAMPLERS[0],
+    trials: int | None = None,
+    input: str | Shape | None = None,
+    classes: int | None = None,
+    decisions: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+) -> Settings:
+    check_space(space)
+    limits = Budget.parse(budget)
+    shape = None if input is None else parse_shape(input)
+    if data is not None and classes is not None:
+        raise InputError("--classes is for designing without data; with --data, leave it out")
+    if data is None and (shape is None) != (classes is None):
+        raise InputError("to design without data, give both --input and --classes")
+    check_range("classes", classes, 2, MOST_CLASSES)
+    check_range("trials", trials, 1, 10**6)
+    check_seed(seed)
+    data = DEMO if data is None and shape is None else data
+    sampler_name = re.sub("[-_ ]", "", sampler.lower())
+    sampler_name = _SAMPLER_SPELLINGS.get(sampler_name, sampler_name)
+    if sampler_name not in SAMPLERS:
+        raise InputError(f"there is no sampler {sampler!r}; choose from: {', '.join(SAMPLERS)}")
+    names = minimize.split(",") if isinstance(minimize, str) else minimize
+    metrics = tuple(dict.fromkeys(parse_metric(str(name)) for name in names))
+    subject = data_name(data) if data is not None else "x".join(map(str, shape or ()))
+    amounts = [format_cost(metric, limit) for metric, limit in limits.limits.items()]
+    return Settings(
+        space,
+        limits,
+        data,
+        None if time is None else parse_duration(time),
+        metrics or (next(iter(limits.limits)),),
+        sampler_name,
+        trials,
+        shape,
+        classes,
+        _flattened(decisions or {}),
+        device,
+        seed,
+        Path(out) if out else default_out(space, subject, *amounts),
+    )
+
+
+def check_range(name: str, value: int | None, least: int, most: int) -> None:
+    if value is not None and not (isinstance(value, int) and least <= value <= most):
+        raise InputError(f"--{name} must be a whole number from {least} to {most:,}, not {value!r}")
+
+
+def check_seed(seed: int) -> None:
+    check_range("seed", seed, 0, 2**32 - 1)
+
+
+def data_name(data: Any) -> str:
+    return Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "dataset"
+
+
+def data_location(data: Any) -> str | None:
+    """What lets a later command find the data again; None for data held in memory."""
+    if not isinstance(data, str | os.PathLike):
+        return None
+    return DEMO if data == DEMO else str(Path(data).resolve())
+
+
+def default_out(*parts: str) -> Path:
+    return Path("runs", re.sub(r"[^\w.]+", "-", "-".join(parts)))
+
+
+def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Its keys are the options of `resolve`. Paths in it are relative to the file."""
+    try:
+        options = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"cannot read the study file {path} as UTF-8 TOML: {error}") from None
+    for key, value in options.items():
+        if key not in _KEYS:
+            close = get_close_matches(key.lower(), _KEYS, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"use: {', '.join(_KEYS)}"
+            raise InputError(f"{path} has an unknown key {key!r}; {hint}")
+        if type(value) not in _KEYS[key]:
+            wanted = {str: "text in quotes", int: "a whole number", dict: "a table"}[_KEYS[key][0]]
+            raise InputError(f"{path}: {key} must be {wanted}, not {value!r}")
+    for key in {"data", "out"} & options.keys():
+        if (key, options[key]) != ("data", DEMO):
+            options[key] = Path(path).parent / Path(options[key]).expanduser()
+    return options
+
+
+def _flattened(decisions: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads `stage1.depth = 2` as nested tables."""
+    flat: dict[str, Any] = {}
+    for name, value in decisions.items():
+        nested = isinstance(value, Mapping)
+        flat |= _flattened(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return flat

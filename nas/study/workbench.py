@@ -1,0 +1,160 @@
+"""Carrying out a run's trainings and final measurements, so that a crash loses none of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save
+
+from evaluators.data.dataset import Dataset
+from evaluators.hardware.device import describe_device
+from evaluators.hardware.latency import measure_latency
+from evaluators.training import TrainingError
+from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.inference import accuracy, trained_module
+from evaluators.training.speed import Speed
+from evaluators.training.trainer import RECIPE, Job, train
+from nas.analysis.front import front_of
+from nas.budgets.units import format_cost, format_duration
+from nas.runs.folder import RunFolder, write_atomically
+from nas.runs.record import COMPLETE, FAILED, RUNNING, TRIAL, Candidate, Evaluation, Record
+from nas.study.clock import Clock
+from nas.study.progress import Progress
+
+
+@dataclass
+class Workbench:
+    """A training is queued in the record, then run. Its files are written before its result."""
+
+    folder: RunFolder
+    record: Record
+    clock: Clock
+    progress: Progress
+    data: Dataset
+    device: torch.device
+    seed: int
+
+    def begin(self) -> None:
+        self.record.set_fact("finished", False)
+        self.folder.write_split(
+            {
+                name: {
+                    example.name: digest
+                    for example, digest in zip(part.examples, part.digests, strict=True)
+                }
+                for name, part in self.data.parts.items()
+            }
+        )
+
+    def speed(self) -> Speed:
+        """Measured once per device, so that a resumed run proposes what it would have."""
+        name = f"speed on {describe_device(self.device)}"
+        if name not in self.record.facts():
+            self.progress.status("Measuring training speed")
+            self.record.set_fact(name, Speed.measure(self.device))
+        return Speed(*self.record.facts()[name])
+
+    def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
+        return self.record.add_evaluation(
+            candidate=candidate,
+            phase=phase,
+            planned_images=images,
+            allowed_seconds=seconds,
+            seed=self.seed,
+            recipe=RECIPE,
+        )
+
+    def run_queued(self, deadline: float) -> None:
+        """Runs what is queued or was interrupted, cut short at `deadline` on the run's clock."""
+        for candidate in self.record.candidates():
+            for evaluation in candidate.evaluations:
+                if evaluation.state == RUNNING:
+                    self._run(candidate, evaluation, deadline)
+
+    def _run(self, candidate: Candidate, evaluation: Evaluation, deadline: float) -> None:
+        snapshot = self.folder.progress_file(evaluation.id)
+        plateau = self.folder.checkpoint_file(evaluation.id)
+        source = snapshot if snapshot.exists() else self.folder.latest_checkpoint(candidate)
+        start = Checkpoint.read(source) if source else Checkpoint({}, 0)
+        role = "Trial" if evaluation.phase == TRIAL else "Full training"
+        title = f"{role} of #{candidate.id}, {format_cost('macs', candidate.costs.macs)}"
+        began, first = (
+            self.clock.elapsed,
+            max(start.progress, start.images / evaluation.planned_images),
+        )
+
+        def keep(file: Path, checkpoint: Checkpoint) -> None:
+            write_atomically(file, checkpoint.to_bytes())
+            self.clock.save()
+
+        def show(done: float) -> None:
+            left = self.clock.left
+            if not isfinite(left):
+                left = (self.clock.elapsed - began) * (1 - done) / max(done - first, 1e-9)
+            self.progress.status(f"{title}: {done:.0%}", left)
+
+        job = Job(
+            candidate.network,
+            evaluation.planned_images,
+            min(evaluation.allowed_seconds, start.seconds + deadline - began),
+            evaluation.seed,
+            start,
+            on_plateau_end=lambda checkpoint: keep(plateau, checkpoint),
+            on_snapshot=lambda checkpoint: keep(snapshot, checkpoint),
+            on_progress=show,
+        )
+        try:
+            weights, images, seconds, score = train(job, self.data, self.device)
+        except TrainingError as error:
+            self.record.update_evaluation(evaluation.id, state=FAILED, failure=str(error))
+            outcome, stale = f"failed: {error}", [plateau]
+        else:
+            write_atomically(self.folder.weights_file(evaluation.id), save(weights))
+            self.record.update_evaluation(
+                evaluation.id,
+                state=COMPLETE,
+                images=images,
+                seconds=seconds,
+                device=describe_device(self.device),
+                val_accuracy=score,
+            )
+            outcome = f"{score:.1%} on validation after {images / len(self.data.train):.1f} epochs"
+            earlier = candidate.finished if plateau.exists() else []
+            stale = [self.folder.checkpoint_file(done.id) for done in earlier]
+        self.clock.save()
+        for file in [snapshot, *stale]:
+            file.unlink(missing_ok=True)
+        left = self.clock.left
+        suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
+        self.progress.note(f"{title}: {outcome}{suffix}")
+
+    def measure_front(self, metrics: Sequence[str]) -> None:
+        """Test accuracy and latency, once every choice has been made."""
+        candidates = self.record.candidates()
+        if not (front := front_of(candidates, metrics)):
+            reasons = {done.failure for one in candidates for done in one.evaluations}
+            raise TrainingError(f"no network could be trained ({'; '.join(map(str, reasons))})")
+        self._test(front)
+        self._time(front)
+
+    def _test(self, chosen: list[Candidate]) -> None:
+        shape, pixels = None, torch.empty(0)
+        for candidate in sorted(chosen, key=lambda one: one.network.input):
+            result, network = candidate.result, candidate.network
+            if result is None or result.test_accuracy is not None:
+                continue
+            self.progress.status(f"Testing #{candidate.id}")
+            if shape != network.input:
+                shape, pixels = network.input, self.data.test.from_originals(network.input)
+            module = trained_module(network, load_file(self.folder.weights_file(result.id)))
+            score = accuracy(module, pixels, self.data.test.labels, self.device)
+            self.record.update_evaluation(result.id, test_accuracy=score)
+
+    def _time(self, chosen: list[Candidate]) -> None:
+        self.progress.status("Measuring latency")
+        untimed = [candidate for candidate in chosen if candidate.latency_ms is None]
+        timings = measure_latency([candidate.network for candidate in untimed])
+        for candidate, milliseconds in zip(untimed, timings, strict=True):
+            self.record.set_latency(candidate.id, milliseconds)
