@@ -45,7 +45,7 @@ _LONGEST_TEXT = 64
 
 def parse_cost(text: str) -> tuple[str, int]:
     """The metric and the amount that a budget such as `300M-MACs` names."""
-    compact = re.sub(r"(?<=.)[\s_-]|,(?=\d{3}(?!\d))", "", text.strip().lower())
+    compact = re.sub(r"[\s_-]+(?=[^\d.\s_-])|[,_](?=\d{3}(?!\d))", "", text.strip().lower())
     number = re.match(_NUMBER, compact)
     if number and len(compact) <= _LONGEST_TEXT:
         rest = compact[number.end() :]

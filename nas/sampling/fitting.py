@@ -15,6 +15,7 @@ Usage = Callable[[Network, Costs], float]  # at most 1 within the limit
 
 _FULL_ENOUGH = 0.8
 _SWEEPS = 3
+_OBSTACLES = 4
 
 
 class Proposal(NamedTuple):
@@ -112,7 +113,13 @@ def _simplified(
     def keeping(count: int) -> Proposal:
         return propose(space, smallest | {name: choices[name] for name in order[:count]}, usage)
 
-    return _last_within(keeping, len(order) + 1, keeping(0))
+    best = keeping(0)
+    for _ in range(_OBSTACLES):  # each round passes over the choice that stopped the last
+        best = _last_within(keeping, len(order) + 1, best)
+        if not (missing := [name for name in order if best.choices[name] != choices[name]]):
+            break
+        order.remove(missing[0])
+    return best
 
 
 def _last_within(at: Callable[[int], Proposal], count: int, fallback: Proposal) -> Proposal:

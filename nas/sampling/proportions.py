@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nas.budgets.budget import Budget
 from nas.sampling.fitting import Proposal
-from search_spaces.graph.costs import costs, stage_costs
+from search_spaces.graph.costs import StageCosts, costs, stage_costs
 from search_spaces.graph.network import Network
-from search_spaces.graph.ops import Activation
+from search_spaces.graph.ops import Activation, Conv
 from search_spaces.references.mobilenet import mobilenet_v2
 from search_spaces.spaces.resolution import halvings
 from search_spaces.spaces.space import Space, Task
@@ -61,17 +62,17 @@ def _yardstick(task: Task, macs: int) -> _Yardstick:
 
 def _outside(value: float, low: float, high: float) -> float:
     """Zero within the range; beyond it, the logarithm of the factor by which it is missed."""
-    return max(0.0, log(low / value) if low else 0.0, log(value / high))
+    return log(max(1.0, low / value if low else 0, value / high))
 
 
-def misfit(space: Space, proposal: Proposal) -> float:
+def misfit(proposal: Proposal, resolution: int) -> float:
     """Zero for a design that fills its budget and keeps every rule of thumb."""
     network, cost = proposal.network, proposal.costs
     task = Task(network.input, network.classes)
     known = _yardstick(task, cost.macs)
     published_params = _ladder(task)[_WIDTHS.index(_WIDEST_PUBLISHED)].params
     parts = stage_costs(network)
-    stages = [stage for stage in parts if stage.blocks]
+    stages = _stages(parts)
     depths = [len(stage.blocks) for stage in stages]
     usual_depth = _usual_depth(cost.macs)
     functions = {node.op.function for node in network.nodes if isinstance(node.op, Activation)}
@@ -79,7 +80,7 @@ def misfit(space: Space, proposal: Proposal) -> float:
     even_share = cost.macs / len(stages)
     return (
         10 * _outside(proposal.usage, 0.93, 1)
-        + 3 * _outside(max(network.input[1:]), *[_usual_resolution(space, cost.macs)] * 2)
+        + 3 * _outside(max(network.input[1:]), resolution, resolution)
         + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * known.peak_memory_bytes)
         + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * known.activations)
         + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
@@ -88,9 +89,34 @@ def misfit(space: Space, proposal: Proposal) -> float:
         + sum(_outside(depth, 0.4 * sum(depths) / len(depths), inf) for depth in depths)
         + _outside(depths[0], 0, min(depths[1:], default=inf))  # depth belongs at low resolution
         + sum(_outside(b.output[0] / a.output[0], 1.2, 2.5) for a, b in pairwise(stages))
+        + _outside(cost.macs - sum(stage.macs for stage in stages), 0, 0.12 * cost.macs)
+        + 2 * _thinness(network)
+        + _outside(_dense_macs(network), 0, 0.4 * cost.macs)
         + 0.1 * max(0, len(functions - _GATES) - 2)
         + 0.05 * max(0, sum(a != b for a, b in pairwise(kinds)) - len(stages))
     )
+
+
+def _dense_macs(network: Network) -> int:
+    """MACs in dense spatial convolutions, which train quickly but buy little accuracy per MAC."""
+    return sum(
+        node.op.macs(network.source_shape(node), node.shape)
+        for node in network.nodes
+        if isinstance(node.op, Conv) and node.op.groups == 1 and node.op.kernel != (1, 1)
+    )
+
+
+def _thinness(network: Network) -> float:
+    """Depthwise layers need a wide inside: a block without one is many activations, few weights."""
+    entry: dict[str, int] = {}
+    inside: dict[str, int] = {}
+    for node in network.nodes[1:]:
+        block = ".".join(node.name.split(".")[:2])
+        entry.setdefault(block, network.source_shape(node)[0])
+        if isinstance(node.op, Conv) and node.op.groups > 1:
+            inside[block] = node.op.channels
+    shortfalls = [_outside(channels / entry[block], 3, inf) for block, channels in inside.items()]
+    return sum(shortfalls) / max(1, len(shortfalls))
 
 
 def promise(proposal: Proposal) -> float:
@@ -98,13 +124,13 @@ def promise(proposal: Proposal) -> float:
 
     It only orders proposals for a closer look, and is never shown.
     """
-    stages = [stage for stage in stage_costs(proposal.network) if stage.blocks]
+    stages = _stages(stage_costs(proposal.network))
     depth = sum(len(stage.blocks) for stage in stages)
     usual_depth = _usual_depth(proposal.costs.macs)
     return (
         1.7 * log(proposal.costs.macs)
         + 4 * log(min(max(proposal.network.input[1:]), _DETAILED_ENOUGH))
-        - 3 * _outside(depth, 0.9 * usual_depth, 1.3 * usual_depth)
+        - 3 * _outside(depth, 0.85 * usual_depth, 1.3 * usual_depth)
         - 2 * _outside(min(stage.output[0] for stage in stages), 16, inf)
     )
 
@@ -114,13 +140,19 @@ def _usual_depth(macs: int) -> float:
     return min(18.0, max(4.0, 15 * pow(macs / 300e6, 0.24)))
 
 
-def _usual_resolution(space: Space, macs: int) -> int:
-    """The largest at which the reference, held to these MACs, is not starved of width."""
+def usual_resolution(space: Space, budget: Budget) -> int:
+    """The largest at which the budget would not starve the reference of width."""
     sizes = [int(size) for size in space.decisions["resolution"]]
-    roomy = [
-        size
-        for size in sizes
-        if _yardstick(Task(space.task.at(size), space.task.classes), macs).width >= 0.55
-    ]
+
+    def is_roomy(size: int) -> bool:
+        narrow = reference(Task(space.task.at(size), space.task.classes), width=0.55)
+        shares = budget.shares(costs(narrow))
+        return max(shares.get("macs", 0), shares.get("peak_memory_bytes", 0)) <= 1
+
     # Small images have no pixels to spare.
-    return max([*roomy, *(size for size in sizes if size <= 32), sizes[0]])
+    return max((size for size in sizes if size <= 32 or is_roomy(size)), default=sizes[0])
+
+
+def _stages(parts: list[StageCosts]) -> list[StageCosts]:
+    """Without the stem and the head."""
+    return [part for part in parts if part.name.startswith("stage")]

@@ -9,14 +9,14 @@ from nas.runs.record import Record
 from nas.sampling.drawing import draw_styled, mutate
 from nas.sampling.fitting import Proposal, budget_usage, fit, propose
 from nas.sampling.ground import Ground, Scored
-from nas.sampling.proportions import misfit, reference, reference_width
+from nas.sampling.proportions import misfit, reference, reference_width, usual_resolution
 from nas.study.progress import Progress
 from search_spaces.graph.costs import costs
 from search_spaces.spaces.space import Task
 
 _STEPS = 400  # changes tried on each design
-_MISFIT_SLACK = 0.1  # designs this close to the best proportioned are ranked by score alone
-_TIMED = 6
+_MISFIT_SLACK = 0.15  # designs this close to the best proportioned are ranked by score alone
+_TIMED_TOGETHER = 4
 _LATENCY_MARGIN = 0.93  # for the noise of measurement
 
 
@@ -39,7 +39,7 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
         scored.append(Scored(proposal, ground.score(proposal)))
     scored.sort(key=lambda one: -one.score)
     progress.status("Timing the best designs")
-    (proposal, score), latency_ms, yardstick = _quick_enough(scored[:_TIMED])
+    (proposal, score), latency_ms, yardstick = _quick_enough(scored)
     with record.transaction():
         chosen = record.add_candidate(proposal.network, proposal.used, score)
         record.set_latency(chosen, latency_ms)
@@ -51,15 +51,22 @@ def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Propo
     """A random design, changed step by step towards good proportions."""
     space, usage = ground.space, budget_usage(ground.budget)
     rng = Random(f"{ground.seed} design {number}")
-    best = fit(space, draw_styled(space, number, rng), usage, ground.smallest.choices, rng)
-    least = misfit(space, best)
+    resolution = usual_resolution(space, ground.budget)
+    best = fit(
+        space,
+        draw_styled(space, -1 - number, rng) | {"resolution": resolution},
+        usage,
+        ground.smallest.choices,
+        rng,
+    )
+    least = misfit(best, resolution)
     for _ in range(_STEPS):
         if least == 0 or monotonic() > deadline:
             break
         other = propose(space, mutate(space, best.choices, best.used, rng), usage)
         if not 0.93 <= other.usage <= 1:
             other = fit(space, other.choices, usage, ground.smallest.choices, rng)
-        if (strayed := misfit(space, other)) <= least:
+        if (strayed := misfit(other, resolution)) <= least:
             least, best = strayed, other
     return least, best
 
@@ -70,13 +77,18 @@ def _quick_enough(ranked: list[Scored]) -> tuple[Scored, float, dict[str, Any]]:
     task = Task(largest.network.input, largest.network.classes)
     width = reference_width(task, largest.costs.macs)
     known = reference(task, width)
-    allowed, *timings = measure_latency([known, *(one.proposal.network for one in ranked)])
-    quick = [at for at, ms in enumerate(timings) if ms <= _LATENCY_MARGIN * allowed]
-    chosen = quick[0] if quick else timings.index(min(timings))
+    timed: list[tuple[Scored, float, float]] = []
+    for first in range(0, len(ranked), _TIMED_TOGETHER):
+        group = ranked[first : first + _TIMED_TOGETHER]
+        allowed, *timings = measure_latency([known, *(one.proposal.network for one in group)])
+        timed += [(one, ms, allowed) for one, ms in zip(group, timings, strict=True)]
+        if min(timings) <= _LATENCY_MARGIN * allowed:
+            break
+    chosen, latency_ms, allowed = min(timed, key=lambda row: max(row[1] / row[2], _LATENCY_MARGIN))
     yardstick = {
         "name": "MobileNetV2" if width == 1 else f"MobileNetV2 x{width:g}",
         "input": task.input,
         **costs(known)._asdict(),
         "latency_ms": allowed,
     }
-    return ranked[chosen], timings[chosen], yardstick
+    return chosen, latency_ms, yardstick

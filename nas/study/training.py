@@ -104,7 +104,6 @@ def _train(bench: Workbench, candidate: int, images: int, inherited: Path | None
         with record.transaction():
             evaluation = bench.queue(candidate, FINAL, images, deadline - clock.elapsed)
             if inherited and evaluation == 1:
-                bench.progress.note("Continuing from its checkpoint.")
                 write_atomically(bench.folder.checkpoint_file(evaluation), inherited.read_bytes())
             record.set_fact("asked", asked)
         bench.run_queued(deadline)

@@ -13,12 +13,17 @@ from search_spaces.graph.ops import Input, Op, Shape
 
 P = ParamSpec("P")
 
+_MODULE_ATTRIBUTES = {"forward", "feature_maps", "network", "train", "training", "eval", "apply"}
+_MODULE_ATTRIBUTES |= {"to", "type", "half", "float", "double", "children", "modules", "parameters"}
+
 
 @functools.cache
 def checked_name(name: str) -> str:
     """Names become attributes in generated source, so nothing but identifiers may pass."""
-    if not (name.isascii() and name.isidentifier()) or keyword.iskeyword(name) or name[0] == "_":
+    if not (name.isascii() and name.isidentifier()) or name[0] == "_":
         raise InputError(f"{name!r} cannot name a layer; use letters, digits and underscores")
+    if keyword.iskeyword(name) or name in _MODULE_ATTRIBUTES:
+        raise InputError(f"{name!r} cannot name a layer, since Python or PyTorch uses that name")
     return name
 
 

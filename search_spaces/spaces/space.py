@@ -45,7 +45,9 @@ class Space:
     decisions: Decisions
     assemble: Callable[[Choose, Task], Network]
     scales: tuple[str, ...] = ()  # global decisions that move a design onto a budget, finest first
-    styles: tuple[Narrowing, ...] = ()  # regions known to hold good networks, where searches start
+    styles: tuple[
+        Narrowing, ...
+    ] = ()  # where searches start: good regions, quickest to train first
 
     def build(self, choices: Mapping[str, Option]) -> Design:
         """Decisions missing from `choices` take their first option."""

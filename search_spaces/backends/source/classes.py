@@ -60,7 +60,7 @@ def _unused(name: str, taken: set[str]) -> str:
 def _families(calls: list[Step]) -> list[tuple[Scope, list[Step]]]:
     """Groups blocks under the fewest bodies that give each of them by leaving steps out."""
     families: list[tuple[Scope, list[Step]]] = []
-    for call in calls:
+    for call in sorted(calls, key=lambda call: -len(call.scope.steps) if call.scope else 0):
         assert call.scope
         for index, (body, users) in enumerate(families):
             merged = _union(body, call.scope)
@@ -79,7 +79,10 @@ def _union(body: Scope, other: Scope) -> Scope:
         names = [step.name for step in steps]
         if new.name in names or any(name and name not in names for name, _ in new.inputs):
             continue
-        old, result = new.inputs[0], (new.name, 0)
+        result = (new.name, 0)
+        if new.is_operator and other.outputs == (result,):  # a shortcut closes the whole branch
+            new = replace(new, inputs=(outputs[0], *new.inputs[1:]))
+        old = new.inputs[0]
         at = max(names.index(name) + 1 if name else 0 for name, _ in new.inputs)
         steps[at:] = [new] + [
             replace(step, inputs=(result, *step.inputs[1:])) if step.inputs[0] == old else step

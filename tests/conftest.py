@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+from samples import CLASSES, write_folder
+
+import nas
+from evaluators.data.dataset import load_dataset
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of 3 easy classes, 40 colour images each, of slightly different sizes."""
+    root = tmp_path_factory.mktemp("data") / "photos"
+    write_folder(root, CLASSES, 40, np.random.default_rng(0))
+    return root
+
+
+@pytest.fixture(scope="session")
+def dataset(photos):
+    return load_dataset(photos)
+
+
+@pytest.fixture(scope="session")
+def run(photos, tmp_path_factory):
+    """A finished search. Tests that write to it work on a copy."""
+    out = tmp_path_factory.mktemp("runs") / "run"
+    return nas.search(budget="300M-MACs", data=photos, time="20s", trials=4, out=out, quiet=True)

@@ -1,0 +1,117 @@
+from random import Random
+
+import pytest
+from samples import TASKS
+
+from nas import InputError
+from nas.analysis.front import non_dominated
+from nas.analysis.uncertainty import confidence_interval
+from nas.budgets.budget import Budget
+from nas.budgets.units import format_count, parse_cost, parse_duration, parse_shape
+from nas.sampling.drawing import draw
+from nas.sampling.fitting import budget_usage, fit, reachable, smallest_within
+from search_spaces.graph.costs import costs
+from search_spaces.spaces import named_space
+
+
+@pytest.mark.parametrize(
+    ("text", "metric", "amount"),
+    [
+        ("300M-MACs", "macs", 300_000_000),
+        ("300 m macs", "macs", 300_000_000),
+        ("300MMAC", "macs", 300_000_000),
+        ("0.6 GFLOPs", "macs", 300_000_000),
+        ("3e8 MACs", "macs", 300_000_000),
+        ("1,500,000 MACs", "macs", 1_500_000),
+        ("2M-params", "params", 2_000_000),
+        ("4.1MB", "weight_bytes", 4_100_000),
+        ("256KB-RAM", "peak_memory_bytes", 256_000),
+        ("256 KiB ram", "peak_memory_bytes", 262_144),
+    ],
+)
+def test_budget_spellings(text, metric, amount):
+    assert parse_cost(text) == (metric, amount)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("300M", "needs a unit"),
+        ("300", "needs a unit"),
+        ("0M-MACs", "more than zero"),
+        ("5ms", "not supported"),
+        ("-3M-MACs", "cannot read"),
+        ("1,5M-MACs", "cannot read"),
+        ("1e-3G-MACs", "cannot read"),
+        ("10-20M-MACs", "cannot read"),
+        ("lots", "cannot read"),
+    ],
+)
+def test_bad_budgets(text, reason):
+    with pytest.raises(InputError, match=reason):
+        parse_cost(text)
+
+
+def test_durations_shapes_and_counts():
+    assert [*map(parse_duration, ["90s", "2.5m", "1h30m", "5 mins", 7])] == [90, 150, 5400, 300, 7]
+    for bad in ("5", "5ms", "0s", "soon", -1):
+        with pytest.raises(InputError):
+            parse_duration(bad)
+    assert parse_shape("3X224x128") == (3, 224, 128)
+    with pytest.raises(InputError, match="did you mean 3x224x224"):
+        parse_shape("224x224x3")
+    assert [*map(format_count, [0, 999, 999_999, 3_504_872])] == ["0", "999", "1M", "3.5M"]
+
+
+@pytest.mark.parametrize("task", [TASKS[0], TASKS[-1]])
+@pytest.mark.parametrize(
+    "texts", [["300M-MACs"], ["1M-MACs"], ["40KB-RAM"], ["20M-MACs", "150K-params", "100KB-RAM"]]
+)
+def test_every_proposal_fits_and_they_differ(task, texts):
+    space, budget, rng = named_space("mobile", task), Budget.parse(texts), Random(0)
+    smallest = smallest_within(space, budget).choices
+    found = [fit(space, draw(space, rng), budget_usage(budget), smallest, rng) for _ in range(40)]
+    for proposal in found:
+        cost = costs(space.build(proposal.used).network)
+        assert all(getattr(cost, metric) <= limit for metric, limit in budget.limits.items())
+    assert len({proposal.network.fingerprint for proposal in found}) >= 38
+    assert sorted(proposal.usage for proposal in found)[20] > 0.75
+
+
+def test_a_budget_just_above_the_floor_is_met_and_one_below_is_refused():
+    space, rng = named_space("mobile", TASKS[1]), Random(0)
+    least, most = reachable(space, "macs")
+    tight = Budget({"macs": int(1.2 * least)})
+    smallest = smallest_within(space, tight).choices
+    found = [fit(space, draw(space, rng), budget_usage(tight), smallest, rng) for _ in range(30)]
+    assert max(proposal.costs.macs for proposal in found) <= 1.2 * least
+    assert len({proposal.network.fingerprint for proposal in found}) >= 20
+    with pytest.raises(InputError, match=f"{format_count(least)} MACs to {format_count(most)}"):
+        smallest_within(space, Budget({"macs": least - 1}))
+
+
+@pytest.mark.parametrize("metric", ["macs", "params", "peak_memory_bytes"])
+def test_no_random_network_lies_outside_the_reachable_range(metric):
+    space, rng = named_space("mobile", TASKS[0]), Random(1)
+    least, most = reachable(space, metric)
+    for corner in ({"width": 0.125, "depth": 0.125, "resolution": 16}, {"width": 2.828}):
+        for _ in range(150):
+            cost = costs(space.build(draw(space, rng) | corner).network)
+            assert least <= getattr(cost, metric) <= most
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_front_equals_brute_force(dimensions):
+    rng = Random(dimensions)
+    for _ in range(50):
+        points = [tuple(rng.randrange(6) for _ in range(dimensions)) for _ in range(30)]
+        expected = [
+            index
+            for index, point in enumerate(points)
+            if not any(other != point and all(map(int.__le__, other, point)) for other in points)
+        ]
+        assert sorted(non_dominated(points)) == expected
+
+
+def test_interval_matches_newcombes_example():
+    assert confidence_interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)

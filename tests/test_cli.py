@@ -1,0 +1,116 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+from samples import cli
+
+from nas.cli.main import main
+from nas.study.progress import printable
+from nas.study.settings import read_study_file, resolve
+
+SEARCH = ["search", "--budget", "1M-MACs"]
+
+
+@pytest.fixture(autouse=True)
+def scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ([], "required"),
+        (["search"], "needs a budget"),
+        (["search", "--budget", "300M"], "needs a unit"),
+        (["search", "--budget", "1K-MACs"], "reachable range is"),
+        ([*SEARCH, "--space", "nope"], "choose from: mobile"),
+        ([*SEARCH, "--sampler", "nope"], "choose from: tpe"),
+        ([*SEARCH, "--minimize", "joy"], "choose from: macs"),
+        ([*SEARCH, "--data", "nope"], "no data at"),
+        ([*SEARCH, "--time", "5"], "give it a unit"),
+        ([*SEARCH, "--trials", "0"], "--trials must be"),
+        ([*SEARCH, "--seed", "-1"], "--seed must be"),
+        ([*SEARCH, "--device", "abacus"], "cannot use the device"),
+        ([*SEARCH, "--classes", "5"], "both --input and --classes"),
+        (["search", "nope.toml"], "cannot read the study file"),
+        (["show", "."], "is not a run"),
+        (["export", "."], "--out"),
+        (["inspect", "nope"], "mobilenet_v2"),
+        (["train", "mobilenet_v2", "--time", "1m", "--epochs", "1"], "not both"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(arguments, reason, capsys, tmp_path):
+    assert main(arguments) == 2
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert reason in err.splitlines()[-1]
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_quick_commands_import_nothing_heavy(run):
+    code = (
+        "import sys; from nas.cli.main import main\n"
+        "for line in (['inspect', 'mobilenet_v2'], ['spaces'], ['show', sys.argv[1]]):\n"
+        "    assert main(line) == 0\n"
+        "assert not {'torch', 'pandas', 'optuna', 'plotly', 'numpy'} & set(sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", code, run.path], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_inspect_gives_the_published_figures(capsys):
+    assert main(["inspect", "mobilenet_v2", "--json"]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert (found["macs"], found["params"]) == (300_774_272, 3_504_872)
+
+
+def test_a_dry_run_names_the_demo_first_and_writes_nothing(tmp_path):
+    result = cli("search", "--space", "mobile", "--budget", "0.6 GFLOPs", "--dry-run")
+    assert result.returncode == 0
+    assert "demo data" in result.stderr.splitlines()[0] and "--data" in result.stderr
+    for phrase in ("1 MAC = 2 FLOPs", "Plan for 5m", "mobile-demo-300M-MACs"):
+        assert phrase in result.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_show_in_every_form(run, capsys):
+    def printed(*options):
+        assert main(["show", str(run.path), *options]) == 0
+        return capsys.readouterr().out
+
+    found = json.loads(printed("--json"))
+    assert (found["best"], found["at_budget"]) == (run.best, run.at_budget)
+    keys = "id fingerprint state macs params latency_ms val_accuracy test_accuracy on_front"
+    assert all(set(keys.split()) <= set(candidate) for candidate in found["candidates"])
+    rows = list(csv.DictReader(printed("--csv").splitlines()))
+    assert [int(row["macs"]) for row in rows] == [one["macs"] for one in found["candidates"]]
+    text = printed()
+    for phrase in ("95% interval", "Time was the limit", "nas export", "--pick at-budget"):
+        assert phrase in text
+
+
+def test_export_train_and_evaluate_in_turn(run, photos, capsys):
+    assert main(["export", str(run.path), "--out", "model"]) == 0
+    assert main(["train", "model/network.json", "--data", str(photos), "--epochs", "20"]) == 0
+    assert main(["evaluate", "runs/network-photos", "--data", str(photos)]) == 0
+    assert "accuracy (95% interval" in capsys.readouterr().out.split("Report:")[1]
+
+
+def test_study_files(tmp_path, capsys):
+    file = tmp_path / "studies/a.toml"
+    file.parent.mkdir()
+    text = 'budget = ["3M-MACs", "1MB"]\r\ndata = "photos"\r\n[decisions]\r\nstage1.depth = [1, 2]'
+    file.write_bytes(text.encode("utf-8-sig"))
+    settings = resolve(**read_study_file(file))
+    assert settings.budget.limits == {"macs": 3e6, "weight_bytes": 1e6}
+    assert settings.data == file.parent / "photos"
+    assert settings.decisions == {"stage1.depth": [1, 2]}
+    file.write_text('bugdet = "3M-MACs"')
+    assert main(["search", str(file)]) == 2
+    assert "did you mean 'budget'" in capsys.readouterr().err
+
+
+def test_control_codes_do_not_reach_the_terminal():
+    assert printable("röd\x1b[2J\n") == "röd\\x1b[2J\\n"

@@ -1,0 +1,146 @@
+import json
+
+import pytest
+import torch
+import torchvision
+from samples import TASKS, random_network
+from torch.utils.flop_counter import FlopCounterMode
+
+from nas import InputError
+from nas.sampling.fitting import reachable
+from search_spaces.backends.module import NetworkModule
+from search_spaces.graph import ops
+from search_spaces.graph.builder import start
+from search_spaces.graph.costs import costs, stage_costs
+from search_spaces.graph.serialization import from_json, retargeted, to_json
+from search_spaces.references.mobilenet import mobilenet_v2
+from search_spaces.spaces import named_space
+from search_spaces.spaces.space import Task
+
+
+def torch_counts(make_module, shape):
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
+        module = make_module().eval()
+        module(torch.empty(1, *shape))
+    stored = sum(value.numel() for value in module.state_dict().values() if value.ndim)
+    return counter.get_total_flops() // 2, sum(p.numel() for p in module.parameters()), 4 * stored
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_costs_equal_torchs_counts(seed):
+    network = random_network(seed)
+    assert costs(network)[:3] == torch_counts(lambda: NetworkModule(network), network.input)
+    assert sum(stage.macs for stage in stage_costs(network)) == costs(network).macs
+
+
+@pytest.mark.parametrize("width", [0.35, 0.5, 0.75, 1.0, 1.4])
+def test_mobilenet_v2_costs_what_torchvisions_does(width):
+    theirs = torch_counts(lambda: torchvision.models.mobilenet_v2(width_mult=width), (3, 224, 224))
+    assert costs(mobilenet_v2(TASKS[-1], width))[:2] == theirs[:2]
+
+
+def test_mobilenet_v2_computes_what_torchvisions_does():
+    theirs, ours = torchvision.models.mobilenet_v2(), NetworkModule(mobilenet_v2(TASKS[-1]))
+    images = torch.rand(4, 3, 96, 96)
+    torch.optim.swa_utils.update_bn([images], theirs)
+    names = [name for name in ours.state_dict() if not name.startswith("normalize")]
+    ours.load_state_dict(dict(zip(names, theirs.state_dict().values(), strict=True)), strict=False)
+    torch.testing.assert_close(ours.eval()(images), theirs.eval()(images))
+
+
+def test_peak_memory_counts_the_waiting_shortcut():
+    x = start((2, 4, 4)).apply("a", ops.Conv(4))
+    y = x.apply("b", ops.Conv(16)).apply("relu", ops.Activation("relu")).apply("c", ops.Conv(4))
+    network = y.apply("add", ops.Add(), x).apply("flat", ops.Flatten()).finish()
+    assert costs(network).peak_memory_bytes == (4 + 16 + 4) * 16 * 4
+
+
+def test_mobilenet_v2_peaks_at_its_first_expansion():
+    assert costs(mobilenet_v2(TASKS[-1])).peak_memory_bytes == 4 * 96 * (112**2 + 56**2)
+
+
+def branches(names, swapped=False, dead=False, side=4):
+    x = start((1, side, side))
+    made = {}
+    for kernel in (3, 1) if swapped else (1, 3):
+        conv = ops.Conv(2, (kernel, kernel), padding=(kernel // 2,) * 2)
+        made[kernel] = x.apply(f"{names}{kernel}", conv)
+    if dead:
+        x.apply("unused", ops.Conv(9))
+    return made[1].apply("add", ops.Add(), made[3]).apply("flat", ops.Flatten()).finish()
+
+
+def test_fingerprint_ignores_names_order_and_dead_nodes():
+    plain, other = branches("a"), branches("b", swapped=True, dead=True)
+    assert plain.fingerprint == other.fingerprint != branches("a", side=5).fingerprint
+    assert costs(plain) == costs(other)
+
+
+def test_json_round_trip():
+    networks = [random_network(seed) for seed in range(20)]
+    assert [from_json(to_json(network)) for network in networks] == networks
+    assert len({network.fingerprint for network in networks}) == 20
+
+
+def test_retargeting_equals_building_for_the_task():
+    task = Task((1, 96, 64), 7)
+    assert retargeted(mobilenet_v2(TASKS[-1]), *task) == mobilenet_v2(task)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"name": "x; import os"},
+        {"name": "a." * 50 + "b"},
+        {"name": "normalize"},
+        {"name": "forward"},
+        {"op": "Eval"},
+        {"inputs": [99]},
+        {"inputs": [0, 1]},
+        {"channels": "8)"},
+        {"channels": -1},
+        {"groups": 7},
+        {"kernel": [3]},
+    ],
+)
+def test_bad_network_files_are_refused(change):
+    document = json.loads(to_json(random_network(0)))
+    document["nodes"][1] |= change
+    with pytest.raises(InputError):
+        from_json(json.dumps(document))
+
+
+def test_shape_errors_name_the_layer():
+    x = start((3, 8, 8))
+    with x.scope("stage1"), pytest.raises(InputError, match=r"stage1\.join: cannot add"):
+        x.apply("conv", ops.Conv(4)).apply("join", ops.Add(), x)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_mobile_spans_its_range_and_suits_its_input(task):
+    space = named_space("mobile", task)
+    least, most = reachable(space, "macs")
+    assert least < 1e6 < 600e6 < most
+    for resolution in space.decisions["resolution"]:
+        for downsampling in space.decisions["downsampling"]:
+            network = space.build({"resolution": resolution, "downsampling": downsampling}).network
+            assert 3 <= max(stage_costs(network)[-2].output[1:]) <= 7
+
+
+def test_unused_decisions_are_not_reported_and_change_nothing():
+    space = named_space("mobile", TASKS[0])
+    network, used = space.build({})
+    others = {name: options[-1] for name, options in space.decisions.items() if name not in used}
+    assert "stage1.block2.type" in others
+    assert space.build(others).network == network
+
+
+def test_narrowing():
+    space = named_space("mobile", TASKS[-1])
+    narrow = space.narrowed({"resolution": [128, 96], "*.kernel": 5})
+    assert narrow.decisions["resolution"] == (96, 128)
+    assert narrow.decisions["stage3.block7.kernel"] == (5,)
+    with pytest.raises(InputError, match="did you mean 'resolution'"):
+        space.narrowed({"resoluton": 96})
+    with pytest.raises(InputError, match="choose from"):
+        space.narrowed({"resolution": 97})
