@@ -1,0 +1,1 @@
+"""A network as files that work without this project."""

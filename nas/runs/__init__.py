@@ -1,0 +1,1 @@
+"""A run is a folder: writing it, and reading it back."""

@@ -1,0 +1,181 @@
+"""The run's SQLite file: every candidate, every evaluation, and the search's own notes."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from search_spaces.graph.costs import Costs, costs
+from search_spaces.graph.network import Network
+from search_spaces.graph.serialization import from_json, to_json
+from search_spaces.spaces.space import Choices
+
+RUNNING, COMPLETE, FAILED, UNTRAINED = "running", "complete", "failed", "untrained"
+TRIAL, FINAL = "trial", "final"
+
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS candidates (
+    id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL UNIQUE, network TEXT NOT NULL,
+    choices TEXT NOT NULL, costs TEXT NOT NULL, score REAL, latency_ms REAL
+);
+CREATE TABLE IF NOT EXISTS evaluations (
+    id INTEGER PRIMARY KEY, candidate INTEGER NOT NULL REFERENCES candidates,
+    phase TEXT NOT NULL, planned_images INTEGER NOT NULL, allowed_seconds REAL NOT NULL,
+    seed INTEGER NOT NULL, recipe TEXT NOT NULL, state TEXT NOT NULL,
+    images INTEGER, seconds REAL, device TEXT, val_accuracy REAL, test_accuracy REAL, failure TEXT
+);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+"""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One training of one candidate."""
+
+    id: int
+    candidate: int
+    phase: str
+    planned_images: int
+    allowed_seconds: float
+    seed: int
+    recipe: str
+    state: str
+    images: int | None  # seen in all, earlier trainings that this one continued included
+    seconds: float | None
+    device: str | None
+    val_accuracy: float | None
+    test_accuracy: float | None
+    failure: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    id: int
+    fingerprint: str
+    network_json: str
+    choices: Choices
+    costs: Costs
+    score: float | None  # training-free
+    latency_ms: float | None
+    evaluations: list[Evaluation] = field(default_factory=list)
+
+    @cached_property
+    def network(self) -> Network:
+        return from_json(self.network_json)
+
+    @property
+    def finished(self) -> list[Evaluation]:
+        return [evaluation for evaluation in self.evaluations if evaluation.state == COMPLETE]
+
+    @property
+    def trial(self) -> Evaluation | None:
+        """The first, short training, which is as long for every candidate of a run."""
+        return next((done for done in self.finished if done.phase == TRIAL), None)
+
+    @property
+    def result(self) -> Evaluation | None:
+        """The training whose weights stand for this candidate: the best on validation."""
+        return max(self.finished, key=lambda done: (done.val_accuracy, done.id), default=None)
+
+    @property
+    def val_accuracy(self) -> float | None:
+        return self.result.val_accuracy if self.result else None
+
+    @property
+    def state(self) -> str:
+        if self.result:
+            return COMPLETE
+        return self.evaluations[-1].state if self.evaluations else UNTRAINED
+
+
+class Record:
+    """Each change is one transaction, unless several are made inside `transaction()`."""
+
+    def __init__(self, path: Path, *, write: bool) -> None:
+        self._write = write
+        uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
+        self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
+        self._db.row_factory = sqlite3.Row
+        if write:
+            self._db.execute("PRAGMA journal_mode=WAL")  # readers then never block the writer
+            self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
+
+    def close(self) -> None:
+        if self._write:
+            # At rest the record is one plain file, which also opens on read-only storage.
+            self._db.execute("PRAGMA busy_timeout=0")
+            with suppress(sqlite3.OperationalError):
+                self._db.execute("PRAGMA journal_mode=DELETE")
+        self._db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN")
+        with self._db:
+            yield
+
+    def candidates(self) -> list[Candidate]:
+        found = {
+            row["id"]: Candidate(
+                row["id"],
+                row["fingerprint"],
+                row["network"],
+                json.loads(row["choices"]),
+                Costs(**json.loads(row["costs"])),
+                row["score"],
+                row["latency_ms"],
+            )
+            for row in self._db.execute("SELECT * FROM candidates ORDER BY id")
+        }
+        for evaluation in self.evaluations():
+            found[evaluation.candidate].evaluations.append(evaluation)
+        return list(found.values())
+
+    def evaluations(self) -> list[Evaluation]:
+        rows = self._db.execute("SELECT * FROM evaluations ORDER BY id")
+        return [Evaluation(**row) for row in rows]
+
+    def facts(self) -> dict[str, Any]:
+        return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM facts")}
+
+    def add_candidate(self, network: Network, choices: Choices, score: float | None) -> int:
+        """The new candidate's id, or that of the one with the same fingerprint."""
+        query = "SELECT id FROM candidates WHERE fingerprint = ?"
+        if known := self._db.execute(query, [network.fingerprint]).fetchone():
+            return int(known["id"])
+        return self._insert(
+            "candidates",
+            fingerprint=network.fingerprint,
+            network=to_json(network),
+            choices=json.dumps(choices),
+            costs=json.dumps(costs(network)._asdict()),
+            score=score,
+        )
+
+    def add_evaluation(self, **columns: Any) -> int:
+        return self._insert("evaluations", state=RUNNING, **columns)
+
+    def update_evaluation(self, evaluation: int, **columns: Any) -> None:
+        assignments = ", ".join(f"{column} = ?" for column in columns)
+        self._db.execute(
+            f"UPDATE evaluations SET {assignments} WHERE id = ?", [*columns.values(), evaluation]
+        )
+
+    def set_latency(self, candidate: int, latency_ms: float) -> None:
+        self._db.execute(
+            "UPDATE candidates SET latency_ms = ? WHERE id = ?", [latency_ms, candidate]
+        )
+
+    def set_fact(self, name: str, value: Any) -> None:
+        self._db.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
+
+    def _insert(self, table: str, **columns: Any) -> int:
+        marks = ", ".join("?" * len(columns))
+        cursor = self._db.execute(
+            f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({marks})", [*columns.values()]
+        )
+        return int(cursor.lastrowid or 0)

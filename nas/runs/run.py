@@ -1,0 +1,225 @@
+"""Reading a run. Heavy libraries are imported by the methods that need them."""
+
+import os
+import sqlite3
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nas.analysis.front import front_of, most_accurate
+from nas.analysis.uncertainty import confidence_interval, ties
+from nas.budgets.budget import Budget
+from nas.runs.folder import RunFolder
+from nas.runs.record import Candidate, Record
+from search_spaces.errors import InputError
+from search_spaces.graph.costs import Costs
+from search_spaces.graph.network import Network
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+    import plotly.graph_objects as go
+    import torch
+
+Pick = str | int | None
+
+COLUMNS = (
+    "id",
+    "fingerprint",
+    "state",
+    *Costs._fields,
+    "resolution",
+    "latency_ms",
+    "nwot",
+    "epochs",
+    "val_accuracy",
+    "test_accuracy",
+    "on_front",
+    "failure",
+)
+
+
+def open_run(path: str | os.PathLike[str]) -> "Run":
+    """The run as it stands now. A search may still be writing it."""
+    return Run(Path(path))
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.folder = RunFolder(path)
+        self.settings = self.folder.read_settings()
+        try:
+            with closing(Record(self.folder.record_file, write=False)) as record, record.transaction():
+                self.records, self.facts = record.candidates(), record.facts()
+        except sqlite3.Error as error:
+            raise InputError(f"cannot read {self.folder.record_file}: {error}") from None
+        self.metrics: list[str] = self.settings["minimize"]
+        self.budget = Budget(self.settings["budget"])
+        self.front_records = front_of(self.records, self.metrics)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path}: {len(self.records)} candidates, best {self.best}>"
+
+    @cached_property
+    def best(self) -> int | None:
+        """The id of the trained network with the highest validation accuracy."""
+        best = most_accurate(self.front_records, self.metrics)
+        return best.id if best else None
+
+    @property
+    def at_budget(self) -> int | None:
+        """The id of the architecture expected to be best in the budget, once fully trained."""
+        design: int | None = self.facts.get("design", {}).get("id")
+        return design if self.best is None or self.limit == "time" else self.best
+
+    @property
+    def limit(self) -> str | None:
+        """What held `best` back: "time", "budget", or "neither" if dearer networks did no better."""
+        best = most_accurate(self.front_records, self.metrics)
+        if best is None or "plan" not in self.facts:
+            return None
+        design, plan = self.facts["design"], self.facts["plan"]
+        if self.best != design["id"] and not plan["affords_design"]:
+            return "time"
+        return "budget" if self.budget.usage(best.costs) > 0.7 else "neither"
+
+    def pick(self, pick: Pick = None) -> Candidate:
+        """`best`, `at-budget`, an id, or a budget. By default `best`, if anything was trained."""
+        name = str(pick).strip().lower().replace("_", "-").removeprefix("#")
+        by_id = {candidate.id: candidate for candidate in self.records}
+        named = {"best": self.best, "at-budget": self.at_budget}
+        if pick is None or name in named:
+            chosen = named[name] if pick is not None else self.best or self.at_budget
+            if chosen is None:
+                remedy = "use --pick at-budget" if self.at_budget else "let its search go on"
+                raise InputError(f"{self.path} has no trained network; {remedy}")
+            return by_id[chosen]
+        if name.isdecimal():
+            if int(name) not in by_id:
+                raise InputError(f"{self.path} has no candidate {name}; `nas show` lists them")
+            return by_id[int(name)]
+        if not name[:1].isdigit():
+            raise InputError(f"cannot pick {pick!r}; use best, at-budget, an id or a budget")
+        budget = Budget.parse(str(pick))
+        within = [one for one in self.records if budget.usage(one.costs) <= 1]
+        if (found := most_accurate(within, self.metrics)) is None:
+            raise InputError(f"no trained network of {self.path} fits {budget}; see `nas show`")
+        return found
+
+    def row(self, candidate: Candidate) -> dict[str, Any]:
+        result = candidate.result
+        failures = [one.failure for one in candidate.evaluations if one.failure]
+        values = (
+            candidate.id,
+            candidate.fingerprint,
+            candidate.state,
+            *candidate.costs,
+            candidate.choices.get("resolution"),
+            candidate.latency_ms,
+            candidate.score,
+            (result.images or 0) / self.settings["images"]["train"] if result else None,
+            candidate.val_accuracy,
+            result.test_accuracy if result else None,
+            candidate in self.front_records,
+            failures[-1] if failures else None,
+        )
+        return dict(zip(COLUMNS, values, strict=True))
+
+    def test_interval(self, candidate: Candidate) -> tuple[float, float] | None:
+        if candidate.result is None or candidate.result.test_accuracy is None:
+            return None
+        return confidence_interval(candidate.result.test_accuracy, self.settings["images"]["test"])
+
+    def cheapest_tie(self) -> Candidate | None:
+        """The cheapest network whose validation accuracy cannot be told from that of `best`."""
+        best = max((one.val_accuracy or 0 for one in self.front_records), default=0)
+        tied = (
+            one
+            for one in self.front_records
+            if ties(one.val_accuracy or 0, best, self.settings["images"]["val"])
+        )
+        return next(tied, None)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        tie = self.cheapest_tie()
+        return {
+            "run": str(self.path),
+            "finished": self.facts.get("finished", False),
+            "seconds": self.facts.get("elapsed"),
+            "budget": self.settings["budget"],
+            "best": self.best,
+            "at_budget": self.at_budget,
+            "cheapest_tie": tie.id if tie else None,
+            "limit": self.limit,
+            "test_interval": self.test_interval(self.pick()) if self.best else None,
+            "reference": self.facts.get("reference"),
+            "candidates": [self.row(candidate) for candidate in self.records],
+        }
+
+    @property
+    def candidates(self) -> "pd.DataFrame":
+        return self._frame(self.records)
+
+    @property
+    def front(self) -> "pd.DataFrame":
+        """The trained candidates that no other beats in both accuracy and cost, cheapest first."""
+        return self._frame(self.front_records)
+
+    @property
+    def study(self) -> "optuna.Study":
+        from nas.sampling.optuna_study import results_study
+
+        return results_study(self.records, self.facts.get("decisions", {}), self.metrics)
+
+    def plot(self) -> "go.Figure":
+        from nas.dashboard.figure import front_figure
+
+        return front_figure(self)
+
+    def network(self, pick: Pick = None) -> Network:
+        return self.pick(pick).network
+
+    def module(self, pick: Pick = None, *, weights: bool = True) -> "torch.nn.Module":
+        """In eval mode, on the CPU. It takes images in [0, 1]."""
+        from safetensors.torch import load_file
+
+        from evaluators.training.inference import trained_module
+        from search_spaces.backends.module import NetworkModule
+
+        candidate = self.pick(pick)
+        if not weights:
+            return NetworkModule(candidate.network).eval()
+        return trained_module(candidate.network, load_file(self.weights_file(candidate)))
+
+    def weights_file(self, candidate: Candidate) -> Path:
+        if candidate.result is None:
+            raise InputError(
+                f"#{candidate.id} is not trained; run `nas train {self.path} --pick {candidate.id}`"
+                " or, in Python, ask for it with weights=False"
+            )
+        file = self.folder.weights_file(candidate.result.id)
+        if not file.exists():
+            raise InputError(f"{file} is missing; copy the whole run folder")
+        return file
+
+    def export(self, out: str | os.PathLike[str], pick: Pick = None) -> Path:
+        """Writes the module's source, weights, ONNX file and model card into a new folder."""
+        from nas.exports.writing import export
+
+        return export(self, self.pick(pick), Path(out))
+
+    def evaluate(self, data: Any, pick: Pick = None, device: str = "auto") -> dict[str, Any]:
+        """Accuracy on the data's test split if it has one, or else on all of it."""
+        from nas.analysis.evaluation import evaluate
+
+        return evaluate(self, self.pick(pick), data, device)
+
+    def _frame(self, candidates: list[Candidate]) -> "pd.DataFrame":
+        import pandas as pd
+
+        measured = ("latency_ms", "nwot", "epochs", "val_accuracy", "test_accuracy")
+        frame = pd.DataFrame([self.row(one) for one in candidates], columns=list(COLUMNS))
+        return frame.astype(dict.fromkeys(measured, float))
