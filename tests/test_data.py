@@ -49,6 +49,10 @@ def test_split_is_stratified_disjoint_and_seeded(photos, dataset):
     assert load_dataset(photos, shape=(1, 8, 8)).digest == dataset.digest
 
 
+def test_an_earlier_split_is_kept(photos, dataset):
+    assert_same(load_dataset(photos, seed=1, earlier=dataset.split), dataset)
+
+
 def test_parquet_reads_as_the_folder_does(photos, dataset, tmp_path):
     write_parquet(tmp_path / "all.parquet", *files_and_labels(photos), CLASSES)
     assert_same(load_dataset(tmp_path), dataset)
@@ -126,6 +130,7 @@ def test_pairs_of_any_kind_agree():
         (["a"], 5, "1 class"),
         (["a", "b"], 1, "too few"),
         (["train/a", "train/b", "extra/a"], 5, "mixes split folders"),
+        (["val/a", "val/b", "test/a"], 5, "no training split"),
         (["train", "test"], 5, "have no class"),
         (["train/a", "train/b", "test/A"], 5, "no training images of 'A'"),
     ],
@@ -181,3 +186,9 @@ def test_letters_are_not_mirrored_wherever_they_sit():
         image[0, top : top + 9, left + 2 : left + 8] += glyphs[index % 3]
     found = mirrorable_classes(pixels.byte(), torch.arange(300) % 3, 3)
     assert found.tolist() == [False, False, True]
+
+
+def test_light_from_one_side_does_not_stop_mirroring():
+    noise = torch.randint(60, (300, 3, 16, 16), generator=torch.Generator().manual_seed(0))
+    pixels = (noise + torch.linspace(0, 150, 16)).byte()
+    assert mirrorable_classes(pixels, torch.arange(300) % 3, 3).all()

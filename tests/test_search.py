@@ -12,8 +12,9 @@ from samples import NAS, cli, picture
 
 import nas
 from evaluators.data.dataset import Images
-from evaluators.training import TrainingError
+from evaluators.training import TrainingError, trainer
 from nas.study import workbench
+from nas.study.progress import Progress
 
 
 def test_a_search_gives_a_front_and_both_picks(run):
@@ -143,6 +144,24 @@ def test_training_a_pick_keeps_the_split_and_resumes(run, tmp_path):
     assert again.pick().evaluations == trained.pick().evaluations
     longer = nas.train(run, epochs=6, seed=5, out=tmp_path, quiet=True)
     assert [round(one.images / 84) for one in longer.pick().finished] == [3, 6]
+
+
+def test_an_interrupted_training_is_not_cut_off_by_a_shorter_one(run, tmp_path, monkeypatch):
+    def interrupt_midway(self, activity, seconds_left=None):
+        if activity.endswith(": 60%"):
+            raise KeyboardInterrupt
+
+    options = {"pick": run.front_records[0].id, "out": tmp_path, "quiet": True}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
+        patch.setattr(Progress, "status", interrupt_midway)
+        nas.train(run, epochs=40, **options)
+    with pytest.raises(nas.InputError, match="epochs in"):
+        nas.train(run, epochs=10, **options)
+    with pytest.raises(nas.InputError, match="a run's total"):
+        nas.train(run, time=0.1, **options)
+    (done,) = nas.train(run, **options).pick().evaluations
+    assert round(done.images / 84) == 40
 
 
 def test_evaluating_warns_of_images_seen_before(run, photos):

@@ -22,6 +22,8 @@ from search_spaces.spaces.space import Task
 
 _RESIZE_CHUNK = 1024
 
+Split = dict[str, dict[str, str]]  # for each part, every image's name and digest
+
 
 @dataclass(eq=False)
 class Images:
@@ -75,6 +77,13 @@ class Dataset:
     def parts(self) -> dict[str, Images]:
         return {TRAIN: self.train, VAL: self.val, TEST: self.test}
 
+    @property
+    def split(self) -> Split:
+        return {
+            name: dict(zip((example.name for example in part.examples), part.digests, strict=True))
+            for name, part in self.parts.items()
+        }
+
     @cached_property
     def digest(self) -> str:
         """Changes with any image, label or split, but not with a file's name."""
@@ -90,8 +99,13 @@ def resize(pixels: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(pixels, size=tuple(size), mode="bilinear", antialias=True)
 
 
-def load_dataset(source: Source, seed: int = 0, shape: Shape | None = None) -> Dataset:
-    """Holds the images at `shape`, or else at their own typical size."""
+def load_dataset(
+    source: Source, seed: int = 0, shape: Shape | None = None, earlier: Split | None = None
+) -> Dataset:
+    """Holds the images at `shape`, or else at their own typical size.
+
+    An `earlier` split is kept if it is of these very images.
+    """
     examples, classes = list_examples(source)
     _require_two(classes)
     pixels, digests = decoded = decode(examples, shape or natural_shape(examples), exact=False)
@@ -102,8 +116,10 @@ def load_dataset(source: Source, seed: int = 0, shape: Shape | None = None) -> D
     numbers = {name: number for number, name in enumerate(classes)}
     contents = _content_keys(pixels, readable)
     order = sorted(readable, key=lambda index: (contents[index], examples[index].label))
+    known = {pair: side for side, members in (earlier or {}).items() for pair in members.items()}
+    before = [known.get((examples[index].name, readable[index])) for index in order]
     splits = assign_splits(
-        [examples[index].split for index in order],
+        before if all(before) else [examples[index].split for index in order],
         [numbers[examples[index].label] for index in order],
         [contents[index] for index in order],
         seed,

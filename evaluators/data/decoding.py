@@ -8,13 +8,13 @@ from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
 from evaluators.data.examples import Example
 from evaluators.data.fitting import fit_image, is_grey, upright_size
+from evaluators.hardware.device import total_memory
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Task
@@ -51,8 +51,8 @@ def decode(examples: Sequence[Example], shape: Shape, *, exact: bool) -> Decoded
     channels, height, width = shape
     if channels not in (1, 3):
         raise InputError(f"images have 1 or 3 channels, not {channels}; change --input")
-    needed, allowed = len(examples) * channels * height * width, psutil.virtual_memory().total // 3
-    if needed > allowed:
+    needed = len(examples) * channels * height * width
+    if needed > total_memory(torch.device("cpu")) // 3:
         raise InputError(
             f"{len(examples):,} images of {channels}x{height}x{width} need {needed / 1e9:.1f} GB, "
             f"over a third of this machine's memory; give a smaller --input"

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from evaluators.data.examples import TEST, TRAIN, VAL
+from search_spaces.errors import InputError
 
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = {VAL: 5_000, TEST: 10_000}  # more would cost time and add little certainty
@@ -17,6 +18,9 @@ def assign_splits(
 
     The order comes from hashing content, so it is the same whatever the files are called.
     """
+    if TRAIN not in given and {VAL, TEST} <= set(given):
+        raise InputError("the data has validation and test splits but no training split; add one")
+    # A lone split, whatever its name, is simply the data.
     splits = [split or TRAIN for split in given] if TRAIN in given else [TRAIN] * len(given)
     pool = [index for index, split in enumerate(splits) if split == TRAIN]
     groups = defaultdict(list)

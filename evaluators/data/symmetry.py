@@ -8,25 +8,34 @@ from torch.nn import functional as F
 
 _PER_CLASS = 300
 _THUMBNAIL = 8
+_SHARED = 0.8  # 1 if every class leans the same way, 0 if they cancel
 _TELLTALE = 0.8  # the share of images told from their mirror image above which a class is handed
 
 
 def mirrorable_classes(pixels: Tensor, labels: Tensor, classes: int) -> Tensor:
     """A class is mirrorable unless its images can be told from their own mirror images."""
-    mirrorable = torch.zeros(classes, dtype=torch.bool)
+    leans: dict[Callable[[Tensor], Tensor], list[Tensor]] = {_layout: [], _edges: []}
     for label in range(classes):
         members = (labels == label).nonzero()[:_PER_CLASS, 0]
         grey = pixels[members].float().mean(1, keepdim=True)
-        cues = [_lean(grey, cue) for cue in (_layout, _edges)]
-        mirrorable[label] = len(members) > 1 and max(cues) < _TELLTALE
-    return mirrorable
+        for cue, by_class in leans.items():
+            by_class.append(F.normalize(cue(grey) - cue(grey.flip(3)), dim=1, eps=1e-3))
+    told = [[_told_apart(lean) for lean in _unshared(by_class)] for by_class in leans.values()]
+    return torch.tensor(told).amax(0) < _TELLTALE
 
 
-def _lean(grey: Tensor, cue: Callable[[Tensor], Tensor]) -> float:
+def _unshared(by_class: list[Tensor]) -> list[Tensor]:
+    """Takes out a lean that all classes have, such as light from one side: it marks no label."""
+    common = F.normalize(torch.stack([lean.mean(0) for lean in by_class]), dim=1).mean(0)
+    if common.norm() < _SHARED:
+        return by_class
+    direction = F.normalize(common, dim=0)
+    return [lean - torch.outer(lean @ direction, direction) for lean in by_class]
+
+
+def _told_apart(lean: Tensor) -> float:
     """The share of images that differ from their mirror image as the rest of the class does."""
-    differences = F.normalize(cue(grey) - cue(grey.flip(3)), dim=1, eps=1e-3)
-    others = differences.sum(0) - differences
-    return float(((differences * others).sum(1) > 0).float().mean())
+    return float(((lean * (lean.sum(0) - lean)).sum(1) > 0).float().mean())
 
 
 def _layout(grey: Tensor) -> Tensor:

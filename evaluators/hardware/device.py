@@ -3,12 +3,14 @@
 import ctypes
 import functools
 import platform
+from pathlib import Path
 
 import psutil
 import torch
 
 from search_spaces.errors import InputError
 
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
@@ -33,7 +35,9 @@ def describe_device(device: torch.device) -> str:
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[1]
-    return int(psutil.virtual_memory().total)
+    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else "max"
+    installed = int(psutil.virtual_memory().total)
+    return installed if limit == "max" else min(installed, int(limit))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
-SHIFT_FROM_EPOCH, SHIFT = 2, 1 / 20  # of a side, either way
+SHIFT_FROM_EPOCH, SHIFT = 2, 1 / 8  # of a side, either way
+THUMBNAIL_SIDE, THUMBNAIL_SHIFT = 32, 1 / 20  # these come centred, and have little margin to lose
 ERASE_FROM_EPOCH, ERASE = 5, 0.3  # of a side
 
 
@@ -44,7 +45,8 @@ class Batches:
 
 def _shifted(pixels: Tensor, generator: torch.Generator) -> Tensor:
     count, _, height, width = pixels.shape
-    down, across = round(height * SHIFT), round(width * SHIFT)
+    share = SHIFT if max(height, width) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
+    down, across = round(height * share), round(width * share)
     padded = F.pad(pixels, (across, across, down, down), mode="replicate")
     top = torch.randint(2 * down + 1, (count,), generator=generator)
     left = torch.randint(2 * across + 1, (count,), generator=generator)

@@ -66,6 +66,7 @@ def train(job: Job, data: Dataset, device: torch.device) -> Trained:
 
 
 def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
+    began = saved = monotonic()
     size = batch_size(job.network, len(data.train), device)
     start = job.start or Checkpoint({}, 0)
     if not start.progress and start.images - size > (1 - DECAY) * job.images:
@@ -79,7 +80,6 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         learner.restore(start.state)
 
     step, decaying = start.images // size, start.progress > 1 - DECAY
-    began = saved = monotonic()
     progress = max(start.progress, step * size / job.images)
     while progress < 1:
         if progress > 1 - DECAY and not decaying:

@@ -2,23 +2,23 @@
 
 from typing import Any
 
-from safetensors.torch import load_file
-
 from evaluators.data.dataset import load_for_evaluation
-from evaluators.data.examples import TEST
+from evaluators.data.examples import TEST, TRAIN, VAL
 from evaluators.data.sources import Source
 from evaluators.hardware.device import choose_device
-from evaluators.training.inference import predict, trained_module
+from evaluators.training.inference import predict
 from nas.analysis.uncertainty import confidence_interval
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 
 
 def evaluate(run: Run, candidate: Candidate, data: Source, device: str) -> dict[str, Any]:
-    module = trained_module(candidate.network, load_file(run.weights_file(candidate)))
+    module = run.module(candidate.id)
     classes = run.settings["class_names"]
     images, notes = load_for_evaluation(data, classes, candidate.network.input)
-    if seen := len(run.folder.seen_digests() & set(images.digests)):
+    split = run.folder.read_split()
+    used = {*split[TRAIN].values(), *split[VAL].values()}
+    if seen := sum(digest in used for digest in images.digests):
         notes.append(
             f"{seen:,} of these images were used to train or choose this network, "
             "so this accuracy flatters it."

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nas.budgets.units import parse_shape
-from nas.runs.run import Pick, open_run
+from nas.runs.run import Pick, Run, open_run
 from nas.study.settings import MOST_CLASSES, check_range
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import costs, stage_costs
@@ -20,11 +20,15 @@ IMAGENET = Task((3, 224, 224), 1000)
 _LARGEST_FILE = 16_000_000
 
 
+def find_run(name: str | os.PathLike[str]) -> Run | None:
+    return open_run(name) if name not in REFERENCES and Path(name).is_dir() else None
+
+
 def find_network(name: str | os.PathLike[str], pick: Pick = None) -> Network:
     """A run's pick, a network's JSON file, or a reference network as published."""
     path = Path(name)
-    if name not in REFERENCES and path.is_dir():
-        return open_run(path).network(pick)
+    if run := find_run(name):
+        return run.network(pick)
     if pick is not None:
         raise InputError(f"--pick chooses from a run, and {name} is not one")
     if name in REFERENCES:

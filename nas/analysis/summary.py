@@ -13,6 +13,7 @@ from nas.runs.record import FAILED
 from nas.runs.run import Run
 
 IMAGENET_COMMAND = "nas search --space mobile --budget 300M-MACs --input 3x224x224 --classes 1000"
+_FEW_EPOCHS = 3
 
 
 class Summary(NamedTuple):
@@ -68,6 +69,8 @@ def _best_findings(run: Run) -> list[str]:
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
     findings = [f"best is #{best.id}: {result} at {format_cost(metric, row[metric])}."]
+    if row["epochs"] < _FEW_EPOCHS:
+        findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
     if tie and tie is not best:
         findings.append(
             f"#{tie.id} ties it on validation, within the noise, "
@@ -77,24 +80,27 @@ def _best_findings(run: Run) -> list[str]:
 
 
 def _limit_findings(run: Run) -> list[str]:
-    used = f"best uses {run.budget.usage(run.pick().costs):.0%} of it" if run.limit else ""
-    match run.limit:
-        case "time":
-            design, plan = run.pick("at-budget"), run.facts["plan"]
-            return [
-                f"Time was the limit, not the budget: {used}. at-budget is #{design.id}, "
-                f"{format_cost('macs', design.costs.macs)}, chosen by a training-free score; "
-                f"{plan['design_epochs']} epochs of it would take an estimated "
-                f"{format_duration(plan['design_seconds'])} here."
-            ]
-        case "budget":
-            return [f"The budget was the limit: {used}, and is also the at-budget pick."]
-        case "neither":
-            return [
-                f"The budget was not the limit: {used}, and larger networks did no better. "
-                "It is also the at-budget pick."
-            ]
-    return []
+    if run.limit is None:
+        return []
+    shares = run.budget.shares(run.pick().costs)
+    tightest = max(shares, key=shares.__getitem__)
+    used = (
+        f"best uses {shares[tightest]:.0%} of {format_cost(tightest, run.budget.limits[tightest])}"
+    )
+    if run.limit == "budget":
+        return [f"The budget was the limit: {used}, and is also the at-budget pick."]
+    if run.limit == "neither":
+        return [
+            f"The budget was not the limit: {used}, and nothing larger did better in this time. "
+            "It is also the at-budget pick."
+        ]
+    design, full = run.pick("at-budget"), run.facts["full_training"]
+    return [
+        f"Time was the limit, not the budget: {used}. at-budget is #{design.id}, "
+        f"{format_cost('macs', design.costs.macs)}, chosen by a training-free score; "
+        f"{full['epochs']} epochs of it would take an estimated "
+        f"{format_duration(full['seconds'])} here."
+    ]
 
 
 def _next_steps(run: Run) -> list[tuple[str, str]]:
@@ -105,7 +111,7 @@ def _next_steps(run: Run) -> list[tuple[str, str]]:
         out = quote([os.path.join("exports", run.path.resolve().name)])
         steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
     if run.limit == "time":
-        epochs = run.facts["plan"]["design_epochs"]
+        epochs = run.facts["full_training"]["epochs"]
         steps.append(("Train at-budget", f"nas train {path} --pick at-budget --epochs {epochs}"))
     elif run.at_budget and not run.best:
         steps.append(("Train it on your images", f"nas train {path} --data FOLDER --epochs 100"))

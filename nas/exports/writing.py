@@ -103,5 +103,7 @@ def _class_list(classes: list[str], named: bool) -> str:
 
 def _markdown_text(text: str) -> str:
     """Character references, which no Markdown dialect reads as markup."""
-    plain = (char if char.isalnum() or char in " -/," else f"&#{ord(char)};" for char in printable(text))
+    plain = (
+        char if char.isalnum() or char in " -/," else f"&#{ord(char)};" for char in printable(text)
+    )
     return "".join(plain)

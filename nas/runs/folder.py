@@ -70,10 +70,9 @@ class RunFolder:
         """For each part, every image's name and digest."""
         write_atomically(self.split_file, json.dumps(split, indent=0).encode())
 
-    def seen_digests(self) -> set[str]:
-        """Of the images that trained or chose the run's networks."""
-        split = json.loads(self.split_file.read_bytes())
-        return {*split["train"].values(), *split["val"].values()}
+    def read_split(self) -> dict[str, dict[str, str]]:
+        """Empty for a run without data."""
+        return dict(json.loads(self.split_file.read_bytes())) if self.split_file.exists() else {}
 
     def check_available(self, fixed: Mapping[str, Any]) -> None:
         """Refuses now what `writing` would, before time is spent on reading the data."""

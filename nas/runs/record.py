@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
@@ -97,7 +98,9 @@ class Record:
 
     def __init__(self, path: Path, *, write: bool) -> None:
         self._write = write
-        uri = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'ro'}"
+        # Not `as_uri`: it gives a Windows share a host part, which SQLite refuses.
+        location = quote("/" + path.resolve().as_posix().removeprefix("/"), safe="/:")
+        uri = f"file://{location}?mode={'rwc' if write else 'ro'}"
         self._db = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
         self._db.row_factory = sqlite3.Row
         if write:

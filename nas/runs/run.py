@@ -20,9 +20,12 @@ if TYPE_CHECKING:
     import optuna
     import pandas as pd
     import plotly.graph_objects as go
-    import torch
+
+    from search_spaces.backends.module import NetworkModule
 
 Pick = str | int | None
+
+_FILLS_BUDGET = 0.8
 
 COLUMNS = (
     "id",
@@ -51,7 +54,10 @@ class Run:
         self.folder = RunFolder(path)
         self.settings = self.folder.read_settings()
         try:
-            with closing(Record(self.folder.record_file, write=False)) as record, record.transaction():
+            with (
+                closing(Record(self.folder.record_file, write=False)) as record,
+                record.transaction(),
+            ):
                 self.records, self.facts = record.candidates(), record.facts()
         except sqlite3.Error as error:
             raise InputError(f"cannot read {self.folder.record_file}: {error}") from None
@@ -76,14 +82,14 @@ class Run:
 
     @property
     def limit(self) -> str | None:
-        """What held `best` back: "time", "budget", or "neither" if dearer networks did no better."""
+        """What held `best` back: "budget", "time", or "neither" if a larger one did no better."""
         best = most_accurate(self.front_records, self.metrics)
-        if best is None or "plan" not in self.facts:
+        if best is None or "design" not in self.facts:
             return None
-        design, plan = self.facts["design"], self.facts["plan"]
-        if self.best != design["id"] and not plan["affords_design"]:
-            return "time"
-        return "budget" if self.budget.usage(best.costs) > 0.7 else "neither"
+        if self.budget.usage(best.costs) > _FILLS_BUDGET:
+            return "budget"
+        design = next(one for one in self.records if one.id == self.facts["design"]["id"])
+        return "neither" if design.result else "time"
 
     def pick(self, pick: Pick = None) -> Candidate:
         """`best`, `at-budget`, an id, or a budget. By default `best`, if anything was trained."""
@@ -182,7 +188,7 @@ class Run:
     def network(self, pick: Pick = None) -> Network:
         return self.pick(pick).network
 
-    def module(self, pick: Pick = None, *, weights: bool = True) -> "torch.nn.Module":
+    def module(self, pick: Pick = None, *, weights: bool = True) -> "NetworkModule":
         """In eval mode, on the CPU. It takes images in [0, 1]."""
         from safetensors.torch import load_file
 
@@ -192,9 +198,9 @@ class Run:
         candidate = self.pick(pick)
         if not weights:
             return NetworkModule(candidate.network).eval()
-        return trained_module(candidate.network, load_file(self.weights_file(candidate)))
+        return trained_module(candidate.network, load_file(self._weights_file(candidate)))
 
-    def weights_file(self, candidate: Candidate) -> Path:
+    def _weights_file(self, candidate: Candidate) -> Path:
         if candidate.result is None:
             raise InputError(
                 f"#{candidate.id} is not trained; run `nas train {self.path} --pick {candidate.id}`"

@@ -6,7 +6,7 @@ designs are first held to MobileNetV2 at equal MACs, and only then ranked by sco
 
 from functools import cache
 from itertools import pairwise
-from math import ceil, inf, log, pow
+from math import ceil, inf, log, pow, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from search_spaces.spaces.space import Space, Task
 _WIDTHS = (0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0)
 _WIDEST_PUBLISHED = 1.4
 _DETAILED_ENOUGH = 48  # pixels; whether more pays is left to training
+_LEAST_MACS_PER_PIXEL = 2500  # MobileNetV2 spends 6,000; far less starves a network of width
 _GATES = {"sigmoid", "hardsigmoid"}
 
 
@@ -126,10 +127,11 @@ def promise(proposal: Proposal) -> float:
     """
     stages = _stages(stage_costs(proposal.network))
     depth = sum(len(stage.blocks) for stage in stages)
-    usual_depth = _usual_depth(proposal.costs.macs)
+    usual_depth, side = _usual_depth(proposal.costs.macs), max(proposal.network.input[1:])
     return (
         1.7 * log(proposal.costs.macs)
-        + 4 * log(min(max(proposal.network.input[1:]), _DETAILED_ENOUGH))
+        + 4 * log(min(side, _DETAILED_ENOUGH))
+        - 3 * _outside(side, 0, max(32, sqrt(proposal.costs.macs / _LEAST_MACS_PER_PIXEL)))
         - 3 * _outside(depth, 0.85 * usual_depth, 1.3 * usual_depth)
         - 2 * _outside(min(stage.output[0] for stage in stages), 16, inf)
     )

@@ -2,7 +2,9 @@
 
 from time import monotonic
 
+from nas.budgets.units import format_duration
 from nas.runs.record import Record
+from search_spaces.errors import InputError
 
 
 class Clock:
@@ -26,6 +28,14 @@ class Clock:
     @property
     def left(self) -> float:
         return self.limit - self.elapsed
+
+    def require_time(self) -> None:
+        """Going on without any would end a training under way, and discard its progress."""
+        if self.left < 1:
+            raise InputError(
+                f"--time is a run's total, and this one has used {format_duration(self.elapsed)} "
+                "already; give a larger --time"
+            )
 
     def save(self) -> None:
         self._record.set_fact("elapsed", self.elapsed)

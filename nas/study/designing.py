@@ -52,13 +52,8 @@ def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Propo
     space, usage = ground.space, budget_usage(ground.budget)
     rng = Random(f"{ground.seed} design {number}")
     resolution = usual_resolution(space, ground.budget)
-    best = fit(
-        space,
-        draw_styled(space, -1 - number, rng) | {"resolution": resolution},
-        usage,
-        ground.smallest.choices,
-        rng,
-    )
+    drawn = draw_styled(space, -1 - number, rng) | {"resolution": resolution}
+    best = fit(space, drawn, usage, ground.smallest.choices, rng)
     least = misfit(best, resolution)
     for _ in range(_STEPS):
         if least == 0 or monotonic() > deadline:

@@ -6,6 +6,7 @@ from itertools import islice
 from math import log
 from random import Random
 
+from evaluators.training.trainer import DECAY
 from nas.runs.record import FAILED, FINAL, TRIAL, Candidate
 from nas.sampling.drawing import graft
 from nas.sampling.ground import Ground
@@ -18,7 +19,7 @@ from search_spaces.spaces.space import Choices
 _GRAFTS_PER_IDEA = 8  # asking a sampler costs more than screening
 _PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
 _LARGEST_WEIGHT = 2  # the largest finalist, most likely to be `best`, sees twice the images
-_WORTH_CONTINUING = 1.3  # times the images seen so far
+_WORTH_CONTINUING = 1.1  # times the images seen so far
 
 
 @dataclass
@@ -60,20 +61,21 @@ class Funnel:
     def _queue_trial(self, number: int, place: int, candidates: list[Candidate]) -> bool:
         """False if the tier has no untried network."""
         ground, plan, record = self.ground, self.plan, self.bench.record
+        rng = Random(f"{ground.seed} trial {number} {place}")
+        pool = islice(self._pool(number, plan.tiers[place], candidates, rng), plan.screened)
+        usage = tier_usage(ground, self.pace, plan.tiers[place])
+        tried = {one.fingerprint for one in candidates if one.evaluations}
         design = next(one for one in candidates if one.id == record.facts()["design"]["id"])
+        affordable = self.pace.per_image(design.network) <= plan.tiers[0].per_image
         with record.transaction():
-            if plan.affords_design and place == 0 and number and not design.evaluations:
+            if affordable and place == 0 and not design.evaluations:
                 chosen, network = design.id, design.network
-            else:
-                rng = Random(f"{ground.seed} trial {number} {place}")
-                pool = islice(self._pool(number, plan.tiers[place], candidates, rng), plan.screened)
-                usage = tier_usage(ground, self.pace, plan.tiers[place])
-                tried = {one.fingerprint for one in candidates if one.evaluations}
-                if not (ranked := most_promising(ground, pool, usage, rng, tried)):
-                    return False
+            elif ranked := most_promising(ground, pool, usage, rng, tried):
                 proposal, score = best_scored(ground, ranked)
                 network = proposal.network
                 chosen = record.add_candidate(network, proposal.used, score)
+            else:
+                return False
             allowed = _PATIENCE * plan.trial_images * self.pace.per_image(network) + 1
             self.bench.queue(chosen, TRIAL, plan.trial_images, allowed)
         return True
@@ -126,9 +128,15 @@ class Funnel:
             seconds = share - self.pace.validation(paces[0])
             images = MOST_EPOCHS * self.pace.train_images
             seen = max(done.images or 0 for done in by_id[waiting[0]].finished)
+            reached = min(images, (1 - DECAY) * seen + seconds / paces[0])
             with record.transaction():
-                if min(images, seconds / paces[0]) > _WORTH_CONTINUING * seen:
+                if reached > _WORTH_CONTINUING * seen:
                     bench.queue(waiting[0], FINAL, images, seconds)
+                elif len(waiting) == 1 and images > _WORTH_CONTINUING * seen:
+                    bench.progress.note(
+                        f"Too little time is left for #{waiting[0]} to get further than it has. "
+                        "About twice the --time would improve it."
+                    )
                 record.set_fact("finalists", waiting[1:])
             bench.run_queued(self.plan.finalists_until)
 

@@ -20,7 +20,9 @@ from search_spaces.graph.network import Network
 
 FULL_EPOCHS = 40  # what "fully trained" means in estimates
 MOST_EPOCHS = 100
+LEAST_SECONDS = 4.0  # for training and closing, even if reading the data took all the time
 
+_ENOUGH_EPOCHS = 60  # past this, more time buys a larger network only
 _TRIALS_SHARE = 0.3
 _LARGEST_FINALIST_SHARE = 0.42
 _IMAGES_PER_ROOT_SECOND = 17_000  # more time buys a larger network and more images in equal parts
@@ -63,9 +65,6 @@ class Plan:
     screened: int  # proposals looked at for each trial
     trials_until: float  # on the run's clock, like the next
     finalists_until: float
-    affords_design: bool = False
-    design_epochs: int = FULL_EPOCHS
-    design_seconds: float | None = None
 
     @property
     def most_trials(self) -> int:
@@ -98,11 +97,11 @@ def make_plan(
     earlier: Plan | None = None,
 ) -> Plan:
     """A plan for the rest of `seconds`. One that extends a run keeps its trials comparable."""
-    left = max(seconds - elapsed, 0.0)
+    left = max(seconds - elapsed, LEAST_SECONDS)
     sized_for = max(left, earlier.sized_for if earlier else 1.0)
     largest_seconds = _LARGEST_FINALIST_SHARE * sized_for
     final_images = _IMAGES_PER_ROOT_SECOND * sqrt(largest_seconds / pace.speed.arithmetic)
-    final_images = min(final_images, FULL_EPOCHS * pace.train_images)
+    final_images = min(final_images, _ENOUGH_EPOCHS * pace.train_images)
     tiers, typical = _tiers(
         ground, pace, largest_seconds / final_images, 4 if sized_for > 100 else 3
     )
@@ -176,4 +175,9 @@ def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> lis
     ]
     if plan.tiers[0].cost < 0.7 * limit < inf:
         lines.append("  Larger networks would not train far enough in this time: see --time.")
+    if plan.seconds - elapsed < LEAST_SECONDS:
+        lines.append(
+            f"  Starting took {format_duration(elapsed)}, which leaves next to no time to train. "
+            "Run again with a larger --time."
+        )
     return lines

@@ -1,6 +1,5 @@
 """A search from start to finish."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,21 +10,21 @@ from evaluators.scores.nwot import BATCH, noise_images
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
 from nas.runs.folder import RunFolder
-from nas.runs.record import Record
+from nas.runs.record import TRIAL
 from nas.sampling.fitting import smallest_within
 from nas.sampling.ground import Ground
 from nas.study.clock import Clock
 from nas.study.designing import design
 from nas.study.funnel import Funnel
-from nas.study.opening import data_settings, describe_data, describe_task, finish
+from nas.study.opening import data_origin, data_settings, describe_data, describe_task, finish
 from nas.study.planning import FULL_EPOCHS, Pace, Plan, describe_plan, make_plan
 from nas.study.progress import Progress
-from nas.study.settings import DEFAULT_SECONDS, Settings, data_location, data_name
+from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.workbench import Workbench
 from search_spaces.spaces import named_space
 from search_spaces.spaces.space import Task
 
-_DESIGN_SECONDS = 80.0  # without data; more finds nothing better
+_DESIGN_SECONDS = 80.0  # at most
 _DESIGNS = 48
 _DESIGN_SHARE = 0.025  # of a search with data
 
@@ -36,8 +35,7 @@ def run_search(settings: Settings, progress: Progress) -> None:
     device, data, ground, lines = _prepare(settings, progress)
     if data:
         fixed |= data_settings(data)
-    free = {"data": data_location(settings.data), "data_name": data and data_name(settings.data)}
-    with folder.writing(fixed, free) as record:
+    with folder.writing(fixed, data_origin(settings.data)) as record:
         for line in lines:
             progress.note(line)
         record.set_fact("decisions", ground.space.decisions)
@@ -52,21 +50,26 @@ def run_search(settings: Settings, progress: Progress) -> None:
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
     device, data, ground, lines = _prepare(settings, progress)
-    preview = {"out": str(settings.out), **_fixed_settings(settings)}
+    folder, fixed, planned = RunFolder(settings.out), _fixed_settings(settings), None
     if data:
         pace = Pace(Speed.measure(device), len(data.train), len(data.val))
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
         plan = make_plan(ground, pace, data, seconds, spent, settings.trials)
         lines += describe_plan(plan, ground, pace, spent)
-        preview |= data_settings(data) | {"plan": plan.to_fact()}
+        fixed, planned = fixed | data_settings(data), plan.to_fact()
     else:
         count, seconds = _design_effort(settings, 0)
         lines.append(
             f"Plan: refine up to {count} designs in at most {format_duration(seconds)}, score them "
             "by NWOT, and time the best beside MobileNetV2. Nothing is trained."
         )
-    return preview | {"description": [*lines, f"The run would be written to {settings.out}."]}
+    folder.check_available(fixed)
+    if folder.settings_file.exists():
+        lines.append(f"{folder.path} exists, so that run would be resumed in the time it has left.")
+    else:
+        lines.append(f"The run would be written to {folder.path}.")
+    return {"out": str(folder.path), **fixed, "plan": planned, "description": lines}
 
 
 def _fixed_settings(settings: Settings) -> dict[str, Any]:
@@ -92,10 +95,8 @@ def _prepare(
     if settings.data is None:
         assert settings.input and settings.classes
         data, task = None, Task(settings.input, settings.classes)
-        images, lines = (
-            noise_images(task.input),
-            [f"Designing without data, for {describe_task(task)}."],
-        )
+        images = noise_images(task.input)
+        lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         progress.status("Reading the images")
         data = load_dataset(settings.data, settings.seed, settings.input)
@@ -117,51 +118,45 @@ def _design_effort(settings: Settings, elapsed: float) -> tuple[int, float]:
 def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     record, clock, progress = bench.record, bench.clock, bench.progress
     facts = record.facts()
-    earlier = Plan.from_fact(facts["plan"]) if "plan" in facts else None
-    more_trials = bool(settings.trials and earlier and settings.trials != earlier.trials)
-    clock.limit = settings.seconds or (
-        earlier.seconds
-        if earlier and not more_trials
-        else clock.elapsed * bool(earlier) + DEFAULT_SECONDS
-    )
-    if (
-        earlier
-        and facts.get("finished")
-        and not (clock.limit > earlier.seconds or (more_trials and clock.left > 0))
-    ):
-        progress.note("This run has finished. A larger --time extends it.")
-        return
-    if earlier:
+    plan = Plan.from_fact(facts["plan"]) if "plan" in facts else None
+    clock.limit = settings.seconds or DEFAULT_SECONDS
+    changed = True
+    if plan:
+        done = sum(evaluation.phase == TRIAL for evaluation in record.evaluations())
+        more_trials = settings.trials != plan.trials and (settings.trials or 0) > done
+        if settings.seconds is None:
+            clock.limit = max(plan.seconds, clock.elapsed + DEFAULT_SECONDS if more_trials else 0)
+        if facts["finished"] and clock.limit <= plan.seconds and not more_trials:
+            progress.note("This run has finished. A larger --time extends it.")
+            return
+        changed = clock.limit != plan.seconds or settings.trials not in (None, plan.trials)
+        if changed:
+            clock.require_time()
         progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
-    bench.begin()
 
+    bench.folder.write_split(bench.data.split)
     pace = Pace(bench.speed(), len(bench.data.train), len(bench.data.val))
     if "design" not in facts:
-        design(
-            ground, record, progress, _DESIGNS, min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
-        )
-    plan = earlier
-    if plan is None or plan.seconds != clock.limit or more_trials:
+        seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
+        design(ground, record, progress, _DESIGNS, seconds)
+    if changed or plan is None:
         plan = make_plan(
-            ground, pace, bench.data, clock.limit, clock.elapsed, settings.trials, earlier
+            ground, pace, bench.data, clock.limit, clock.elapsed, settings.trials, plan
         )
-        plan = _with_design(plan, record, pace)
-        with record.transaction():
-            record.set_fact("plan", plan.to_fact())
-            record.set_fact("finalists", None)
-            record.set_fact("finished", False)
-            clock.save()
+        _adopt(plan, pace, bench)
         for line in describe_plan(plan, ground, pace, clock.elapsed):
             progress.note(line)
     Funnel(ground, plan, pace, bench, settings.sampler).run()
     bench.measure_front(settings.minimize)
 
 
-def _with_design(plan: Plan, record: Record, pace: Pace) -> Plan:
-    chosen = record.facts()["design"]["id"]
-    per_image = pace.per_image(next(one for one in record.candidates() if one.id == chosen).network)
-    return replace(
-        plan,
-        affords_design=per_image <= plan.tiers[0].per_image,
-        design_seconds=per_image * FULL_EPOCHS * pace.train_images,
-    )
+def _adopt(plan: Plan, pace: Pace, bench: Workbench) -> None:
+    record = bench.record
+    designed = next(one for one in record.candidates() if one.id == record.facts()["design"]["id"])
+    seconds = pace.per_image(designed.network) * FULL_EPOCHS * pace.train_images
+    with record.transaction():
+        record.set_fact("plan", plan.to_fact())
+        record.set_fact("full_training", {"epochs": FULL_EPOCHS, "seconds": seconds})
+        record.set_fact("finalists", None)
+        record.set_fact("finished", False)
+        bench.clock.save()

@@ -120,13 +120,6 @@ def data_name(data: Any) -> str:
     return Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "dataset"
 
 
-def data_location(data: Any) -> str | None:
-    """What lets a later command find the data again; None for data held in memory."""
-    if not isinstance(data, str | os.PathLike):
-        return None
-    return DEMO if data == DEMO else str(Path(data).resolve())
-
-
 def default_out(*parts: str) -> Path:
     return Path("runs", re.sub(r"[^\w.]+", "-", "-".join(parts)))
 

@@ -8,22 +8,21 @@ from typing import Any, NamedTuple
 from evaluators.data import DEMO
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
-from nas.analysis.inspection import find_network
+from evaluators.training.checkpoint import Checkpoint
+from nas.analysis.inspection import find_network, find_run
 from nas.budgets.units import format_cost, format_duration
 from nas.runs.folder import RunFolder, write_atomically
-from nas.runs.record import FINAL
-from nas.runs.run import Pick, Run, open_run
+from nas.runs.record import FINAL, RUNNING, Candidate
+from nas.runs.run import Pick, Run
 from nas.study.clock import Clock
-from nas.study.opening import data_settings, describe_data, finish
-from nas.study.planning import Pace, closing_seconds
+from nas.study.opening import data_origin, data_settings, describe_data, finish
+from nas.study.planning import LEAST_SECONDS, Pace, closing_seconds
 from nas.study.progress import Progress
-from nas.study.settings import DEFAULT_SECONDS, data_location, data_name, default_out
+from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
 from nas.study.workbench import Workbench
 from search_spaces.errors import InputError
-from search_spaces.graph.costs import costs
 from search_spaces.graph.ops import Shape
 from search_spaces.graph.serialization import retargeted
-from search_spaces.references import REFERENCES
 
 _MOST_EPOCHS = 300  # when only a time is given
 
@@ -41,25 +40,27 @@ class Request(NamedTuple):
 
 
 def run_training(request: Request, progress: Progress) -> Path:
-    network = find_network(request.source, request.pick)
-    from_run = request.source not in REFERENCES and Path(request.source).is_dir()
-    parent = open_run(request.source) if from_run else None
+    parent = find_run(request.source)
+    picked = parent.pick(request.pick) if parent else None
+    network = picked.network if picked else find_network(request.source, request.pick)
     source = _data_source(request, parent)
     progress.introduce_data(source)
-    # The parent's seed gives the parent's split, so its test images stay unseen.
-    split_seed = parent.settings["split_seed"] if parent else request.seed or 0
-    seed = split_seed if request.seed is None else request.seed
     device = choose_device(request.device)
+    # A pick keeps the split that it was chosen on, so that its test images stay unseen.
+    split_seed = parent.settings["split_seed"] if parent else request.seed or 0
+    split = parent.folder.read_split() if parent else None
     progress.status("Reading the images")
-    data = load_dataset(source, split_seed, request.input or network.input)
+    data = load_dataset(source, split_seed, request.input or network.input, split)
     network = retargeted(network, data.task.input, len(data.classes))
 
-    name = [Path(request.source).resolve().name if parent else Path(request.source).stem]
-    name += [str(parent.pick(request.pick).id)] if parent else []
-    same_data = parent is not None and parent.settings.get("data_digest") == data.digest
-    folder = RunFolder(
-        request.out or default_out(*name, "trained" if same_data else data_name(source))
-    )
+    name, inherited = [Path(request.source).stem, data_name(source)], None
+    if parent and picked:
+        same_data = parent.settings.get("data_digest") == data.digest
+        name = [parent.path.resolve().name, str(picked.id), "trained" if same_data else name[1]]
+        if same_data and picked.fingerprint == network.fingerprint:
+            inherited = parent.folder.latest_checkpoint(picked)
+    folder = RunFolder(request.out or default_out(*name))
+    seed = split_seed if request.seed is None else request.seed
     fixed = {
         "command": "train",
         "network": network.fingerprint,
@@ -69,45 +70,67 @@ def run_training(request: Request, progress: Progress) -> Path:
         "split_seed": split_seed,
         **data_settings(data),
     }
-    with folder.writing(
-        fixed, {"data": data_location(source), "data_name": data_name(source)}
-    ) as record:
+    with folder.writing(fixed, data_origin(source)) as record:
         for line in describe_data(data):
             progress.note(line)
+        folder.write_split(data.split)
+        record.add_candidate(network, {}, None)
         with Clock(record, progress.began) as clock:
-            bench = Workbench(folder, record, clock, progress, data, device, seed)
-            candidate = record.add_candidate(network, {}, None)
-            images = (request.epochs or _MOST_EPOCHS) * len(data.train)
-            clock.limit = inf if request.epochs else request.seconds or DEFAULT_SECONDS
-            length = f"{request.epochs} epochs" if request.epochs else format_duration(clock.limit)
-            progress.note(f"Training {format_cost('macs', costs(network).macs)} for {length}.")
-            inherited = (
-                _inherited(parent, request.pick, network.fingerprint)
-                if parent and same_data
-                else None
+            _train(
+                request, Workbench(folder, record, clock, progress, data, device, seed), inherited
             )
-            _train(bench, candidate, images, inherited)
         finish(folder, record)
     return folder.path
 
 
-def _train(bench: Workbench, candidate: int, images: int, inherited: Path | None) -> None:
+def _train(request: Request, bench: Workbench, inherited: Path | None) -> None:
     record, clock = bench.record, bench.clock
+    (candidate,) = record.candidates()
+    earlier = record.facts().get("length")
+    length = [request.epochs, request.seconds]
+    if length == [None, None]:
+        length = earlier or [None, DEFAULT_SECONDS]
+    epochs, seconds = length
+    images = int(epochs or _MOST_EPOCHS) * len(bench.data.train)
+    clock.limit = seconds or inf
     pace = Pace(bench.speed(), len(bench.data.train), len(bench.data.val))
-    per_image = pace.per_image(record.candidates()[0].network)
+    per_image = pace.per_image(candidate.network)
     closing = pace.validation(per_image) + closing_seconds(bench.data, [per_image])
-    deadline = clock.limit - min(closing, clock.left / 2)
-    asked = [images, None if clock.limit == inf else clock.limit]
-    bench.begin()
-    bench.run_queued(deadline)
-    if record.facts().get("asked") != asked:
+    deadline = max(clock.limit - closing, clock.elapsed + max(clock.left, LEAST_SECONDS) / 2)
+
+    if length != earlier:
+        if earlier:
+            clock.require_time()
         with record.transaction():
-            evaluation = bench.queue(candidate, FINAL, images, deadline - clock.elapsed)
-            if inherited and evaluation == 1:
-                write_atomically(bench.folder.checkpoint_file(evaluation), inherited.read_bytes())
-            record.set_fact("asked", asked)
-        bench.run_queued(deadline)
+            _schedule(bench, candidate, images, deadline - clock.elapsed, inherited)
+            record.set_fact("length", length)
+            record.set_fact("finished", False)
+    how_long = f"{epochs} epochs" if epochs else format_duration(clock.limit)
+    bench.progress.note(f"Training {format_cost('macs', candidate.costs.macs)} for {how_long}.")
+    bench.run_queued(deadline)
     bench.measure_front(["macs"])
+
+
+def _schedule(
+    bench: Workbench, candidate: Candidate, images: int, seconds: float, inherited: Path | None
+) -> None:
+    """Queues a training, or gives an interrupted one its new length."""
+    running = next((one for one in candidate.evaluations if one.state == RUNNING), None)
+    if running is None:
+        evaluation = bench.queue(candidate.id, FINAL, images, seconds)
+        if inherited and not candidate.evaluations:
+            write_atomically(bench.folder.checkpoint_file(evaluation), inherited.read_bytes())
+        return
+    file = bench.folder.progress_file(running.id)
+    snapshot = Checkpoint.read(file) if file.exists() else Checkpoint({}, 0)
+    if snapshot.images >= images:
+        raise InputError(
+            f"{bench.folder.path} is already {snapshot.images / len(bench.data.train):.1f} epochs "
+            "in; give more --epochs, or another --out"
+        )
+    bench.record.update_evaluation(
+        running.id, planned_images=images, allowed_seconds=snapshot.seconds + seconds
+    )
 
 
 def _data_source(request: Request, parent: Run | None) -> Any:
@@ -118,10 +141,3 @@ def _data_source(request: Request, parent: Run | None) -> Any:
     if parent.settings["data"] is None:
         raise InputError(f"{parent.path} does not record where any data is; give --data")
     return parent.settings["data"]
-
-
-def _inherited(parent: Run, pick: Pick, fingerprint: str) -> Path | None:
-    candidate = parent.pick(pick)
-    return (
-        parent.folder.latest_checkpoint(candidate) if candidate.fingerprint == fingerprint else None
-    )

@@ -36,18 +36,6 @@ class Workbench:
     device: torch.device
     seed: int
 
-    def begin(self) -> None:
-        self.record.set_fact("finished", False)
-        self.folder.write_split(
-            {
-                name: {
-                    example.name: digest
-                    for example, digest in zip(part.examples, part.digests, strict=True)
-                }
-                for name, part in self.data.parts.items()
-            }
-        )
-
     def speed(self) -> Speed:
         """Measured once per device, so that a resumed run proposes what it would have."""
         name = f"speed on {describe_device(self.device)}"

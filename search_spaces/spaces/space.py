@@ -51,18 +51,13 @@ class Space:
 
     def build(self, choices: Mapping[str, Option]) -> Design:
         """Decisions missing from `choices` take their first option."""
-        return self.build_with(lambda name: choices.get(name, self.decisions[name][0]))
-
-    def build_with(self, choose: Choose) -> Design:
-        """Asks `choose` for each decision that the network needs, once."""
         used: Choices = {}
 
-        def recorded(name: str) -> Option:
-            if name not in used:
-                used[name] = choose(name)
-            return used[name]
+        def choose(name: str) -> Option:
+            used[name] = choice = choices.get(name, self.decisions[name][0])
+            return choice
 
-        return Design(self.assemble(recorded, self.task), used)
+        return Design(self.assemble(choose, self.task), used)
 
     def narrowed(self, wanted: Narrowing) -> "Space":
         """Keeps only the given options, and refuses any that the space lacks."""
