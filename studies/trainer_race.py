@@ -128,7 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--epochs", type=int, default=5)
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.1, 0.2, 0.4])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.05, 0.1, 0.2, 0.4, 0.8])
     parser.add_argument("--network", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     options = parser.parse_args()
     print(f"matrix multiplication: {matmul_rate():.0f} GMAC/s on {torch.get_num_threads()} threads")
