@@ -1,7 +1,7 @@
 """Decoded, split data."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -100,15 +100,23 @@ def resize(pixels: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def load_dataset(
-    source: Source, seed: int = 0, shape: Shape | None = None, earlier: Split | None = None
+    source: Source,
+    seed: int = 0,
+    shape: Shape | None = None,
+    earlier: Split | None = None,
+    check: Callable[[Task], object] | None = None,
 ) -> Dataset:
     """Holds the images at `shape`, or else at their own typical size.
 
-    An `earlier` split is kept if it is of these very images.
+    An `earlier` split is kept if it is of these very images. `check` may refuse the task before
+    time is spent on decoding.
     """
     examples, classes = list_examples(source)
     _require_two(classes)
-    pixels, digests = decoded = decode(examples, shape or natural_shape(examples), exact=False)
+    shape = shape or natural_shape(examples)
+    if check:
+        check(Task(shape, len(classes)))
+    pixels, digests = decoded = decode(examples, shape, exact=False)
     readable = {index: digest for index, digest in enumerate(digests) if digest}
     present = {examples[index].label for index in readable}
     classes = [name for name in classes if name in present]

@@ -1,5 +1,6 @@
 """A search from start to finish."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL
-from nas.sampling.fitting import smallest_within
+from nas.sampling.fitting import Proposal, smallest_within
 from nas.sampling.ground import Ground
 from nas.study.clock import Clock
 from nas.study.designing import design
@@ -22,7 +23,7 @@ from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.workbench import Workbench
 from search_spaces.spaces import named_space
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import Space, Task
 
 _DESIGN_SECONDS = 80.0  # at most
 _DESIGNS = 48
@@ -91,6 +92,12 @@ def _prepare(
     settings: Settings, progress: Progress
 ) -> tuple[torch.device, Dataset | None, Ground, list[str]]:
     """Everything that can be refused is, before a folder is made."""
+
+    @cache
+    def searchable(task: Task) -> tuple[Space, Proposal]:
+        space = named_space(settings.space, task).narrowed(settings.decisions)
+        return space, smallest_within(space, settings.budget)
+
     device = choose_device(settings.device)
     if settings.data is None:
         assert settings.input and settings.classes
@@ -99,10 +106,9 @@ def _prepare(
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         progress.status("Reading the images")
-        data = load_dataset(settings.data, settings.seed, settings.input)
+        data = load_dataset(settings.data, settings.seed, settings.input, check=searchable)
         task, images, lines = data.task, data.train.pixels[:BATCH], describe_data(data)
-    space = named_space(settings.space, task).narrowed(settings.decisions)
-    smallest = smallest_within(space, settings.budget)
+    space, smallest = searchable(task)
     keep_freed_memory()
     flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
     lines.append(f"Budget: {settings.budget}{flops}. Running on {describe_device(device)}.")
