@@ -24,4 +24,5 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	echo > .venv/installed
 	echo > $@
