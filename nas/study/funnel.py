@@ -46,9 +46,8 @@ class Funnel:
             number = sum(done.phase == TRIAL for one in candidates for done in one.evaluations)
             place = (number + exhausted) % len(plan.tiers)
             # Until something has trained, only the end of the whole time stops the trials.
-            until = (
-                plan.trials_until if any(one.trial for one in candidates) else plan.finalists_until
-            )
+            any_trained = any(one.trial for one in candidates)
+            until = plan.trials_until if any_trained else plan.finalists_until
             if number >= plan.most_trials or (number and bench.clock.elapsed > until):
                 return
             bench.progress.status("Screening proposals", bench.clock.left)
@@ -104,9 +103,8 @@ class Funnel:
         for *_, candidate in sorted(trials):
             cost = getattr(candidate.costs, self.ground.metrics[0])
             # Networks fall a little short of their tier's limit.
-            leaders[min(self.plan.tiers, key=lambda tier: abs(log(0.75 * tier.cost / cost)))] = (
-                candidate
-            )
+            nearest = min(self.plan.tiers, key=lambda tier: abs(log(0.75 * tier.cost / cost)))
+            leaders[nearest] = candidate
         return leaders
 
     def _finalists(self) -> list[Candidate]:
