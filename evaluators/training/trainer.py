@@ -70,9 +70,8 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     size = batch_size(job.network, len(data.train), device)
     start = job.start or Checkpoint({}, 0)
     if not start.progress and start.images - size > (1 - DECAY) * job.images:
-        start = Checkpoint(
-            {}, 0
-        )  # it comes from a longer job, and leaves this one no room to decay
+        # It comes from a longer job, and leaves this one no room to decay.
+        start = Checkpoint({}, 0)
     pixels = data.train.at(job.network.input)
     batches = Batches(pixels, data.train.labels, data.mirrorable, size, job.seed)
     learner = Learner(job.network, pixels, device, job.seed)

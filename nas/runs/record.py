@@ -93,6 +93,11 @@ class Candidate:
         return self.evaluations[-1].state if self.evaluations else UNTRAINED
 
 
+def designed(candidates: list[Candidate], facts: dict[str, Any]) -> Candidate:
+    """The candidate that was designed to fill the budget."""
+    return next(one for one in candidates if one.id == facts["design"]["id"])
+
+
 class Record:
     """Each change is one transaction, unless several are made inside `transaction()`."""
 

@@ -11,7 +11,7 @@ from nas.analysis.front import front_of, most_accurate
 from nas.analysis.uncertainty import confidence_interval, ties
 from nas.budgets.budget import Budget
 from nas.runs.folder import RunFolder
-from nas.runs.record import Candidate, Record
+from nas.runs.record import Candidate, Record, designed
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
@@ -88,8 +88,7 @@ class Run:
             return None
         if self.budget.usage(best.costs) > _FILLS_BUDGET:
             return "budget"
-        design = next(one for one in self.records if one.id == self.facts["design"]["id"])
-        return "neither" if design.result else "time"
+        return "neither" if designed(self.records, self.facts).result else "time"
 
     def pick(self, pick: Pick = None) -> Candidate:
         """`best`, `at-budget`, an id, or a budget. By default `best`, if anything was trained."""

@@ -20,6 +20,8 @@ from search_spaces.references.mobilenet import mobilenet_v2
 from search_spaces.spaces.resolution import halvings
 from search_spaces.spaces.space import Space, Task
 
+FULL_USAGE = 0.93  # of the budget; a design should use at least this
+
 _WIDTHS = (0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0)
 _WIDEST_PUBLISHED = 1.4
 _DETAILED_ENOUGH = 48  # pixels; whether more pays is left to training
@@ -80,7 +82,7 @@ def misfit(proposal: Proposal, resolution: int) -> float:
     kinds = [kind for stage in stages for kind in stage.blocks]
     even_share = cost.macs / len(stages)
     return (
-        10 * _outside(proposal.usage, 0.93, 1)
+        10 * _outside(proposal.usage, FULL_USAGE, 1)
         + 3 * _outside(max(network.input[1:]), resolution, resolution)
         + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * known.peak_memory_bytes)
         + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * known.activations)

@@ -9,7 +9,13 @@ from nas.runs.record import Record
 from nas.sampling.drawing import draw_styled, mutate
 from nas.sampling.fitting import Proposal, budget_usage, fit, propose
 from nas.sampling.ground import Ground, Scored
-from nas.sampling.proportions import misfit, reference, reference_width, usual_resolution
+from nas.sampling.proportions import (
+    FULL_USAGE,
+    misfit,
+    reference,
+    reference_width,
+    usual_resolution,
+)
 from nas.study.progress import Progress
 from search_spaces.graph.costs import costs
 from search_spaces.spaces.space import Task
@@ -23,12 +29,13 @@ _LATENCY_MARGIN = 0.93  # for the noise of measurement
 def design(ground: Ground, record: Record, progress: Progress, count: int, seconds: float) -> None:
     """Refines up to `count` designs, and records the best as `at_budget`."""
     began = monotonic()
+    refine_until = began + 0.6 * seconds
     found: dict[str, tuple[float, Proposal]] = {}
     for number in range(count):
         progress.status(f"Designing for the whole budget: {number + 1} of {count}")
-        strayed, proposal = _refined(ground, number, began + 0.6 * seconds)
+        strayed, proposal = _refined(ground, number, refine_until)
         found[proposal.network.fingerprint] = strayed, proposal
-        if monotonic() > began + 0.6 * seconds:
+        if monotonic() > refine_until:
             break
     least = min(strayed for strayed, _ in found.values())
     scored: list[Scored] = []
@@ -59,7 +66,7 @@ def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Propo
         if least == 0 or monotonic() > deadline:
             break
         other = propose(space, mutate(space, best.choices, best.used, rng), usage)
-        if not 0.93 <= other.usage <= 1:
+        if not FULL_USAGE <= other.usage <= 1:
             other = fit(space, other.choices, usage, ground.smallest.choices, rng)
         if (strayed := misfit(other, resolution)) <= least:
             least, best = strayed, other

@@ -7,7 +7,7 @@ from math import log
 from random import Random
 
 from evaluators.training.trainer import DECAY
-from nas.runs.record import FAILED, FINAL, TRIAL, Candidate
+from nas.runs.record import FAILED, FINAL, TRIAL, Candidate, designed
 from nas.sampling.drawing import graft
 from nas.sampling.ground import Ground
 from nas.sampling.optuna_study import START_UP, proposals
@@ -64,7 +64,7 @@ class Funnel:
         pool = islice(self._pool(number, plan.tiers[place], candidates, rng), plan.screened)
         usage = tier_usage(ground, self.pace, plan.tiers[place])
         tried = {one.fingerprint for one in candidates if one.evaluations}
-        design = next(one for one in candidates if one.id == record.facts()["design"]["id"])
+        design = designed(candidates, record.facts())
         affordable = self.pace.per_image(design.network) <= plan.tiers[0].per_image
         with record.transaction():
             if affordable and place == 0 and not design.evaluations:

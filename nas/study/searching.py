@@ -11,7 +11,7 @@ from evaluators.scores.nwot import BATCH, noise_images
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
 from nas.runs.folder import RunFolder
-from nas.runs.record import TRIAL
+from nas.runs.record import TRIAL, designed
 from nas.sampling.fitting import Proposal, smallest_within
 from nas.sampling.ground import Ground
 from nas.study.clock import Clock
@@ -141,7 +141,7 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
         progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
 
     bench.folder.write_split(bench.data.split)
-    pace = Pace(bench.speed(), len(bench.data.train), len(bench.data.val))
+    pace = bench.pace()
     if "design" not in facts:
         seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
         design(ground, record, progress, _DESIGNS, seconds)
@@ -158,8 +158,8 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
 
 def _adopt(plan: Plan, pace: Pace, bench: Workbench) -> None:
     record = bench.record
-    designed = next(one for one in record.candidates() if one.id == record.facts()["design"]["id"])
-    seconds = pace.per_image(designed.network) * FULL_EPOCHS * pace.train_images
+    network = designed(record.candidates(), record.facts()).network
+    seconds = pace.per_image(network) * FULL_EPOCHS * pace.train_images
     with record.transaction():
         record.set_fact("plan", plan.to_fact())
         record.set_fact("full_training", {"epochs": FULL_EPOCHS, "seconds": seconds})

@@ -16,7 +16,7 @@ from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
 from nas.study.clock import Clock
 from nas.study.opening import data_origin, data_settings, describe_data, finish
-from nas.study.planning import LEAST_SECONDS, Pace, closing_seconds
+from nas.study.planning import LEAST_SECONDS, closing_seconds
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
 from nas.study.workbench import Workbench
@@ -93,7 +93,7 @@ def _train(request: Request, bench: Workbench, inherited: Path | None) -> None:
     epochs, seconds = length
     images = int(epochs or _MOST_EPOCHS) * len(bench.data.train)
     clock.limit = seconds or inf
-    pace = Pace(bench.speed(), len(bench.data.train), len(bench.data.val))
+    pace = bench.pace()
     per_image = pace.per_image(candidate.network)
     closing = pace.validation(per_image) + closing_seconds(bench.data, [per_image])
     deadline = max(clock.limit - closing, clock.elapsed + max(clock.left, LEAST_SECONDS) / 2)

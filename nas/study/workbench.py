@@ -21,6 +21,7 @@ from nas.budgets.units import format_cost, format_duration
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import COMPLETE, FAILED, RUNNING, TRIAL, Candidate, Evaluation, Record
 from nas.study.clock import Clock
+from nas.study.planning import Pace
 from nas.study.progress import Progress
 
 
@@ -36,13 +37,13 @@ class Workbench:
     device: torch.device
     seed: int
 
-    def speed(self) -> Speed:
+    def pace(self) -> Pace:
         """Measured once per device, so that a resumed run proposes what it would have."""
         name = f"speed on {describe_device(self.device)}"
         if name not in self.record.facts():
             self.progress.status("Measuring training speed")
             self.record.set_fact(name, Speed.measure(self.device))
-        return Speed(*self.record.facts()[name])
+        return Pace(Speed(*self.record.facts()[name]), len(self.data.train), len(self.data.val))
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
         return self.record.add_evaluation(
@@ -68,10 +69,8 @@ class Workbench:
         start = Checkpoint.read(source) if source else Checkpoint({}, 0)
         role = "Trial" if evaluation.phase == TRIAL else "Full training"
         title = f"{role} of #{candidate.id}, {format_cost('macs', candidate.costs.macs)}"
-        began, first = (
-            self.clock.elapsed,
-            max(start.progress, start.images / evaluation.planned_images),
-        )
+        began = self.clock.elapsed
+        first = max(start.progress, start.images / evaluation.planned_images)
 
         def keep(file: Path, checkpoint: Checkpoint) -> None:
             write_atomically(file, checkpoint.to_bytes())

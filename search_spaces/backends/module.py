@@ -30,12 +30,12 @@ class NetworkModule(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
-        last_reader = {source: node.name for node in network.nodes[1:] for source in node.inputs}
+        last_reader = network.last_readers()
         self._steps: list[tuple[Callable[..., Tensor], tuple[int, ...], list[int]]] = []
-        for node in network.nodes[1:]:
+        for position, node in enumerate(network.nodes[1:], start=1):
             form = torch_form(network, node)
             run = self._attach(node.name, form) if isinstance(form, Layer) else form.function
-            finished = [source for source in set(node.inputs) if last_reader[source] == node.name]
+            finished = [source for source in set(node.inputs) if last_reader[source] == position]
             self._steps.append((run, node.inputs, finished))
 
     def _attach(self, name: str, layer: Layer) -> "_Slot":

@@ -43,9 +43,8 @@ def _peak_activations(network: Network) -> int:
     """Runs the nodes in order, freeing each value after its last reader."""
     nodes = network.nodes
     sizes = [prod(node.shape) for node in nodes]
-    last_reader = {source: at for at, node in enumerate(nodes) for source in node.inputs}
     freed = [0] * len(nodes)
-    for source, at in last_reader.items():
+    for source, at in network.last_readers().items():
         freed[at] += sizes[source]
     alive = peak = 0
     for node, size, released in zip(nodes, sizes, freed, strict=True):

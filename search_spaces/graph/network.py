@@ -38,6 +38,10 @@ class Network:
         """The shape of the node's first input."""
         return self.nodes[node.inputs[0]].shape
 
+    def last_readers(self) -> dict[int, int]:
+        """For each node but the output, the position of the last node that reads it."""
+        return {source: at for at, node in enumerate(self.nodes) for source in node.inputs}
+
     @cached_property
     def fingerprint(self) -> str:
         """Equal for equal structure and input shape, whatever the names and the node order."""

@@ -47,7 +47,7 @@ class Scope:
 
 def scope_tree(network: Network) -> Scope:
     nodes = network.nodes
-    last_reader = {source: at for at, node in enumerate(nodes) for source in node.inputs}
+    last_reader = network.last_readers()
 
     def boundary(span: list[int]) -> tuple[list[int], list[int]]:
         read = dict.fromkeys(source for at in span for source in nodes[at].inputs)
