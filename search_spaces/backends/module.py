@@ -1,27 +1,12 @@
 """A network as a live PyTorch module, with the same weight names as its exported source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph.network import Network
-
-
-class Normalize(nn.Module):
-    """Standardises images in [0, 1] with the statistics of the training set."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(channels, 1, 1))
-        self.register_buffer("std", torch.ones(channels, 1, 1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x - self.mean) / self.std
 
 
 class NetworkModule(nn.Module):
@@ -45,8 +30,7 @@ class NetworkModule(nn.Module):
             if scope not in parent._modules:
                 parent.add_module(scope, nn.Module())
             parent = getattr(parent, scope)
-        kind = Normalize if layer.class_name == "Normalize" else getattr(nn, layer.class_name)
-        parent.add_module(role, kind(**layer.arguments))
+        parent.add_module(role, layer.kind(**layer.arguments))
         return _Slot(parent, role)
 
     def channels_last(self) -> "NetworkModule":
@@ -56,13 +40,24 @@ class NetworkModule(nn.Module):
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
         return self
 
+    def use_batch_statistics(self) -> "NetworkModule":
+        """Batch norms as in training, and all else as in inference, so that nothing is dropped."""
+        for layer in self.modules():
+            layer.training = isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)
+        return self
+
     def forward(self, x: Tensor) -> Tensor:
+        return self.tapped(x, ())[-1]
+
+    def tapped(self, x: Tensor, positions: Sequence[int]) -> list[Tensor]:
+        """The values of the nodes at `positions`, then the logits."""
         values = {0: x}
         for position, (run, inputs, finished) in enumerate(self._steps, start=1):
             x = values[position] = run(*[values[source] for source in inputs])
             for source in finished:
-                del values[source]
-        return x
+                if source not in positions:
+                    del values[source]
+        return [*(values[position] for position in positions), x]
 
 
 class _Slot:
@@ -71,6 +66,6 @@ class _Slot:
     def __init__(self, parent: nn.Module, role: str) -> None:
         self.parent, self.role = parent, role
 
-    def __call__(self, x: Tensor) -> Tensor:
-        result: Tensor = getattr(self.parent, self.role)(x)
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        result: Tensor = getattr(self.parent, self.role)(*inputs)
         return result

@@ -1,36 +1,27 @@
 """Building a network by applying primitives and blocks to values."""
 
 import functools
-import keyword
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec
 
 from search_spaces.errors import InputError
-from search_spaces.graph.network import Network, Node
+from search_spaces.graph.names import checked_name
+from search_spaces.graph.network import Auxiliary, Network, Node
 from search_spaces.graph.ops import Input, Op, Shape
 
 P = ParamSpec("P")
 
-_MODULE_ATTRIBUTES = {"forward", "feature_maps", "network", "train", "training", "eval", "apply"}
-_MODULE_ATTRIBUTES |= {"to", "type", "half", "float", "double", "children", "modules", "parameters"}
-
-
-@functools.cache
-def checked_name(name: str) -> str:
-    """Names become attributes in generated source, so nothing but identifiers may pass."""
-    if not (name.isascii() and name.isidentifier()) or name[0] == "_":
-        raise InputError(f"{name!r} cannot name a layer; use letters, digits and underscores")
-    if keyword.iskeyword(name) or name in _MODULE_ATTRIBUTES:
-        raise InputError(f"{name!r} cannot name a layer, since Python or PyTorch uses that name")
-    return name
+MAX_NODES = 20_000
+MAX_SCOPE_DEPTH = 16
 
 
 @dataclass(slots=True)
 class _Draft:
     nodes: list[Node]
     blocks: dict[str, str] = field(default_factory=dict)
+    auxiliaries: list[Auxiliary] = field(default_factory=list)
     taken: set[str] = field(default_factory=set)
     prefix: str = ""
 
@@ -41,35 +32,52 @@ class _Draft:
         self.taken.add(path)
         return path
 
+    def enter(self, name: str, kind: str | None) -> None:
+        path = self.claim(name)
+        if path.count(".") >= MAX_SCOPE_DEPTH:
+            raise InputError(f"{path} is nested in more than {MAX_SCOPE_DEPTH} scopes")
+        if kind:
+            self.blocks[path] = checked_name(kind)
+        self.prefix = path + "."
+
 
 class Value:
     """The output of one node in a network under construction."""
 
-    __slots__ = ("_draft", "_position", "shape")
+    __slots__ = ("_draft", "position", "shape")
 
     def __init__(self, draft: _Draft, position: int, shape: Shape) -> None:
         self._draft = draft
-        self._position = position
+        self.position = position
         self.shape = shape
 
     @property
     def channels(self) -> int:
         return self.shape[0]
 
+    @property
+    def op(self) -> Op:
+        """What made this value."""
+        return self._draft.nodes[self.position].op
+
     def apply(self, name: str, op: Op, *others: "Value") -> "Value":
         """Adds a node that reads this value, then `others`."""
         draft = self._draft
         path = draft.claim(name)
-        if len(others) + 1 != op.arity:
-            raise InputError(f"{path}: {type(op).__name__} takes {op.arity} input(s)")
-        inputs, shapes = [self._position], [self.shape]
+        if len(others) + 1 != op.arity and not (op.arity is None and others):
+            raise InputError(
+                f"{path}: {type(op).__name__} takes {op.arity or '2 or more'} input(s)"
+            )
+        if len(draft.nodes) > MAX_NODES:
+            raise InputError(f"a network may have at most {MAX_NODES:,} nodes")
+        inputs, shapes = [self.position], [self.shape]
         for other in others:
-            inputs.append(other._position)
+            inputs.append(other.position)
             shapes.append(other.shape)
         try:
             shape = op.shape(*shapes)
         except InputError as error:
-            raise InputError(f"{path}: {error}") from None
+            raise type(error)(f"{path}: {error}") from None
         draft.nodes.append(Node(path, op, tuple(inputs), shape))
         return Value(draft, len(draft.nodes) - 1, shape)
 
@@ -77,22 +85,27 @@ class Value:
     def scope(self, name: str, kind: str | None = None) -> Iterator[None]:
         """Puts the nodes added meanwhile under `name`: a stage or, with a `kind`, a block."""
         draft = self._draft
-        outer, path = draft.prefix, draft.claim(name)
-        if kind:
-            draft.blocks[path] = checked_name(kind)
-        draft.prefix = path + "."
+        outer = draft.prefix
+        draft.enter(name, kind)
         try:
             yield
         finally:
             draft.prefix = outer
 
+    def auxiliary(self, head: Callable[["Value"], "Value"], weight: float = 0.3) -> None:
+        """Trains the logits that `head` makes from this map as well."""
+        logits = head(start(self.shape))
+        self._draft.auxiliaries.append(Auxiliary(self.position, logits.finish(), float(weight)))
+
     def finish(self) -> Network:
         """The network whose logits are this value. Nodes that do not feed it are dropped."""
         if len(self.shape) != 1:
             raise InputError(f"a network must end in one logit per class, not in {self.shape}")
-        nodes = self._draft.nodes
-        live = {self._position}
-        for position in range(self._position, 0, -1):
+        nodes, blocks, auxiliaries = self._draft.nodes, self._draft.blocks, self._draft.auxiliaries
+        if any(one.head.classes != self.channels or one.head.auxiliaries for one in auxiliaries):
+            raise InputError(f"an auxiliary head must be a plain one of {self.channels} classes")
+        live = {self.position}
+        for position in range(self.position, 0, -1):
             if position in live:
                 live.update(nodes[position].inputs)
         if len(live) < len(nodes):
@@ -101,7 +114,10 @@ class Value:
                 nodes[old]._replace(inputs=tuple(moved[source] for source in nodes[old].inputs))
                 for old in moved
             ]
-        return Network(tuple(nodes), dict(self._draft.blocks))
+            auxiliaries = [
+                one._replace(source=moved[one.source]) for one in auxiliaries if one.source in live
+            ]
+        return Network(tuple(nodes), dict(blocks), tuple(auxiliaries))
 
 
 def start(shape: Shape) -> Value:
@@ -122,3 +138,21 @@ def block(
 
     functools.update_wrapper(scoped, function)
     return scoped
+
+
+class Replay:
+    """Adds nodes by their whole dotted names, with every check that blocks get."""
+
+    def __init__(self, input: Value, blocks: Mapping[str, str]) -> None:
+        self.input = input
+        self.blocks = dict(blocks)
+
+    def add(self, name: str, op: Op, inputs: Iterable[Value]) -> Value:
+        draft = self.input._draft
+        while not name.startswith(draft.prefix):
+            draft.prefix = draft.prefix[: draft.prefix.rfind(".", 0, -1) + 1]
+        *scopes, role = name.removeprefix(draft.prefix).split(".")
+        for scope in scopes:
+            draft.enter(scope, self.blocks.get(draft.prefix + scope))
+        first, *others = inputs
+        return first.apply(role, op, *others)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from search_spaces.graph.ops import Op, Shape
+from search_spaces.graph.ops import Conv, Linear, Op, Shape
+from search_spaces.graph.ops.base import signature
 
 
 class Node(NamedTuple):
@@ -14,6 +15,14 @@ class Node(NamedTuple):
     op: Op
     inputs: tuple[int, ...]  # positions of earlier nodes
     shape: Shape
+
+
+class Auxiliary(NamedTuple):
+    """A classifier on an inner feature map. It adds to the loss, and to no cost or export."""
+
+    source: int  # the position of that map
+    head: "Network"
+    weight: float  # of its loss
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,10 @@ class Network:
 
     nodes: tuple[Node, ...]
     blocks: Mapping[str, str] = field(hash=False)  # scope -> the kind of block that fills it
+    auxiliaries: tuple[Auxiliary, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Network {self.fingerprint}: {self.input} to {self.classes} classes>"
 
     @property
     def input(self) -> Shape:
@@ -33,6 +46,17 @@ class Network:
     @property
     def classes(self) -> int:
         return self.nodes[-1].shape[0]
+
+    @cached_property
+    def classifier(self) -> int | None:
+        """The position of the layer that sets the number of classes, if one alone does."""
+        for position in range(len(self.nodes) - 1, 0, -1):
+            _, op, inputs, shape = self.nodes[position]
+            if shape[0] != self.classes or inputs != (position - 1,):
+                break
+            if isinstance(op, Linear) or (isinstance(op, Conv) and op.groups == 1):
+                return position
+        return None
 
     def source_shape(self, node: Node) -> Shape:
         """The shape of the node's first input."""
@@ -54,5 +78,7 @@ class Network:
                 if source not in rank:
                     rank[source] = len(order)
                     order.append(source)
-            lines.append(f"{node.op}{[rank[source] for source in node.inputs]}")
+            lines.append(f"{signature(node.op)}{[rank[source] for source in node.inputs]}")
+        for source, head, weight in self.auxiliaries:
+            lines.append(f"{rank[source]} {head.fingerprint} {weight}")
         return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:16]

@@ -1,11 +1,16 @@
 """Merging the blocks of one kind into a class, whose parameters are what differs among them."""
 
+import builtins
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
-from search_spaces.backends.source.scopes import ACTIVATION, Ref, Scope, Step
+from search_spaces.backends import custom_layers
+from search_spaces.backends.source.scopes import ACTIVATION, Ref, Scope, Step, is_width
 
-_DEFAULTS = {"stride": "1", "groups": "1", "padding": "0", "bias": "True", "eps": "1e-05"}
+# Names that mean something else in an exported file.
+_TAKEN = {*dir(custom_layers), *dir(builtins), "Model", "OrderedDict", "Path", "Image"}
+_TAKEN |= {"INPUT", "CLASSES", "WEIGHTS"}
 
 Column = list[str | None]  # one argument's value in each block; None where its step is absent
 
@@ -16,16 +21,6 @@ class BlockClass:
     body: Scope  # its steps' arguments are expressions of the parameters
     parameters: dict[str, str | None] = field(default_factory=dict)  # name -> default
     conditions: dict[str, str] = field(default_factory=dict)  # optional step -> its parameter
-
-
-def _is_width(argument: str) -> bool:
-    return argument.endswith(("channels", "features"))
-
-
-def default_of(argument: str, callee: str, classes: dict[str, BlockClass]) -> str | None:
-    if callee in classes:
-        return classes[callee].parameters[argument]
-    return _DEFAULTS.get(argument)
 
 
 def extract_classes(root: Scope) -> dict[str, BlockClass]:
@@ -47,8 +42,8 @@ def extract_classes(root: Scope) -> dict[str, BlockClass]:
     classes: dict[str, BlockClass] = {}
     for (_, kind), calls in sorted(groups.items(), key=lambda item: item[0][0]):
         for body, users in _families(calls):
-            name = _unused(kind.title().replace("_", ""), {*classes, "Model", "Normalize"})
-            classes[name] = _parameterise(name, body, users, classes)
+            name = _unused(kind.title().replace("_", ""), {*classes, *_TAKEN})
+            classes[name] = _parameterise(name, body, users)
     return classes
 
 
@@ -63,13 +58,22 @@ def _families(calls: list[Step]) -> list[tuple[Scope, list[Step]]]:
     for call in sorted(calls, key=lambda call: -len(call.scope.steps) if call.scope else 0):
         assert call.scope
         for index, (body, users) in enumerate(families):
-            merged = _union(body, call.scope)
-            if all(user.scope and _covers(merged, user.scope) for user in [*users, call]):
+            if merged := _common_body(body, [call, *users]):
                 families[index] = (merged, [*users, call])
                 break
         else:
             families.append((call.scope, [call]))
     return families
+
+
+def _common_body(body: Scope, calls: list[Step]) -> Scope | None:
+    """Adds the first call's steps to the body or, if their order clashes, starts from that call."""
+    blocks = [call.scope for call in calls if call.scope]
+    merged = _union(body, blocks[0])
+    if all(_covers(merged, block) for block in blocks):
+        return merged
+    merged = reduce(_union, blocks)
+    return merged if all(_covers(merged, block) for block in blocks) else None
 
 
 def _union(body: Scope, other: Scope) -> Scope:
@@ -100,21 +104,19 @@ def _covers(body: Scope, block: Scope) -> bool:
     for step in body.steps:
         inputs = tuple(passed.get(ref, ref) for ref in step.inputs)
         if step.name in present:
-            kept.append((step.name, step.callee, inputs))
+            kept.append((step.name, step.callee, [*step.arguments], inputs))
         elif step.results == 1 and (step.is_operator or len(inputs) == 1):
             passed[step.name, 0] = inputs[0]
         else:
             return False
     return (
-        kept == [(step.name, step.callee, step.inputs) for step in block.steps]
+        kept == [(step.name, step.callee, [*step.arguments], step.inputs) for step in block.steps]
         and tuple(passed.get(ref, ref) for ref in body.outputs) == block.outputs
         and body.arity == block.arity
     )
 
 
-def _parameterise(
-    name: str, body: Scope, calls: list[Step], classes: dict[str, BlockClass]
-) -> BlockClass:
+def _parameterise(name: str, body: Scope, calls: list[Step]) -> BlockClass:
     """Makes the class, and rewrites `calls` as calls of it."""
     blocks = [call.scope for call in calls if call.scope]
     by_name = [{step.name: step for step in block.steps} for block in blocks]
@@ -136,7 +138,7 @@ def _parameterise(
             if argument == "padding" and _pads_to_same_size(columns):
                 step.arguments[argument] = f"{step.arguments['kernel_size']} // 2"
             else:
-                default = default_of(argument, step.callee, classes)
+                default = step.defaults.get(argument)
                 step.arguments[argument] = table.expression(step.name, argument, column, default)
         if is_optional(step):
             result.conditions[step.name] = table.condition(step, [bool(copy) for copy in copies])
@@ -144,12 +146,13 @@ def _parameterise(
     result.parameters = table.signature()
     for index, call in enumerate(calls):
         call.callee, call.scope = name, None
+        call.defaults = {key: value for key, value in result.parameters.items() if value}
         call.arguments = {key: table.columns[key][index] or "None" for key in result.parameters}
     return result
 
 
 def _pads_to_same_size(columns: dict[str, Column]) -> bool:
-    pairs = set(zip(columns["kernel_size"], columns["padding"], strict=True))
+    pairs = set(zip(columns.get("kernel_size", []), columns["padding"], strict=False))
     sizes = [(kernel, padding) for kernel, padding in pairs if kernel]
     return len(sizes) > 1 and all(
         kernel.isdigit() and padding == str(int(kernel) // 2) for kernel, padding in sizes
@@ -170,14 +173,14 @@ class _Parameters:
     def expression(self, step: str, argument: str, column: Column, default: str | None) -> str:
         """A literal where all blocks agree, else a parameter: an existing one if any fits."""
         values = {value for value in column if value}
-        like_width = _is_width(argument) or (argument == "groups" and values != {"1"})
+        like_width = is_width(argument) or (argument == "groups" and values != {"1"})
         if len(values) == 1 and not like_width:
             return values.pop()
         for name, known in self.columns.items():
-            related = _is_width(name) if like_width else name.endswith(argument)
+            related = is_width(name) if like_width else name.endswith(argument)
             if related and all(new in (None, old) for new, old in zip(column, known, strict=True)):
                 return name
-        if _is_width(argument):
+        if is_width(argument):
             main = argument.startswith(("in_", "out_")) and "hidden_channels" not in self.columns
             name = "hidden_channels" if main and None not in column else f"{step}_channels"
         else:
@@ -187,7 +190,11 @@ class _Parameters:
     def condition(self, step: Step, present: list[bool]) -> str:
         """The parameter that says whether an optional step is there."""
         for name in step.arguments.values():
-            if [value is not None for value in self.columns.get(name, [])] == present:
+            column = self.columns.get(name, [])
+            is_truthy = (
+                is_width(name) or step.callee == ACTIVATION
+            )  # a flag or a padding may not be
+            if is_truthy and [value is not None for value in column] == present:
                 return name
         if step.callee == ACTIVATION:  # naming the function reads better than a flag
             function = step.arguments[ACTIVATION]
@@ -201,11 +208,11 @@ class _Parameters:
         """Parameters in a natural order: required ones first, and among them the widths."""
         order = sorted(
             self.columns,
-            key=lambda name: (self.defaults[name] is not None, not _is_width(name)),
+            key=lambda name: (self.defaults[name] is not None, not is_width(name)),
         )
         return {name: self.defaults[name] for name in order}
 
     def _add(self, name: str, column: Column, default: str | None) -> str:
-        name = _unused(name, {*self.columns, "self", "nn"})
+        name = _unused(name, {*self.columns, "self", "nn", "torch", "super", *_TAKEN})
         self.columns[name], self.defaults[name] = column, default
         return name

@@ -1,10 +1,12 @@
 """Writing block classes and the model as source text."""
 
 from collections.abc import Iterator
+from inspect import getsource
 from itertools import chain, count
 from textwrap import indent
 
-from search_spaces.backends.source.classes import BlockClass, default_of, extract_classes
+from search_spaces.backends import custom_layers
+from search_spaces.backends.source.classes import BlockClass, extract_classes
 from search_spaces.backends.source.scopes import (
     ACTIVATION,
     NUM_CLASSES,
@@ -13,6 +15,7 @@ from search_spaces.backends.source.scopes import (
     Step,
     scope_tree,
 )
+from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph.network import Network
 
 LINE_LENGTH = 100
@@ -28,20 +31,24 @@ _POSITIONAL = {
 
 
 def to_source(network: Network) -> str:
-    """Class definitions. They need `OrderedDict`, `Tensor`, `nn` and `Normalize` in scope."""
+    """Class definitions. They need `OrderedDict`, `torch`, `Tensor` and `nn` in scope."""
+    forms = (torch_form(network, node) for node in network.nodes[1:])
+    kinds = dict.fromkeys(form.kind for form in forms if isinstance(form, Layer))
+    definitions = [
+        getsource(kind).rstrip() for kind in kinds if kind.__module__ == custom_layers.__name__
+    ]
     root = scope_tree(network)
-    classes = extract_classes(root)
-    definitions = [_block_class(block, classes) for block in classes.values()]
-    return "\n\n\n".join([*definitions, _model_class(root, network.classes, classes)]) + "\n"
+    definitions += map(_block_class, extract_classes(root).values())
+    return "\n\n\n".join([*definitions, _model_class(root, network.classes)]) + "\n"
 
 
-def _block_class(block: BlockClass, classes: dict[str, BlockClass]) -> str:
+def _block_class(block: BlockClass) -> str:
     body, conditions = block.body, block.conditions
     parameters = [
         name if default is None else f"{name}={default}"
         for name, default in block.parameters.items()
     ]
-    methods = [_constructor(body, parameters, conditions, classes)]
+    methods = [_constructor(body, parameters, conditions)]
     if not body.is_chain:
         inputs = ", ".join(f"{name}: Tensor" for name in _input_names(body))
         returns = " -> Tensor" if len(body.outputs) == 1 else ""
@@ -49,7 +56,7 @@ def _block_class(block: BlockClass, classes: dict[str, BlockClass]) -> str:
     return _class(block.name, "nn.Sequential" if body.is_chain else "nn.Module", methods)
 
 
-def _model_class(root: Scope, class_count: int, classes: dict[str, BlockClass]) -> str:
+def _model_class(root: Scope, class_count: int) -> str:
     stages = [step for step in root.steps if step.spatial and step.callee != "Normalize"]
     backbone = root.steps[: root.steps.index(stages[-1]) + 1] if stages else []
     maps = ['"""The output of each stage, by name: for use as a backbone."""', "maps = {}"]
@@ -59,7 +66,7 @@ def _model_class(root: Scope, class_count: int, classes: dict[str, BlockClass]) 
             maps.append(f'maps["{step.name}"] = {target}')
     methods = [
         '"""Maps a batch of images in [0, 1] to logits."""',
-        _constructor(root, [f"{NUM_CLASSES}: int = {class_count}"], {}, classes),
+        _constructor(root, [f"{NUM_CLASSES}: int = {class_count}"], {}),
         _method("forward(self, x: Tensor) -> Tensor", _forward(root, {})),
         _method("feature_maps(self, x: Tensor) -> dict[str, Tensor]", [*maps, "return maps"]),
     ]
@@ -74,38 +81,35 @@ def _method(head: str, lines: list[str]) -> str:
     return f"def {head}:\n" + indent("\n".join(lines), TAB)
 
 
-def _constructor(
-    scope: Scope, parameters: list[str], conditions: dict[str, str], classes: dict[str, BlockClass]
-) -> str:
+def _constructor(scope: Scope, parameters: list[str], conditions: dict[str, str]) -> str:
     lines = ["super().__init__()"]
     for step in scope.steps:
         target, condition = f"self.{step.name} = ", conditions.get(step.name)
         if step.is_operator:
             lines += [f"{target}{condition}"] if condition else []
         elif not condition:
-            lines.append(_construction(target, step, 2, classes))
+            lines.append(_construction(target, step, 2))
         else:
-            inline = f"{_construction(target, step, 2, classes)} if {condition} else nn.Identity()"
+            inline = f"{_construction(target, step, 2)} if {condition} else nn.Identity()"
             if "\n" in inline or not _fits(inline, 2):
-                built = indent(_construction(target, step, 3, classes), TAB)
+                built = indent(_construction(target, step, 3), TAB)
                 inline = f"if {condition}:\n{built}\nelse:\n{TAB}{target}nn.Identity()"
             lines.append(inline)
     head = _wrapped("def __init__", ["self", *parameters], 1)
     return _method(head.removeprefix("def "), lines)
 
 
-def _construction(target: str, step: Step, depth: int, classes: dict[str, BlockClass]) -> str:
+def _construction(target: str, step: Step, depth: int) -> str:
     if step.scope:
         members = "".join(
-            _construction(f"{inner.name}=", inner, depth + 1, classes) + ",\n"
-            for inner in step.scope.steps
+            _construction(f"{inner.name}=", inner, depth + 1) + ",\n" for inner in step.scope.steps
         )
         return f"{target}nn.Sequential(OrderedDict(\n{indent(members, TAB)}))"
     if step.callee == ACTIVATION:
         return f"{target}{step.arguments[ACTIVATION]}()"
     arguments, positional = [], True
     for name, value in step.arguments.items():
-        default = default_of(name, step.callee, classes)
+        default = step.defaults.get(name)
         positional &= default is None and (name in _POSITIONAL or value == name)
         if value != default:
             arguments.append(value if positional else f"{name}={value}")
@@ -146,9 +150,9 @@ def _assignments(scope: Scope, conditions: dict[str, str]) -> list[tuple[str, st
         if not step.is_operator:
             expression = f"self.{step.name}({', '.join(reads)})"
         elif step.name in conditions:
-            expression = f"{f' {step.callee} '.join(reads)} if self.{step.name} else {reads[0]}"
+            expression = f"{step.callee.format(*reads)} if self.{step.name} else {reads[0]}"
         else:
-            expression = f" {step.callee} ".join(reads)
+            expression = step.callee.format(*reads)
         for ref in set(step.inputs):
             if last_reader[ref] == step.name and ref not in scope.outputs:
                 del live[ref]

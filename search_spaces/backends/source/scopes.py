@@ -1,11 +1,13 @@
 """The graph as a tree of scopes, each a list of steps that read earlier steps."""
 
+import inspect
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from search_spaces.backends import custom_layers
 from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph.network import Network
-from search_spaces.graph.ops import Activation, Linear
+from search_spaces.graph.ops import Activation
 
 Ref = tuple[str, int]  # a step's name ("" for the scope's inputs), and which of its results
 
@@ -18,14 +20,15 @@ class Step:
     name: str
     inputs: tuple[Ref, ...]
     results: int = 1
-    callee: str = ""  # a class, or an operator's symbol
+    callee: str = ""  # a class, or an operator's template
     arguments: dict[str, str] = field(default_factory=dict)  # as source text
+    defaults: dict[str, str] = field(default_factory=dict)  # the callee's own
     scope: "Scope | None" = None
     spatial: bool = False  # its result is one feature map
 
     @property
     def is_operator(self) -> bool:
-        return self.scope is None and not self.callee[0].isalpha()
+        return "{}" in self.callee
 
 
 @dataclass
@@ -63,7 +66,7 @@ def scope_tree(network: Network) -> Scope:
             if nodes[inner[0]].name.count(".") == len(path):
                 reads, writes = list(nodes[inner[0]].inputs), inner
                 step = Step(name, tuple(refs[source] for source in reads))
-                step.callee, step.arguments = _call(network, inner[0])
+                _describe_call(step, network, inner[0])
             else:
                 reads, writes = boundary(inner)
                 step = Step(name, tuple(refs[source] for source in reads), len(writes))
@@ -83,15 +86,28 @@ def scope_tree(network: Network) -> Scope:
     return read_scope(list(range(1, len(nodes))), [])
 
 
-def _call(network: Network, position: int) -> tuple[str, dict[str, str]]:
+def is_width(argument: str) -> bool:
+    return argument.endswith(("channels", "features", "normalized_shape"))
+
+
+def _describe_call(step: Step, network: Network, position: int) -> None:
     node = network.nodes[position]
     form = torch_form(network, node)
     if not isinstance(form, Layer):
-        return form.symbol, {}
-    callee = form.class_name if form.class_name == "Normalize" else f"nn.{form.class_name}"
-    if isinstance(node.op, Activation):
-        return ACTIVATION, {ACTIVATION: callee}
-    arguments = {name: repr(value) for name, value in form.arguments.items()}
-    if isinstance(node.op, Linear) and position == len(network.nodes) - 1:
-        arguments["out_features"] = NUM_CLASSES
-    return callee, arguments
+        step.callee = form.template
+        return
+    is_custom = form.kind.__module__ == custom_layers.__name__
+    step.callee = form.kind.__name__ if is_custom else f"nn.{form.kind.__name__}"
+    step.arguments = {name: repr(value) for name, value in form.arguments.items()}
+    step.defaults = _defaults(form.kind)
+    if isinstance(node.op, Activation) and not form.arguments:
+        step.callee, step.arguments = ACTIVATION, {ACTIVATION: step.callee}
+    elif position >= (network.classifier or len(network.nodes)):
+        for name, value in form.arguments.items():
+            if is_width(name) and not name.startswith("in_") and value == network.classes:
+                step.arguments[name] = NUM_CLASSES
+
+
+def _defaults(kind: type) -> dict[str, str]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {one.name: repr(one.default) for one in parameters if one.default is not one.empty}

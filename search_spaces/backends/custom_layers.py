@@ -1,0 +1,170 @@
+"""The layers that `torch.nn` lacks. Exports copy the source of those that they use."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Normalize(nn.Module):
+    """Standardises images in [0, 1] with the statistics of the training set."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("std", torch.ones(channels, 1, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class LayerNorm2d(nn.LayerNorm):
+    """Over the channels of each pixel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class ChannelConv(nn.Conv1d):
+    """One filter, slid along the channels of a C×1×1 map."""
+
+    def __init__(self, kernel_size: int, bias: bool) -> None:
+        super().__init__(1, 1, kernel_size, padding=kernel_size // 2, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.flatten(1)[:, None]).view_as(x)
+
+
+class Gain(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.movedim(1, -1) * self.weight).movedim(-1, 1)
+
+
+class Bias(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.movedim(1, -1) + self.bias).movedim(-1, 1)
+
+
+class Mask(nn.Module):
+    mask: Tensor
+
+    def __init__(self, size: tuple[int, int]) -> None:
+        super().__init__()
+        self.register_buffer("mask", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.mask
+
+
+class Exp(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.exp()
+
+
+class Affine(nn.Module):
+    def __init__(self, factor: float = 1.0, offset: float = 0.0) -> None:
+        super().__init__()
+        self.factor, self.offset = factor, offset
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.factor + self.offset if self.offset else x * self.factor
+
+
+class Power(nn.Module):
+    def __init__(self, exponent: float) -> None:
+        super().__init__()
+        self.exponent = exponent
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.pow(self.exponent)
+
+
+class DropPath(nn.Module):
+    """Stochastic depth: in training, zeroes a branch for some of the images."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self.rate = rate
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        return x * nn.functional.dropout(torch.ones_like(x[:, :1, :1, :1]), self.rate)
+
+
+class Join(nn.Module):
+    """The mean of its inputs. In training each is left out at rate `drop`, but never all."""
+
+    def __init__(self, drop: float) -> None:
+        super().__init__()
+        self.drop = drop
+
+    def forward(self, *paths: Tensor) -> Tensor:
+        if self.training:
+            draws = torch.rand(len(paths)).tolist()
+            least = min(self.drop, max(draws))
+            paths = tuple(path for path, draw in zip(paths, draws, strict=True) if draw >= least)
+        return sum(paths[1:], paths[0]) / len(paths)
+
+
+class Slice(nn.Module):
+    def __init__(self, start: int, stop: int) -> None:
+        super().__init__()
+        self.start, self.stop = start, stop
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[:, self.start : self.stop]
+
+
+class Shuffle(nn.Module):
+    """Interleaves groups of channels, and keeps a channels-last input that way."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        pixels: Tensor = x.movedim(1, -1).unflatten(-1, (self.groups, -1))
+        return pixels.transpose(-1, -2).flatten(-2).movedim(-1, 1)
+
+
+class Widen(nn.Module):
+    """Appends channels of zeros, up to `channels` in all."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.channels = channels
+
+    def forward(self, x: Tensor) -> Tensor:
+        return nn.functional.pad(x, (0, 0, 0, 0, 0, self.channels - x.shape[1]))
+
+
+class ChannelPool(nn.Module):
+    def __init__(self, kind: str, groups: int = 1) -> None:
+        super().__init__()
+        self.kind, self.groups = kind, groups
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.unflatten(1, (self.groups, -1))
+        return x.amax(2) if self.kind == "max" else x.mean(2)
+
+
+class BranchSoftmax(nn.Module):
+    """A softmax over the matching channels of several equal groups."""
+
+    def __init__(self, branches: int, log: bool = False) -> None:
+        super().__init__()
+        self.branches, self.log = branches, log
+
+    def forward(self, x: Tensor) -> Tensor:
+        groups: Tensor = x.unflatten(1, (self.branches, -1))
+        return (groups.log_softmax(1) if self.log else groups.softmax(1)).flatten(1, 2)

@@ -1,0 +1,80 @@
+"""Building a network again, with changes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from search_spaces.errors import InputError
+from search_spaces.graph import ops
+from search_spaces.graph.builder import Replay, Value, start
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Op, Shape
+
+# From a node's position and its new first input to its new operation, or None to leave it out.
+Change = Callable[[int, Value], Op | None]
+
+
+def replayed(network: Network, change: Change | None = None) -> Callable[[Value], Value]:
+    """The network as a function from a new network's input to its logits."""
+
+    def replay(x: Value) -> Value:
+        again, values = Replay(x, network.blocks), [x]
+        for position, node in enumerate(network.nodes[1:], start=1):
+            inputs = [values[source] for source in node.inputs]
+            op = change(position, inputs[0]) if change else node.op
+            values.append(again.add(node.name, op, inputs) if op else inputs[0])
+        keep_auxiliaries(network, values)
+        return values[-1]
+
+    return replay
+
+
+def keep_auxiliaries(network: Network, values: list[Value]) -> None:
+    """`values` holds the new counterpart of each of the network's nodes."""
+    for source, head, weight in network.auxiliaries:
+        values[source].auxiliary(replayed(head, _classes(head, values[-1].channels)), weight)
+
+
+def rewritten(network: Network, change: Change, input: Shape | None = None) -> Network:
+    return replayed(network, change)(start(input or network.input)).finish()
+
+
+def retargeted(network: Network, input: Shape | None, classes: int | None) -> Network:
+    """The same layers, for another input size or number of classes."""
+    return rewritten(network, _classes(network, classes or network.classes), input)
+
+
+def _classes(network: Network, classes: int) -> Change:
+    if classes != network.classes and network.classifier is None:
+        raise InputError(
+            f"this network cannot get {classes} classes in place of its {network.classes}: "
+            "it does not end in one linear layer or convolution"
+        )
+
+    def change(position: int, x: Value) -> Op:
+        op = network.nodes[position].op
+        return with_channels(op, classes) if position == network.classifier else op
+
+    return change
+
+
+def with_channels(op: Op, channels: int) -> Op:
+    assert isinstance(op, ops.Linear | ops.Conv | ops.Widen)
+    if isinstance(op, ops.Linear):
+        return replace(op, features=channels)
+    return replace(op, channels=channels)
+
+
+def with_norm_eps(network: Network, eps: float) -> Network:
+    """Networks that were published in TensorFlow have its larger epsilon."""
+    nodes = (
+        node._replace(op=ops.BatchNorm(eps)) if isinstance(node.op, ops.BatchNorm) else node
+        for node in network.nodes
+    )
+    return replace(network, nodes=tuple(nodes))
+
+
+def without_softmax(network: Network) -> Network:
+    """The loss needs logits, and a closing softmax changes no prediction."""
+    if not isinstance(network.nodes[-1].op, ops.Softmax):
+        return network
+    return replace(network, nodes=network.nodes[:-1])
