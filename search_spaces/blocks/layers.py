@@ -1,19 +1,13 @@
 """Pieces that most families of networks share."""
 
-from search_spaces.graph.builder import Value, block
-from search_spaces.graph.ops import (
-    Activation,
-    Add,
-    BatchNorm,
-    Conv,
-    Dropout,
-    Flatten,
-    GlobalPool,
-    Linear,
-    Multiply,
-)
+from collections.abc import Sequence
 
-_NORM = BatchNorm()
+from search_spaces.graph import ops
+from search_spaces.graph.builder import Value, block
+from search_spaces.graph.ops import Pair
+from search_spaces.graph.ops.base import pair
+
+_NORM = ops.BatchNorm()
 
 
 def round_channels(channels: float, multiple: int = 8) -> int:
@@ -22,45 +16,107 @@ def round_channels(channels: float, multiple: int = 8) -> int:
     return nearest if nearest >= 0.9 * channels else nearest + multiple
 
 
+def conv(
+    x: Value,
+    name: str,
+    channels: int,
+    kernel: int | Pair = 1,
+    stride: int | Pair = 1,
+    groups: int = 1,
+    *,
+    padding: int | Pair | None = None,
+    dilation: int = 1,
+    bias: bool = False,
+) -> Value:
+    """A bare convolution. By default it pads so that only the stride shrinks the map."""
+    height, width = kernel = pair(kernel)
+    if padding is None:
+        padding = (dilation * (height - 1) // 2, dilation * (width - 1) // 2)
+    spread = (dilation, dilation)
+    return x.apply(
+        name, ops.Conv(channels, kernel, pair(stride), pair(padding), groups, bias, spread)
+    )
+
+
+def activate(x: Value, function: str | None = "relu", name: str = "activation") -> Value:
+    return x.apply(name, ops.Activation(function)) if function else x
+
+
 @block
 def conv_norm(
     x: Value,
     channels: int,
-    kernel: int = 1,
-    stride: int = 1,
+    kernel: int | Pair = 1,
+    stride: int | Pair = 1,
     groups: int = 1,
     activation: str | None = None,
+    *,
+    padding: int | Pair | None = None,
+    dilation: int = 1,
 ) -> Value:
-    padding = kernel // 2
-    x = x.apply(
-        "conv", Conv(channels, (kernel, kernel), (stride, stride), (padding, padding), groups)
-    )
-    x = x.apply("norm", _NORM)
-    return x.apply("activation", Activation(activation)) if activation else x
+    x = conv(x, "conv", channels, kernel, stride, groups, padding=padding, dilation=dilation)
+    return activate(x.apply("norm", _NORM), activation)
+
+
+@block
+def conv_bias(
+    x: Value,
+    channels: int,
+    kernel: int | Pair = 1,
+    stride: int | Pair = 1,
+    groups: int = 1,
+    activation: str | None = None,
+    *,
+    padding: int | Pair | None = None,
+) -> Value:
+    """`conv_norm` as it was before batch norm."""
+    x = conv(x, "conv", channels, kernel, stride, groups, padding=padding, bias=True)
+    return activate(x, activation)
+
+
+@block
+def norm_relu(x: Value) -> Value:
+    """What comes before a convolution in pre-activation networks."""
+    return activate(x.apply("norm", _NORM))
 
 
 def depthwise(
-    x: Value, name: str, kernel: int, stride: int = 1, activation: str | None = None
+    x: Value, name: str, kernel: int | Pair, stride: int = 1, activation: str | None = None
 ) -> Value:
     return conv_norm(x, name, x.channels, kernel, stride, x.channels, activation)
 
 
-@block
-def squeeze_excite(x: Value, squeezed: int) -> Value:
-    """Hu et al., 2018, with MobileNetV3's hard gate."""
-    gate = x.apply("pool", GlobalPool())
-    gate = gate.apply("squeeze", Conv(squeezed, bias=True)).apply("relu", Activation("relu"))
-    gate = gate.apply("excite", Conv(x.channels, bias=True))
-    return x.apply("scale", Multiply(), gate.apply("gate", Activation("hardsigmoid")))
+def pooling(kind: str, kernel: int, stride: int, padding: int = 0, ceil: bool = False) -> ops.Pool:
+    """As PyTorch's pools are by default: padding counts in an average."""
+    counts_padding = kind == "average" and padding > 0
+    return ops.Pool(kind, pair(kernel), pair(stride), pair(padding), ceil, counts_padding)
 
 
-def with_shortcut(branch: Value, x: Value) -> Value:
-    """Adds the block's input where the branch kept its shape."""
-    return branch.apply("residual", Add(), x) if branch.shape == x.shape else branch
+def halve(x: Value, name: str = "pool", kind: str = "max") -> Value:
+    """A 2×2 pool whose result has the size that a padded stride-2 convolution's has."""
+    return x.apply(name, pooling(kind, 2, 2, ceil=True))
 
 
-def pooled_classifier(x: Value, classes: int, dropout: float = 0.0) -> Value:
-    x = x.apply("pool", GlobalPool()).apply("flatten", Flatten())
-    if dropout:
-        x = x.apply("dropout", Dropout(dropout))
-    return x.apply("classifier", Linear(classes))
+def dropout(x: Value, rate: float, name: str = "dropout") -> Value:
+    return x.apply(name, ops.Dropout(rate)) if rate else x
+
+
+def concat(parts: Sequence[Value], name: str = "concat") -> Value:
+    return parts[0].apply(name, ops.Concat(), *parts[1:]) if len(parts) > 1 else parts[0]
+
+
+def split(x: Value, count: int, name: str = "part") -> list[Value]:
+    """Equal groups of channels."""
+    ends = [x.channels * index // count for index in range(count + 1)]
+    return [x.apply(f"{name}{at + 1}", ops.Slice(ends[at], ends[at + 1])) for at in range(count)]
+
+
+def with_shortcut(branch: Value, x: Value, drop: float = 0.0) -> Value:
+    """Adds the block's input where the branch kept its shape. `drop` is stochastic depth."""
+    return residual_sum(branch, [x], drop) if branch.shape == x.shape else branch
+
+
+def residual_sum(branch: Value, shortcuts: Sequence[Value], drop: float = 0.0) -> Value:
+    if drop:
+        branch = branch.apply("drop_path", ops.DropPath(drop))
+    return branch.apply("residual", ops.Add(), *shortcuts)

@@ -1,0 +1,40 @@
+"""From feature maps to logits."""
+
+from collections.abc import Sequence
+
+from search_spaces.blocks import layers
+from search_spaces.graph import ops
+from search_spaces.graph.builder import Value
+
+
+def pooled(x: Value, suffix: str = "") -> Value:
+    """Each channel's mean, flat."""
+    return x.apply(f"pool{suffix}", ops.GlobalPool()).apply(f"flatten{suffix}", ops.Flatten())
+
+
+def pooled_classifier(x: Value, classes: int, dropout: float = 0.0) -> Value:
+    return layers.dropout(pooled(x), dropout).apply("classifier", ops.Linear(classes))
+
+
+def dense_classifier(
+    x: Value, hidden: Sequence[int], classes: int, dropout: float = 0.0, activation: str = "relu"
+) -> Value:
+    """Fully connected layers on the whole map, as in LeNet, AlexNet and VGG."""
+    x = x.apply("flatten", ops.Flatten())
+    for number, features in enumerate(hidden, start=1):
+        x = x.apply(f"dense{number}", ops.Linear(features))
+        x = layers.activate(x, activation, f"activation{number}")
+        x = layers.dropout(x, dropout, f"dropout{number}")
+    return x.apply("classifier", ops.Linear(classes))
+
+
+def conv_classifier(x: Value, classes: int, dropout: float = 0.0) -> Value:
+    """Network-in-Network's: one map per class, averaged."""
+    x = layers.conv(layers.dropout(x, dropout), "classifier", classes, bias=True)
+    return pooled(layers.activate(x))
+
+
+def multiscale_classifier(maps: Sequence[Value], classes: int, dropout: float = 0.0) -> Value:
+    """The pooled features of several stages, side by side."""
+    features = layers.concat([pooled(x, str(number)) for number, x in enumerate(maps, start=1)])
+    return layers.dropout(features, dropout).apply("classifier", ops.Linear(classes))
