@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from math import prod
 from typing import Any, NamedTuple
 
 from search_spaces.errors import InputError
@@ -36,8 +37,8 @@ class Design(NamedTuple):
 class Space:
     """A space, for one task.
 
-    Options run from cheap to dear. The last word of a decision's name is its role: decisions
-    with one role, like `stage1.block1.kernel` and `stage3.block2.kernel`, are drawn alike.
+    Options run from cheap to dear. Decisions whose names differ only in their numbers, like
+    `stage1.block1.kernel` and `stage3.block2.kernel`, have one role and are drawn alike.
     """
 
     name: str
@@ -45,12 +46,15 @@ class Space:
     decisions: Decisions
     assemble: Callable[[Choose, Task], Network]
     scales: tuple[str, ...] = ()  # global decisions that move a design onto a budget, finest first
-    styles: tuple[
-        Narrowing, ...
-    ] = ()  # where searches start: good regions, quickest to train first
+    styles: tuple[Narrowing, ...] = ()  # good regions to start from, quickest to train first
+
+    @property
+    def size(self) -> int:
+        """Combinations of choices. Those that differ in unused decisions give one network."""
+        return prod(map(len, self.decisions.values()))
 
     def build(self, choices: Mapping[str, Option]) -> Design:
-        """Decisions missing from `choices` take their first option."""
+        """Decisions missing from `choices` take their first option. May raise `Unbuildable`."""
         used: Choices = {}
 
         def choose(name: str) -> Option:
@@ -62,26 +66,40 @@ class Space:
     def narrowed(self, wanted: Narrowing) -> "Space":
         """Keeps only the given options, and refuses any that the space lacks."""
         for pattern, value in wanted.items():
-            names = fnmatch.filter(self.decisions, pattern)
-            if not names:
+            if not (names := self._matching(pattern)):
                 close = get_close_matches(pattern, self.decisions, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else "`nas spaces` lists them"
                 raise InputError(f"the {self.name} space has no decision {pattern!r}; {hint}")
+            offered = {_spelt(option) for name in names for option in self.decisions[name]}
             for name in names:
-                options = self.decisions[name]
-                if not _listed(value) or any(option not in options for option in _listed(value)):
-                    raise InputError(f"{name} cannot be {value!r}; choose from {list(options)}")
+                if not self._kept(name, value) or not offered.issuperset(_spellings(value)):
+                    options = ", ".join(map(_spelt, self.decisions[name]))
+                    raise InputError(f"{name} cannot be {value!r}; choose from: {options}")
         return self.near(wanted)
 
     def near(self, wanted: Narrowing) -> "Space":
         """Keeps the given options wherever the space has any of them. Later entries win."""
         decisions = dict(self.decisions)
         for pattern, value in wanted.items():
-            for name in fnmatch.filter(decisions, pattern):
-                kept = tuple(option for option in self.decisions[name] if option in _listed(value))
-                decisions[name] = kept or decisions[name]
+            for name in self._matching(pattern):
+                decisions[name] = self._kept(name, value) or decisions[name]
         return replace(self, decisions=decisions)
 
+    def _matching(self, pattern: str) -> list[str]:
+        return [pattern] if pattern in self.decisions else fnmatch.filter(self.decisions, pattern)
 
-def _listed(value: Option | Sequence[Option]) -> Sequence[object]:
-    return value if isinstance(value, list | tuple) else [value]
+    def _kept(self, name: str, value: Option | Sequence[Option]) -> tuple[Option, ...]:
+        wanted = _spellings(value)
+        return tuple(option for option in self.decisions[name] if _spelt(option) in wanted)
+
+
+def _spelt(option: object) -> str:
+    """As on a command line, where `1`, `1.0` and "1" are one option, and case is free."""
+    try:
+        return f"{float(str(option)):.10g}"
+    except ValueError:
+        return str(option).lower()
+
+
+def _spellings(value: Option | Sequence[Option]) -> list[str]:
+    return [*map(_spelt, value if isinstance(value, list | tuple | range) else [value])]

@@ -1,0 +1,1 @@
+"""Making any network wider, deeper, or fit for smaller images, from its graph alone."""

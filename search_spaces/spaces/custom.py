@@ -1,0 +1,99 @@
+"""Users' own spaces: a function that asks for each choice where it needs it."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import islice
+from random import Random
+from typing import Any
+
+from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.builder import Value, start
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Normalize
+from search_spaces.graph.serialization import from_json, to_json
+from search_spaces.spaces.resolution import resolutions
+from search_spaces.spaces.skeleton import SCALES
+from search_spaces.spaces.space import Choose, Decisions, Option, Space, Task
+from search_spaces.user_code import blamed
+
+Ask = Callable[[str, Iterable[Option]], Any]
+
+MOST_DECISIONS = 2000
+MOST_OPTIONS = 1000
+_PLAIN = (bool, int, float, str)
+_QUIET_DRAWS = 200  # in a row that meet no new decision, before all are taken as known
+
+
+@dataclass(frozen=True)
+class CustomSpace:
+    """`function(x, choose, classes)` gives logits, from images `x` and `choose(name, options)`."""
+
+    function: Callable[[Value, Ask, int], Value]
+
+    def for_task(self, name: str, task: Task) -> Space:
+        """Finds the decisions by running the function on many choices."""
+        decisions: Decisions = {"resolution": resolutions(task)}
+        rng, quiet, failure, checked = Random(0), 0, None, set[type]()
+
+        def ask(decision: str, given: Iterable[Option]) -> Option:
+            options = _options(decision, given)
+            if decisions.setdefault(decision, options) != options:
+                raise InputError(f"the decision {decision!r} is already there, with other options")
+            if len(decisions) > MOST_DECISIONS:
+                raise InputError(f"a space may have at most {MOST_DECISIONS:,} decisions")
+            # Every third draw leans to the last options, where the deepest decisions lie.
+            last = quiet % 3 == 0 and rng.random() < 0.9
+            return drawn.setdefault(decision, options[-1] if last else rng.choice(options))
+
+        while quiet < _QUIET_DRAWS:
+            known, drawn = len(decisions), dict[str, Option]()
+            try:
+                network = self._build(name, ask, task, rng.choice(resolutions(task)))
+            except Unbuildable as error:
+                failure = error
+            else:
+                if not checked.issuperset(kinds := {type(node.op) for node in network.nodes}):
+                    _check_storable(name, network)
+                    checked |= kinds
+            quiet = quiet + 1 if len(decisions) == known else 0
+        if not checked:
+            raise InputError(f"no choices of {name} make a network for {task.input}: {failure}")
+
+        def assemble(choose: Choose, task: Task) -> Network:
+            def answer(decision: str, options: Iterable[Option]) -> Any:
+                return choose(decision) if decision in decisions else _options(decision, options)[0]
+
+            return self._build(name, answer, task, choose("resolution"))
+
+        scales = tuple(scale for scale in SCALES if scale in decisions)
+        return Space(name, task, decisions, assemble, scales if len(scales) > 1 else ())
+
+    def _build(self, name: str, ask: Ask, task: Task, resolution: int) -> Network:
+        x = start(task.at(resolution)).apply("normalize", Normalize())
+        with blamed(name):
+            logits = self.function(x, ask, task.classes)
+        if not isinstance(logits, Value) or logits.shape != (task.classes,):
+            found = logits.shape if isinstance(logits, Value) else logits
+            raise InputError(
+                f"{name} must return one logit for each of the {task.classes} classes, not "
+                f"{found!r}; end it with `return blocks.pooled_classifier(x, classes)`"
+            )
+        return logits.finish()
+
+
+def _options(decision: str, given: Iterable[Option]) -> tuple[Option, ...]:
+    """Numbers are sorted, since searches take options to run from cheap to dear."""
+    options = tuple(dict.fromkeys(islice(given, MOST_OPTIONS + 1)))
+    if not 0 < len(options) <= MOST_OPTIONS or any(type(one) not in _PLAIN for one in options):
+        raise InputError(
+            f"the decision {decision!r} needs 1 to {MOST_OPTIONS:,} options that are numbers, text "
+            "or booleans; to choose among other things, choose their names"
+        )
+    return options if any(isinstance(one, str) for one in options) else tuple(sorted(options))
+
+
+def _check_storable(name: str, network: Network) -> None:
+    try:
+        from_json(to_json(network))
+    except (InputError, TypeError) as error:
+        raise InputError(f"{name} gives a layer a setting of the wrong type: {error}") from None

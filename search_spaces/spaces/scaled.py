@@ -1,0 +1,58 @@
+"""The `scale:` spaces: one network, made wider or narrower, deeper or shallower, at any size."""
+
+from functools import cache
+
+from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.network import Network
+from search_spaces.graph.rewriting import retargeted, without_softmax
+from search_spaces.scaling.depth import deepened
+from search_spaces.scaling.strides import adapted
+from search_spaces.scaling.width import Widths
+from search_spaces.spaces.resolution import resolutions
+from search_spaces.spaces.space import Choose, Decisions, Space, Task
+
+# What one step of EfficientNet's compound coefficient multiplies by: about 2 in MACs.
+DEPTH_BASE, WIDTH_BASE, RESOLUTION_BASE = 1.2, 1.1, 1.15
+
+_WIDTHS = tuple(round(2 ** (step / 12), 3) for step in range(-60, 25))
+_DEPTHS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
+_COEFFICIENTS = tuple(step / 8 for step in range(-256, 65))
+
+
+def scaled_space(name: str, network: Network, task: Task) -> Space:
+    longest = max(task.input[1:])
+    own = min(longest, max(network.input[1:]))
+    try:
+        base = adapted(retargeted(without_softmax(network), None, task.classes), task.at(own))
+    except Unbuildable as error:
+        raise InputError(f"{name} does not fit images of {task.input}: {error}") from None
+
+    def fits(size: int) -> bool:
+        try:
+            return bool(retargeted(base, task.at(size), None))
+        except Unbuildable:
+            return False
+
+    @cache
+    def widths(depth: float) -> Widths:
+        return Widths(deepened(base, depth))
+
+    sizes = tuple(filter(fits, sorted({own, *resolutions(task)})))
+
+    def assemble(choose: Choose, task: Task) -> Network:
+        if choose("scaling") == "separate":
+            width, depth, size = choose("width"), choose("depth"), choose("resolution")
+        else:
+            phi = choose("coefficient")
+            width, depth = WIDTH_BASE**phi, round(DEPTH_BASE**phi, 2) or _DEPTHS[0]
+            size = min(longest, max(sizes[0], 4 * round(own * RESOLUTION_BASE**phi / 4)))
+        return widths(depth).scaled(width, task.at(own if size == 4 * round(own / 4) else size))
+
+    decisions: Decisions = {
+        "scaling": ("separate", "compound"),
+        "resolution": sizes,
+        "width": _WIDTHS,
+        "depth": _DEPTHS,
+        "coefficient": _COEFFICIENTS,
+    }
+    return Space(name, task, decisions, assemble, ("coefficient", "width", "depth", "resolution"))

@@ -1,0 +1,72 @@
+"""Loading `FILE.py:NAME`, and reporting what goes wrong in such code."""
+
+import importlib.util
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from search_spaces.errors import InputError
+
+_LIBRARIES = (
+    str(Path(__file__).parent),
+    *(sysconfig.get_path(key) for key in ("purelib", "stdlib")),
+)
+
+
+def names_code(name: str) -> bool:
+    return name.rpartition(":")[0].lower().endswith(".py") or name.lower().endswith(".py")
+
+
+def load_object(name: str) -> Any:
+    """Runs the file as a module, with its folder on the path as for a script."""
+    file, _, attribute = name.rpartition(":")
+    if not attribute.isidentifier():
+        raise InputError(f"say what to take from the file, as in {name}:NAME")
+    path = Path(file).expanduser().resolve()
+    spec = importlib.util.spec_from_file_location(f"nas_user_{path.stem}", path)
+    if not (path.is_file() and spec and spec.loader):
+        raise InputError(f"there is no Python file at {file}")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    with blamed(file):
+        spec.loader.exec_module(module)
+    if not hasattr(module, attribute):
+        own = [key for key in vars(module) if not key.startswith("_")]
+        raise InputError(f"{file} defines no {attribute!r}; it has: {', '.join(own)}")
+    return getattr(module, attribute)
+
+
+@contextmanager
+def blamed(name: str) -> Iterator[None]:
+    """Turns any failure into bad input that gives its line. Prints go to stderr, clear of JSON."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except InputError as error:
+        raise type(error)(f"{error}{_line(error)}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{name} raised {type(error).__name__}: {error}{_line(error)}") from error
+
+
+def _line(error: BaseException) -> str:
+    frames = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    own = [(file, line) for file, line in frames if not file.startswith((*_LIBRARIES, "<"))]
+    return f" (at {own[-1][0]}, line {own[-1][1]})" if own else ""
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Around the imports that an extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'this needs an extra ({error}); in a clone of nas, run: pip install ".[{extra}]"'
+        ) from None
