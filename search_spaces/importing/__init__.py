@@ -1,0 +1,5 @@
+"""Turning a PyTorch module into a network, weights included.
+
+`tracing` runs the module and hears each call that touches the image. `layouts` follows reshapes,
+`layers` and `arithmetic` turn calls into nodes, and `recording` names them after the module's own.
+"""

@@ -1,0 +1,201 @@
+"""Running a module on one image, and recording every call that the image reaches."""
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Shape
+from search_spaces.importing.arithmetic import ARITHMETIC, rearranged
+from search_spaces.importing.composites import COMPOSITES
+from search_spaces.importing.layers import LAYERS
+from search_spaces.importing.layouts import View, as_flat
+from search_spaces.importing.recording import Call, Recording, Unsupported, snake
+
+_QUESTIONS = {
+    *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "stride", "dtype"),
+    *("device", "layout", "is_contiguous", "is_floating_point", "requires_grad", "is_cuda"),
+    *("is_nested", "is_meta", "is_quantized", "is_sparse", "new_zeros", "new_ones", "new_empty"),
+    *("new_tensor", "repr", "format"),
+}
+_COPIES = {"contiguous", "clone", "detach", "data", "float", "to", "type", "type_as", "cpu"}
+_MOVES = {
+    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"),
+    *("permute", "transpose", "swapaxes", "movedim", "mT", "expand", "expand_as", "repeat"),
+    *(
+        "getitem",
+        "narrow",
+        "select",
+        "chunk",
+        "split",
+        "split_with_sizes",
+        "tensor_split",
+        "unbind",
+    ),
+    *("index_select", "channel_shuffle", "pixel_unshuffle"),
+}
+_MACHINERY = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+
+
+class Refused(InputError):
+    """The module does something that the graph has no form for."""
+
+
+def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
+    """`module` must be in eval mode, on the CPU. `Unbuildable` means it cannot take this shape."""
+    graph = Recording(shape)
+    tracer, image = _Tracer(graph), torch.zeros(1, *shape)
+    tracer.views[image] = View(graph.image)
+    try:
+        with torch.no_grad(), _following_calls(module, graph), tracer:
+            output = logits_of(module(image))
+    except InputError:
+        raise
+    except Exception as error:
+        place = graph.calls[-1].path if graph.calls else "forward"
+        raise Unbuildable(
+            f"the model fails on a {'x'.join(map(str, shape))} image, in {place}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+    if not isinstance(output, Tensor) or output not in tracer.views or output.ndim != 2:
+        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        raise InputError(
+            f"the model must return a batch of logits made from its input, not {found}"
+        )
+    try:
+        return graph.finish(as_flat(graph, tracer.views[output]))
+    except Unsupported as error:
+        raise InputError(f"cannot import logits made {error}") from None
+
+
+def logits_of(output: Any) -> Any:
+    return getattr(output, "logits", output)
+
+
+@contextmanager
+def _following_calls(root: nn.Module, graph: Recording) -> Iterator[None]:
+    def enter(path: str, module: nn.Module, *_: object) -> None:
+        outer = graph.calls[-1].path + "." if graph.calls else ""
+        is_container = type(module) is nn.Sequential or "stage" in type(module).__name__.lower()
+        kind = None if is_container else snake(type(module))
+        graph.calls.append(Call(path, path.removeprefix(outer), kind))
+
+    def leave(*_: object) -> None:
+        graph.calls.pop()
+
+    with ExitStack() as hooks:
+        for path, module in root.named_modules():
+            if isinstance(module, torch.jit.ScriptModule):
+                raise InputError(
+                    f"cannot import TorchScript, in {path or 'forward'}; give the plain module"
+                )
+            if module is not root:
+                hooks.enter_context(module.register_forward_pre_hook(partial(enter, path)))
+                hooks.enter_context(module.register_forward_hook(leave))
+        yield
+
+
+class _Tracer(TorchFunctionMode):
+    """Tensors that the image has not reached are constants, however they were computed."""
+
+    def __init__(self, graph: Recording) -> None:
+        super().__init__()
+        self.graph = graph
+        self.views = WeakTensorKeyDictionary()
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        options = dict(kwargs or {})
+        name = func.__name__
+        if name == "__get__":  # a property
+            name = func.__self__.__name__  # type: ignore[attr-defined]
+        name, result = name.strip("_"), func(*args, **options)
+        if name in _QUESTIONS:
+            return result
+        if "input" in options:
+            args = [options.pop("input"), *args]
+        if "axis" in options:
+            options["dim"] = options.pop("axis")
+        reached = [self._is_reached(one) for one in (*args, *options.values())]
+        if not any(reached) or (name.endswith("_as") and not reached[0]):
+            return result
+        try:
+            if name in COMPOSITES:
+                with self:
+                    return COMPOSITES[name](*args, **options)
+            return self._record(name, func, args, options, result, any(reached[1:]))
+        except Refused:
+            raise
+        except (Unsupported, TypeError, InputError) as error:
+            reason = "with these arguments" if isinstance(error, TypeError) else str(error)
+            raise self._refusal(f"`{name}` {reason}".strip()) from None
+
+    def _is_reached(self, argument: Any) -> bool:
+        if isinstance(argument, list | tuple):
+            return any(map(self._is_reached, argument))
+        return isinstance(argument, Tensor) and argument in self.views
+
+    def _viewed(self, argument: Any) -> Any:
+        if not self._is_reached(argument):
+            return argument
+        if not isinstance(argument, Tensor):
+            return [*map(self._viewed, argument)]
+        if self.views[argument] is None:
+            raise Unsupported("of the indices of a maximum")
+        return self.views[argument]
+
+    def _record(
+        self,
+        name: str,
+        func: Callable[..., Any],
+        args: Sequence[Any],
+        options: dict[str, Any],
+        result: Any,
+        several_reached: bool,
+    ) -> Any:
+        graph, inputs = self.graph, [*map(self._viewed, args)]
+        options = {key: self._viewed(value) for key, value in options.items()}
+        target = args[0] if name == "setitem" else result
+        graph.result_shape = tuple(getattr(target, "shape", ()))
+        if name in ARITHMETIC:
+            found = ARITHMETIC[name](graph, *inputs, **options)
+        elif several_reached and not name.endswith("_as") and name in {*LAYERS, *_MOVES}:
+            raise Unsupported("with weights or indices that depend on the image")
+        elif name in LAYERS:
+            found = LAYERS[name](graph, *inputs, **options)
+        elif name in _MOVES:
+            found = rearranged(func, graph, *inputs, **options)
+        elif name in _COPIES and getattr(result, "dtype", None) == torch.float32:
+            found = inputs[0]
+        else:
+            raise Unsupported
+        if "dropout" in name and not options.get("inplace"):
+            target = result = result.clone()  # in eval mode it is its input, which others may read
+        if name == "max" and isinstance(result, tuple):
+            target, self.views[result[1]] = result[0], None
+        pairs = zip(target, found, strict=True) if isinstance(found, list) else [(target, found)]
+        for tensor, view in pairs:
+            self.views[tensor] = view
+        return result
+
+    def _refusal(self, what: str) -> Refused:
+        calls, frames = self.graph.calls, traceback.extract_stack()
+        place = f"{calls[-1].path} ({calls[-1].kind or 'container'})" if calls else "forward"
+        began = max(at for at, frame in enumerate(frames) if frame.name == trace.__name__)
+        own = [frame for frame in frames[began:] if not frame.filename.startswith(_MACHINERY)]
+        line = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
+        return Refused(f"cannot import the operation {what}, in {place}{line}")
