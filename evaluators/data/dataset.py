@@ -104,18 +104,16 @@ def load_dataset(
     seed: int = 0,
     shape: Shape | None = None,
     earlier: Split | None = None,
-    check: Callable[[Task], object] | None = None,
+    accept: Callable[[Task], Shape] = lambda task: task.input,
 ) -> Dataset:
     """Holds the images at `shape`, or else at their own typical size.
 
-    An `earlier` split is kept if it is of these very images. `check` may refuse the task before
-    time is spent on decoding.
+    An `earlier` split is kept if it is of these very images. Before time is spent on decoding,
+    `accept` may refuse the task, or give another shape to hold the images at.
     """
     examples, classes = list_examples(source)
     _require_two(classes)
-    shape = shape or natural_shape(examples)
-    if check:
-        check(Task(shape, len(classes)))
+    shape = accept(Task(shape or natural_shape(examples), len(classes)))
     pixels, digests = decoded = decode(examples, shape, exact=False)
     readable = {index: digest for index, digest in enumerate(digests) if digest}
     present = {examples[index].label for index in readable}

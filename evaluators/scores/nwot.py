@@ -5,7 +5,7 @@ from torch import Tensor
 
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.network import Network
-from search_spaces.graph.ops import Activation, Shape
+from search_spaces.graph.ops import ELU, Activation, LeakyReLU, PReLU, Shape
 
 BATCH = 16
 
@@ -21,7 +21,7 @@ def nwot(network: Network, pixels: Tensor, seed: int = 0) -> float:
     """The log-determinant of the matrix that counts the units on which two images agree."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        module = NetworkModule(network).channels_last()
+        module = NetworkModule(network).channels_last().use_batch_statistics()
     agreement = torch.zeros(len(pixels), len(pixels), dtype=torch.float64)
 
     def count(layer: torch.nn.Module, inputs: tuple[Tensor]) -> None:
@@ -30,7 +30,7 @@ def nwot(network: Network, pixels: Tensor, seed: int = 0) -> float:
         agreement.add_(2 * (signs @ signs.T) + signs.shape[1] / 2)
 
     for node in network.nodes:
-        if isinstance(node.op, Activation):
+        if isinstance(node.op, Activation | ELU | LeakyReLU | PReLU):
             module.get_submodule(node.name).register_forward_pre_hook(count)
     module((pixels / 127.5 - 1).contiguous(memory_format=torch.channels_last))
     # The identity keeps the score finite when two images are the same.

@@ -1,75 +1,109 @@
 """A network in training: its initial weights, its optimisers, one step, and its saved state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evaluators.hardware.device import keep_freed_memory
-from evaluators.training.muon import Muon, fix_norm
-from search_spaces.backends.module import NetworkModule, Normalize
+from evaluators.training.initialization import initialise, inner_layers, set_normalization
+from evaluators.training.muon import Muon
+from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
 
 KERNEL_ANGLE = 0.045
 CLASSIFIER_RATE = 0.005
 OTHER_RATE = 0.01  # norms, biases and gates
+FINE_TUNING = 0.15  # of those rates, for weights that come trained
 LABEL_SMOOTHING = 0.1
-_IDENTITY_TAP = 0.9
-_STATISTICS_SAMPLE = 1 << 22  # pixels
+_UNPOOLED_GAIN = 10  # features that are standardised by pixel shrink when they are then pooled
 
 State = dict[str, Tensor]
 
 
 class Learner:
-    def __init__(self, network: Network, pixels: Tensor, device: torch.device, seed: int) -> None:
+    """`inherited` holds trained weights to start from. The classifier always starts anew."""
+
+    def __init__(
+        self,
+        network: Network,
+        pixels: Tensor,
+        device: torch.device,
+        seed: int,
+        inherited: Mapping[str, Tensor] | None = None,
+    ) -> None:
         keep_freed_memory()
-        self.network = network
+        self.network, self.body_rate = network, FINE_TUNING if inherited else 1.0
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.module = NetworkModule(network)
-        _set_normalization(self.module, pixels)
-        _use_in_place_activations(self.module)
-        normed = _normed_convolutions(self.module)
-        self.classifier = _whiten_classifier(self.module)
-        self.module.channels_last().to(device)
+            parts = [
+                NetworkModule(one) for one in (network, *(a.head for a in network.auxiliaries))
+            ]
+        self.module, *self.heads = parts
+        set_normalization(self.module, pixels)
+        for part in parts:
+            initialise(part)
+        if inherited:
+            self.module.load_state_dict(inherited, strict=False)
 
-        depthwise = {name for name, conv in normed.items() if conv.groups == conv.in_channels > 1}
-        self.muon = Muon({name: conv.weight for name, conv in normed.items()}, depthwise)
-        head = list(self.classifier.parameters()) if self.classifier else []
-        taken = {*self.muon.kernels.values(), *head}
-        others = [weight for weight in self.module.parameters() if weight not in taken]
+        kernels: State = {}
+        depthwise, head = set(), []
+        for number, part in enumerate(parts):
+            _use_in_place_activations(part)
+            head += _classifier_weights(part)
+            part.channels_last().to(device)
+            for node in inner_layers(part.network):
+                weight, name = part.get_parameter(f"{node.name}.weight"), f"{number}.{node.name}"
+                kernels |= {name: weight} if weight.any() else {}  # zeros have no direction to turn
+                if isinstance(node.op, ops.Conv) and node.op.groups > 1 == weight.shape[1]:
+                    depthwise.add(name)
+        self.parts, self.muon = nn.ModuleList(parts), Muon(kernels, depthwise)
+        taken = {*kernels.values(), *head}
+        others = [weight for weight in self.parts.parameters() if weight not in taken]
         self.adam = torch.optim.Adam(
             [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
         )
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         """One update at `rate` times the full learning rates. Returns the loss."""
-        loss = F.cross_entropy(self.module(images), labels, label_smoothing=LABEL_SMOOTHING)
+        auxiliaries = self.network.auxiliaries
+        *maps, logits = self.module.tapped(images, [one.source for one in auxiliaries])
+        loss = _loss(logits, labels)
+        for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=True):
+            loss = loss + auxiliary.weight * _loss(head(features), labels)
         torch.autograd.backward(loss)
-        for group, full in zip(self.adam.param_groups, (CLASSIFIER_RATE, OTHER_RATE), strict=True):
+        rates = (CLASSIFIER_RATE, OTHER_RATE * self.body_rate)
+        for group, full in zip(self.adam.param_groups, rates, strict=True):
             group["lr"] = full * rate
         self.adam.step()
-        self.muon.step(KERNEL_ANGLE * rate)
-        self.module.zero_grad()
+        self.muon.step(KERNEL_ANGLE * self.body_rate * rate)
+        self.parts.zero_grad()
         return loss.detach()
+
+    @torch.no_grad()
+    def settle(self, batches: Iterable[Tensor]) -> None:
+        """Sets the batch norms' statistics to those of these images, with nothing dropped."""
+        norms = [one for one in self.module.use_batch_statistics().modules() if one.training]
+        for number, images in enumerate(batches, start=1):
+            for norm in norms:
+                norm.momentum = 1 / number  # type: ignore[assignment]
+            self.module(images)
 
     @torch.no_grad()
     def weights(self) -> State:
         """The state dict of the plain network."""
         weights = self.module.state_dict()
-        if self.classifier:
-            name = self.network.nodes[-1].name
-            weights = {
-                key: value for key, value in weights.items() if not key.startswith(name + ".")
-            }
-            weights[f"{name}.weight"], weights[f"{name}.bias"] = self.classifier.folded()
+        for name, layer in self.module.named_modules():
+            if isinstance(layer, _WhitenedLinear):
+                weights = {key: weights[key] for key in weights if not key.startswith(name + ".")}
+                weights[f"{name}.weight"], weights[f"{name}.bias"] = layer.folded()
         return _snapshot(weights)
 
     def state(self) -> State:
         """Everything that the next step depends on."""
-        state = {f"module/{key}": value for key, value in self.module.state_dict().items()}
+        state = {f"module/{key}": value for key, value in self.parts.state_dict().items()}
         state |= {f"muon/{key}": value for key, value in self.muon.momentum.items()}
         for index, moments in self.adam.state_dict()["state"].items():
             state |= {f"adam/{index}/{key}": value for key, value in moments.items()}
@@ -80,7 +114,7 @@ class Learner:
             keys = [key for key in state if key.startswith(prefix)]
             return {key.removeprefix(prefix): state[key] for key in keys}
 
-        self.module.load_state_dict(section("module/"))
+        self.parts.load_state_dict(section("module/"))
         for name, value in section("muon/").items():
             self.muon.momentum[name].copy_(value)
         weights = [weight for group in self.adam.param_groups for weight in group["params"]]
@@ -98,61 +132,41 @@ class _WhitenedLinear(nn.Module):
     Pooled activations are all positive and nearly equal, which conditions a linear layer badly.
     """
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear | nn.Conv2d) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(linear.in_features, affine=False)
+        kind = nn.BatchNorm1d if isinstance(linear, nn.Linear) else nn.BatchNorm2d
+        self.norm = kind(linear.weight.shape[1], affine=False)
         self.linear = linear
+        self.gain = 1 if isinstance(linear, nn.Linear) else _UNPOOLED_GAIN
         nn.init.zeros_(linear.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.linear(self.norm(x))
+        logits: Tensor = self.linear(self.gain * self.norm(x))
         return logits
 
     def folded(self) -> tuple[Tensor, Tensor]:
         mean, variance = self.norm.get_buffer("running_mean"), self.norm.get_buffer("running_var")
-        weight = self.linear.weight / (variance + self.norm.eps).sqrt()
-        return weight, self.linear.bias - weight @ mean
+        weight = self.gain * self.linear.weight.flatten(1) / (variance + self.norm.eps).sqrt()
+        return weight.view(self.linear.weight.shape), self.linear.get_parameter(
+            "bias"
+        ) - weight @ mean
 
 
-def _whiten_classifier(module: NetworkModule) -> _WhitenedLinear | None:
-    last = module.network.nodes[-1]
-    layer = module.get_submodule(last.name) if isinstance(last.op, ops.Linear) else None
-    if not isinstance(layer, nn.Linear) or layer.bias is None:
-        return None
-    module.set_submodule(last.name, whitened := _WhitenedLinear(layer))
-    return whitened
+def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
 
 
-@torch.no_grad()
-def _normed_convolutions(module: NetworkModule) -> dict[str, nn.Conv2d]:
-    """Finds and initialises the convolutions that feed a batch norm."""
-    nodes = module.network.nodes
-    branch_ends = {node.inputs[0] for node in nodes if isinstance(node.op, ops.Add)}
-    branch_ends |= {
-        nodes[at].inputs[0] for at in branch_ends if isinstance(nodes[at].op, ops.Activation)
-    }
-    found: dict[str, nn.Conv2d] = {}
-    for position, node in enumerate(nodes):
-        source = nodes[node.inputs[0]] if isinstance(node.op, ops.BatchNorm) else None
-        if source is None or not isinstance(source.op, ops.Conv):
-            continue
-        conv = module.get_submodule(source.name)
-        assert isinstance(conv, nn.Conv2d)
-        # Spatial kernels start close to passing their input on, unless a shortcut already does.
-        if found and source.op.kernel != (1, 1) and position not in branch_ends:
-            identity = nn.init.dirac_(torch.empty_like(conv.weight), conv.groups)
-            conv.weight.add_(identity, alpha=_IDENTITY_TAP)
-        fix_norm(conv.weight)
-        found[source.name] = conv
-    return found
-
-
-def _set_normalization(module: NetworkModule, pixels: Tensor) -> None:
-    sample = pixels[:: max(1, pixels.numel() // _STATISTICS_SAMPLE)] / 255
-    for layer in module.modules():
-        if isinstance(layer, Normalize):
-            layer.mean[:, 0, 0] = sample.mean((0, 2, 3))
-            layer.std[:, 0, 0] = sample.std((0, 2, 3)).clamp(min=1 / 255)
+def _classifier_weights(module: NetworkModule) -> list[nn.Parameter]:
+    """Also whitens the classifier, if it has a bias and sees one pixel at a time."""
+    network = module.network
+    if network.classifier is None:
+        return []
+    name, op, _, _ = network.nodes[network.classifier]
+    layer = module.get_submodule(name)
+    if op in (ops.Linear(network.classes), ops.Conv(network.classes, bias=True)):
+        assert isinstance(layer, nn.Linear | nn.Conv2d)
+        module.set_submodule(name, _WhitenedLinear(layer))
+    return list(layer.parameters())
 
 
 def _use_in_place_activations(module: NetworkModule) -> None:

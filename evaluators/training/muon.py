@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024) for kernels that feed a batch norm."""
+"""Muon (Jordan et al., 2024), for kernels and hidden linear layers."""
 
 from collections.abc import Mapping
 
@@ -15,19 +15,21 @@ _TINY = 1e-20
 class Muon:
     """Turns each kernel by a set angle, towards its orthogonalised momentum.
 
-    A batch norm cancels a kernel's scale, so kernels are held at a fixed norm. The learning rate
-    is then an angle, which means the same in every network and needs no weight decay beside it.
+    Each is held at the norm it starts with, which a batch norm would cancel anyway. The learning
+    rate is then an angle, which means the same in every network and needs no weight decay.
     """
 
     def __init__(self, kernels: Mapping[str, Tensor], depthwise: set[str]) -> None:
         self.kernels = kernels
         self.depthwise = depthwise
+        self.norms = {name: float(kernel.detach().norm()) for name, kernel in kernels.items()}
         self.momentum = {name: torch.zeros_like(kernel) for name, kernel in kernels.items()}
 
     @torch.no_grad()
     def step(self, angle: float) -> None:
         for name, kernel in self.kernels.items():
-            assert kernel.grad is not None
+            if kernel.grad is None:  # its path was dropped
+                continue
             momentum = self.momentum[name].lerp_(kernel.grad, 1 - MOMENTUM)
             nesterov = _matrix(kernel.grad.lerp_(momentum, MOMENTUM))
             if name in self.depthwise:  # each filter is a layer of its own
@@ -36,16 +38,10 @@ class Muon:
                 update = orthogonalize(nesterov)
             rows, columns = update.shape
             # With many inputs per output, successive updates agree less, so longer steps pay.
-            length = angle * max(1, columns / rows) ** (1 / 3) * rows**0.5
+            length = angle * max(1, columns / rows) ** (1 / 3) * self.norms[name]
             update *= length / (update.norm() + _TINY)
-            out, _, height, width = kernel.shape
-            kernel.sub_(update.view(out, height, width, -1).permute(0, 3, 1, 2))
-            fix_norm(kernel)
-
-
-@torch.no_grad()
-def fix_norm(kernel: Tensor) -> None:
-    kernel.mul_(len(kernel) ** 0.5 / kernel.norm())
+            kernel.sub_(update.view(kernel.movedim(1, -1).shape).movedim(-1, 1))
+            kernel.mul_(self.norms[name] / kernel.norm())
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
@@ -72,4 +68,4 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 def _matrix(kernel: Tensor) -> Tensor:
     """One row per filter: a view, since kernels are channels-last."""
-    return kernel.permute(0, 2, 3, 1).reshape(len(kernel), -1)
+    return kernel.movedim(1, -1).reshape(len(kernel), -1)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from evaluators.training.learner import Learner
-from search_spaces.blocks.layers import conv_norm, pooled_classifier
+from search_spaces.blocks.heads import pooled_classifier
+from search_spaces.blocks.layers import conv_norm
 from search_spaces.blocks.mobile import Shaping, fused, inverted_residual
 from search_spaces.graph import ops
 from search_spaces.graph.builder import start

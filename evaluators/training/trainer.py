@@ -7,7 +7,6 @@ from time import monotonic
 from typing import NamedTuple
 
 import torch
-from torch.optim.swa_utils import update_bn
 
 from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import is_out_of_memory, total_memory
@@ -44,6 +43,7 @@ class Job:
     seconds: float = inf
     seed: int = 0
     start: Checkpoint | None = None
+    inherited: State | None = None  # trained weights to fine-tune
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
     on_progress: Callable[[float], None] = _ignore
@@ -58,7 +58,8 @@ class Trained(NamedTuple):
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
     try:
-        return _train(job, data, device)
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            return _train(job, data, device)
     except (MemoryError, RuntimeError) as error:
         if is_out_of_memory(error):
             raise TrainingError("out of memory") from None
@@ -74,7 +75,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         start = Checkpoint({}, 0)
     pixels = data.train.at(job.network.input)
     batches = Batches(pixels, data.train.labels, data.mirrorable, size, job.seed)
-    learner = Learner(job.network, pixels, device, job.seed)
+    learner = Learner(job.network, pixels, device, job.seed, job.inherited)
     if start.state:
         learner.restore(start.state)
 
@@ -89,6 +90,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
             job.on_snapshot(Checkpoint(learner.state(), step * size, progress, spent))
             saved = monotonic()
         images, labels = batches[step]
+        _seed_dropout(device, hash((job.seed, step)) % 2**32)
         rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
         rate *= (size / FULL_BATCH) ** 0.5
         loss = learner.step(as_input(images, device), labels.to(device), rate)
@@ -103,12 +105,19 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     # Running averages lag behind the weights, and come from augmented images.
     count = min(_STATISTICS_BATCHES, batches.per_epoch, step // 8 + 1)
     plain = pixels[:: len(pixels) // (count * size)][: count * size]
-    update_bn((as_input(batch, device) for batch in plain.split(size)), learner.module)
+    learner.settle(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
         raise TrainingError("diverged: the weights are not finite")
     score = accuracy(learner.module, data.val.at(job.network.input), data.val.labels, device)
     return Trained(weights, step * size, start.seconds + monotonic() - began, score)
+
+
+def _seed_dropout(device: torch.device, seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
 
 
 def usual_batch_size(train_images: int) -> int:
