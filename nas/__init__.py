@@ -6,24 +6,44 @@ from typing import TYPE_CHECKING, Any
 from search_spaces.errors import InputError
 
 if TYPE_CHECKING:
+    from nas import blocks, ops
     from nas.analysis.inspection import inspect
-    from nas.api import plan, search, train
+    from nas.api import export, load, open_space, plan, search, space, train
     from nas.runs.run import Run, open_run
+    from search_spaces.graph.builder import Value, block
 
-__all__ = ["InputError", "Run", "inspect", "open_run", "plan", "search", "train"]
+__all__ = [
+    "InputError",
+    "Run",
+    "Value",
+    "block",
+    "blocks",
+    "export",
+    "inspect",
+    "load",
+    "open_run",
+    "open_space",
+    "ops",
+    "plan",
+    "search",
+    "space",
+    "train",
+]
 
 # Imported on first use, so that `nas --help` stays instant.
 _HOMES = {
-    "Run": "nas.runs.run",
+    **dict.fromkeys(
+        ("export", "load", "open_space", "plan", "search", "space", "train"), "nas.api"
+    ),
+    **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
+    **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
     "inspect": "nas.analysis.inspection",
-    "open_run": "nas.runs.run",
-    "plan": "nas.api",
-    "search": "nas.api",
-    "train": "nas.api",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("blocks", "ops"):
+        return import_module(f"nas.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'nas' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

@@ -12,10 +12,9 @@ from time import perf_counter
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+import nas
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
-from search_spaces.spaces import named_space
-from search_spaces.spaces.space import Task
 
 
 def timed(function, *arguments):
@@ -38,7 +37,7 @@ def command(*arguments):
 
 
 def main():
-    space, rng = named_space("mobile", Task((3, 224, 224), 1000)), Random(0)
+    space, rng = nas.open_space("mobile"), Random(0)
     draws = [
         {name: rng.choice(options) for name, options in space.decisions.items()} for _ in range(200)
     ]

@@ -1,9 +1,18 @@
+import os
+
 import numpy as np
 import pytest
+import torch
 from samples import CLASSES, write_folder
 
 import nas
 from evaluators.data.dataset import load_dataset
+
+
+def pytest_configure(config):
+    if "PYTEST_XDIST_WORKER" in os.environ:  # a core each, for subprocesses too
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

@@ -2,14 +2,23 @@
 
 import subprocess
 import sys
+from collections import OrderedDict
 from random import Random
 
 import numpy as np
+import onnx
 import torch
 from PIL import Image
+from torch.utils.flop_counter import FlopCounterMode
 
+import nas
+from evaluators.hardware.runtime import open_session
+from evaluators.training.initialization import initialise
 from search_spaces.backends.module import NetworkModule
-from search_spaces.spaces import named_space
+from search_spaces.backends.onnx import to_onnx
+from search_spaces.backends.source import to_source
+from search_spaces.graph.costs import costs
+from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.space import Task
 
 CLASSES = ["&lt;b [blue] 'bold'", "=green", "röd"]  # markup that every file system allows
@@ -36,11 +45,15 @@ def write_folder(root, classes, count, rng):
             picture(label, rng, (24 + index % 3, 20)).save(root / name / f"{index}.png")
 
 
-def random_network(seed, widest=3.0):
+def named_space(name, task):
+    return nas.open_space(name, input=task.input, classes=task.classes)
+
+
+def random_network(seed, widest=3.0, name="mobile", tasks=TASKS):
     rng = Random(seed)
-    space = named_space("mobile", TASKS[seed % len(TASKS)])
+    space = named_space(name, tasks[seed % len(tasks)])
     choices = {name: rng.choice(options) for name, options in space.decisions.items()}
-    choices["width"] = rng.choice([w for w in space.decisions["width"] if w <= widest])
+    choices["width"] = rng.choice([w for w in space.decisions.get("width", [0]) if w <= widest])
     return space.build(choices).network
 
 
@@ -50,15 +63,78 @@ def small_network(task, **choices):
     return space.narrowed(pinned).build({}).network
 
 
+def enlivened(module, shape):
+    """With weights and statistics that keep signals alive, so that equal outputs mean something."""
+    torch.manual_seed(0)
+    for name, value in module.state_dict().items():
+        if value.is_floating_point() and value.squeeze().ndim < 2 and "running" not in name:
+            value.uniform_(*(-0.2, 0.2) if name.endswith("bias") else (0.5, 1.0))
+    for layer in module.eval().modules():
+        if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
+            layer.training, layer.momentum = True, 1.0
+    with torch.no_grad():
+        module(varied_images(8, shape))
+    for name, value in module.named_buffers():
+        if name.endswith("running_var"):
+            value += 0.02 * value.mean() + 1e-5  # or rounding errors would explode
+    return module.eval()
+
+
+def varied_images(count, shape):
+    """They differ in colour and contrast too, which survives pooling."""
+    tint, contrast = torch.rand(2, count, shape[0], 1, 1)
+    return tint + contrast * (torch.rand(count, *shape) - tint)
+
+
 def lively_module(network):
-    """With statistics that keep signals alive, so that comparing outputs means something."""
     torch.manual_seed(0)
     module = NetworkModule(network)
-    for name, value in module.state_dict().items():
-        if name.endswith(("norm.weight", "norm.bias", "normalize.mean", "normalize.std")):
-            value.uniform_(0.3, 1.0)
-    torch.optim.swa_utils.update_bn([torch.rand(16, *network.input)], module)
-    return module.eval()
+    initialise(module)
+    return enlivened(module, network.input)
+
+
+def source_model(network):
+    names = {"OrderedDict": OrderedDict, "Tensor": torch.Tensor, "nn": torch.nn, "torch": torch}
+    exec(to_source(network), names)
+    return names["Model"]
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    """Relative to the largest logit. The two first images must give different ones."""
+    allowed = tolerance * expected.abs().max().item()
+    assert (expected[0] - expected[1]).abs().max() > 3 * allowed
+    torch.testing.assert_close(found, expected, atol=allowed, rtol=0)
+
+
+@torch.no_grad()
+def assert_all_forms_agree(module):
+    """The module, its source, its ONNX file and its JSON."""
+    network, images = module.network, varied_images(3, module.network.input)
+    expected = module(images)
+    assert from_json(to_json(network)) == network
+
+    written = source_model(network)().eval()
+    written.load_state_dict(module.state_dict())
+    assert torch.equal(written(images), expected)
+
+    model = to_onnx(network, module.state_dict())
+    onnx.checker.check_model(model, full_check=True)
+    (logits,) = open_session(model).run(None, {"input": images.numpy()})
+    assert_close(torch.from_numpy(logits), expected)
+
+
+def torch_counts(module, shape):
+    """MACs, parameters and stored bytes."""
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        module.eval()(torch.zeros(1, *shape, device=next(module.parameters()).device))
+    stored = sum(value.numel() for value in module.state_dict().values() if value.ndim)
+    return counter.get_total_flops() // 2, sum(p.numel() for p in module.parameters()), 4 * stored
+
+
+def assert_costs_equal_torchs(network):
+    with torch.device("meta"):
+        module = NetworkModule(network)
+    assert costs(network)[:3] == torch_counts(module, network.input)
 
 
 def cli(*arguments, **options):

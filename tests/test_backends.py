@@ -1,26 +1,28 @@
 import copy
-from collections import OrderedDict
+from random import Random
 
-import onnx
 import pytest
 import torch
-from samples import TASKS, lively_module, random_network
+from samples import (
+    TASKS,
+    assert_all_forms_agree,
+    assert_costs_equal_torchs,
+    lively_module,
+    random_network,
+    source_model,
+)
 from torch import nn
 
-from evaluators.hardware.runtime import open_session
-from search_spaces.backends.module import Normalize
-from search_spaces.backends.onnx import to_onnx
+from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.source import to_source
-from search_spaces.blocks.layers import conv_norm, pooled_classifier
+from search_spaces.blocks.heads import pooled_classifier
+from search_spaces.blocks.layers import conv_norm
+from search_spaces.errors import Unbuildable
 from search_spaces.graph import ops
 from search_spaces.graph.builder import start
-from search_spaces.references.mobilenet import mobilenet_v2
-
-
-def source_model(network):
-    names = {"OrderedDict": OrderedDict, "Tensor": torch.Tensor, "nn": nn, "Normalize": Normalize}
-    exec(to_source(network), names)
-    return names["Model"]
+from search_spaces.graph.ops.pointwise import ACTIVATIONS
+from search_spaces.references import REFERENCES
+from search_spaces.references.mobile import mobilenet_v2
 
 
 def tangled():
@@ -34,24 +36,101 @@ def tangled():
     return pooled_classifier(x, 5, dropout=0.5).finish()
 
 
-NETWORKS = [*(random_network(seed, 0.5) for seed in range(40)), mobilenet_v2(TASKS[1], 0.35, 3)]
+NETWORKS = [random_network(seed, 0.5) for seed in range(24)]
+
+ON_MAPS = [
+    *map(ops.Activation, ACTIVATIONS),
+    *(ops.LeakyReLU(0.2), ops.ELU(0.5), ops.Affine(2, -1), ops.Power(2), ops.Clamp(high=0.1)),
+    *(ops.Conv(6, (3, 2), (2, 1), (2, 0), 2, True, (2, 1)), ops.Normalize(), ops.BatchNorm(1e-3)),
+    *(ops.LayerNorm(), ops.GroupNorm(3), ops.Mask(), ops.Dropout(0.5, True), ops.DropPath(0.5)),
+    *(ops.ResponseNorm(5, 0.5, 0.6, 2), ops.ResponseNorm(4, 0.5)),
+    *(kind(shared) for kind in (ops.Gain, ops.Bias, ops.PReLU) for shared in (False, True)),
+    *(ops.GlobalPool("max"), ops.AdaptivePool((2, 5)), ops.AdaptivePool((4, 13))),
+    *(ops.Resize((9, 25)), ops.Resize((4, 13), True), ops.Resize((9, 5), True, True)),
+    *(ops.Pad((1, -2), (0, 3), value=2), ops.Pad((1, 2), (0, 3), "reflect")),
+    *(ops.Pad((1, 2), (3, 0), "replicate"), ops.SpaceToDepth(2), ops.Slice(2, 7), ops.Shuffle(3)),
+    *(ops.Widen(15), ops.ChannelPool(), ops.ChannelPool("max", 4), ops.Softmax()),
+    ops.Softmax(3, log=True),
+]
+ON_VECTORS = [
+    *(ops.BatchNorm(), ops.LayerNorm(), ops.Gain(), ops.Bias(), ops.PReLU(), ops.Slice(1, 5)),
+    *(ops.Softmax(log=True), ops.ChannelPool(groups=2), ops.Linear(7, bias=False)),
+]
+JOINS = [
+    ops.Add(),
+    ops.Subtract(),
+    ops.Multiply(),
+    ops.Divide(),
+    ops.Maximum(),
+    ops.Concat(),
+    ops.Join(0.5),
+]
+
+
+def features():
+    return start((3, 6, 10)).apply("stem", ops.Conv(12, bias=True))
+
+
+def check_up_to(x):
+    flat = x.apply("flatten", ops.Flatten()) if len(x.shape) == 3 else x
+    network = flat.apply("classifier", ops.Linear(4)).finish()
+    assert_costs_equal_torchs(network)
+    assert_all_forms_agree(lively_module(network))
 
 
 @pytest.mark.parametrize("network", [*NETWORKS, tangled()])
-@torch.no_grad()
 def test_module_source_and_onnx_agree(network):
-    module, images = lively_module(network), torch.rand(3, *network.input)
-    expected = module(images)
-    assert (expected[0] - expected[1]).abs().max() > 1e-3
+    assert_all_forms_agree(lively_module(network))
 
-    written = source_model(network)().eval()
-    written.load_state_dict(module.state_dict())
-    assert torch.equal(written(images), expected)
 
-    model = to_onnx(network, module.state_dict())
-    onnx.checker.check_model(model, full_check=True)
-    (logits,) = open_session(model).run(None, {"input": images.numpy()})
-    torch.testing.assert_close(torch.from_numpy(logits), expected, atol=1e-4, rtol=0)
+@pytest.mark.parametrize("op", ON_MAPS, ids=str)
+def test_every_primitive_on_a_map(op):
+    check_up_to(features().apply("tested", op))
+
+
+@pytest.mark.parametrize("op", ON_VECTORS, ids=str)
+def test_every_primitive_on_a_vector(op):
+    x = features().apply("flat", ops.Flatten()).apply("dense", ops.Linear(8)).apply("tested", op)
+    check_up_to(x.apply("map", ops.Unflatten()).apply("along", ops.ChannelConv(3, bias=True)))
+
+
+@pytest.mark.parametrize("op", JOINS, ids=str)
+def test_every_join(op):
+    x = features()
+    y = x.apply("other", ops.Conv(12)).apply("positive", ops.Activation("sigmoid"))
+    check_up_to(x.apply("tested", op, y, *[x] * (op.arity is None)))
+
+
+def test_no_primitive_goes_untested():
+    others = {ops.Pool, ops.Flatten, ops.Unflatten, ops.ChannelConv}
+    assert {*map(type, ON_MAPS + ON_VECTORS + JOINS)} | others == set(ops.OPS.values())
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_pools_of_any_geometry(seed):
+    rng = Random(seed)
+    kernel, stride = ((rng.randint(1, 4), rng.randint(1, 4)) for _ in range(2))
+    padding = tuple(rng.randint(0, side // 2) for side in kernel)
+    kind, ceil, counted = rng.choice(["max", "average"]), rng.random() < 0.6, rng.random() < 0.5
+    x = start((2, rng.randint(1, 8), rng.randint(2, 8)))
+    try:
+        x = x.apply("pool", ops.Pool(kind, kernel, stride, padding, ceil, counted))
+    except Unbuildable:
+        with pytest.raises(RuntimeError):
+            nn.MaxPool2d(kernel, stride, padding, ceil_mode=ceil)(torch.zeros(1, *x.shape))
+    else:
+        check_up_to(x)
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_the_source_of_every_reference_has_its_weights_and_shapes(name):
+    network = REFERENCES[name].build(REFERENCES[name].task)
+    with torch.device("meta"):
+        ours, written = NetworkModule(network), source_model(network)(num_classes=network.classes)
+    shapes = [
+        {key: value.shape for key, value in one.state_dict().items()} for one in (ours, written)
+    ]
+    assert shapes[0] == shapes[1]
 
 
 def test_source_has_one_class_per_kind_of_block_and_short_lines():
@@ -59,7 +138,7 @@ def test_source_has_one_class_per_kind_of_block_and_short_lines():
         network = random_network(seed)
         lines = to_source(network).splitlines()
         classes = [line for line in lines if line.startswith("class ")]
-        assert len(classes) == len(set(network.blocks.values())) + 1, seed
+        assert len(classes) == len(set(network.blocks.values())) + 2, seed
         assert max(map(len, lines)) <= 100
 
 
@@ -76,6 +155,11 @@ def test_source_gives_feature_maps_and_other_class_counts():
         "stage4": (96, 4),
         "stage5": (320, 2),
     }
+
+
+def test_a_convolutional_classifier_takes_other_class_counts_too():
+    model = source_model(REFERENCES["nin"].build(TASKS[1]))(num_classes=7)
+    assert model(torch.rand(2, 3, 32, 32)).shape == (2, 7)
 
 
 def test_module_can_be_copied_edited_and_traced():

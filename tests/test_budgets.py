@@ -1,7 +1,7 @@
 from random import Random
 
 import pytest
-from samples import TASKS
+from samples import TASKS, named_space
 
 from nas import InputError
 from nas.analysis.front import non_dominated
@@ -9,9 +9,9 @@ from nas.analysis.uncertainty import confidence_interval
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_count, parse_cost, parse_duration, parse_shape
 from nas.sampling.drawing import draw
-from nas.sampling.fitting import budget_usage, fit, reachable, smallest_within
+from nas.sampling.extremes import reachable, smallest_within
+from nas.sampling.fitting import budget_usage, fit
 from search_spaces.graph.costs import costs
-from search_spaces.spaces import named_space
 
 
 @pytest.mark.parametrize(

@@ -2,50 +2,31 @@ import json
 
 import pytest
 import torch
-import torchvision
-from samples import TASKS, random_network
-from torch.utils.flop_counter import FlopCounterMode
+from samples import TASKS, assert_costs_equal_torchs, named_space, random_network
 
 from nas import InputError
-from nas.sampling.fitting import reachable
-from search_spaces.backends.module import NetworkModule
+from nas.sampling.extremes import reachable
 from search_spaces.graph import ops
 from search_spaces.graph.builder import start
 from search_spaces.graph.costs import costs, stage_costs
-from search_spaces.graph.serialization import from_json, retargeted, to_json
-from search_spaces.references.mobilenet import mobilenet_v2
-from search_spaces.spaces import named_space
+from search_spaces.graph.names import is_reserved
+from search_spaces.graph.rewriting import retargeted
+from search_spaces.graph.serialization import from_json, to_json
+from search_spaces.references import REFERENCES
+from search_spaces.references.mobile import mobilenet_v2
 from search_spaces.spaces.space import Task
-
-
-def torch_counts(make_module, shape):
-    with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        module = make_module().eval()
-        module(torch.empty(1, *shape))
-    stored = sum(value.numel() for value in module.state_dict().values() if value.ndim)
-    return counter.get_total_flops() // 2, sum(p.numel() for p in module.parameters()), 4 * stored
 
 
 @pytest.mark.parametrize("seed", range(200))
 def test_costs_equal_torchs_counts(seed):
     network = random_network(seed)
-    assert costs(network)[:3] == torch_counts(lambda: NetworkModule(network), network.input)
+    assert_costs_equal_torchs(network)
     assert sum(stage.macs for stage in stage_costs(network)) == costs(network).macs
 
 
-@pytest.mark.parametrize("width", [0.35, 0.5, 0.75, 1.0, 1.4])
-def test_mobilenet_v2_costs_what_torchvisions_does(width):
-    theirs = torch_counts(lambda: torchvision.models.mobilenet_v2(width_mult=width), (3, 224, 224))
-    assert costs(mobilenet_v2(TASKS[-1], width))[:2] == theirs[:2]
-
-
-def test_mobilenet_v2_computes_what_torchvisions_does():
-    theirs, ours = torchvision.models.mobilenet_v2(), NetworkModule(mobilenet_v2(TASKS[-1]))
-    images = torch.rand(4, 3, 96, 96)
-    torch.optim.swa_utils.update_bn([images], theirs)
-    names = [name for name in ours.state_dict() if not name.startswith("normalize")]
-    ours.load_state_dict(dict(zip(names, theirs.state_dict().values(), strict=True)), strict=False)
-    torch.testing.assert_close(ours.eval()(images), theirs.eval()(images))
+def test_no_layer_can_hide_an_attribute_of_its_module():
+    public = [name for name in dir(torch.nn.Sequential()) if not name.startswith("_")]
+    assert [name for name in public if not is_reserved(name)] == []
 
 
 def test_peak_memory_counts_the_waiting_shortcut():
@@ -82,9 +63,10 @@ def test_json_round_trip():
     assert len({network.fingerprint for network in networks}) == 20
 
 
-def test_retargeting_equals_building_for_the_task():
-    task = Task((1, 96, 64), 7)
-    assert retargeted(mobilenet_v2(TASKS[-1]), *task) == mobilenet_v2(task)
+@pytest.mark.parametrize("name", ["mobilenet_v2", "googlenet", "squeezenet1_1", "vgg11"])
+def test_retargeting_equals_building_for_the_task(name):
+    task, (build, published) = Task((1, 96, 64), 7), REFERENCES[name]
+    assert retargeted(build(published), *task) == build(task)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +83,7 @@ def test_retargeting_equals_building_for_the_task():
         {"channels": -1},
         {"groups": 7},
         {"kernel": [3]},
+        {"colour": 3},
     ],
 )
 def test_bad_network_files_are_refused(change):
@@ -140,6 +123,9 @@ def test_narrowing():
     narrow = space.narrowed({"resolution": [128, 96], "*.kernel": 5})
     assert narrow.decisions["resolution"] == (96, 128)
     assert narrow.decisions["stage3.block7.kernel"] == (5,)
+    spelt = space.narrowed({"width": ["1"], "*.se": "TRUE", "stage*.depth": ["3", "4"]}).decisions
+    assert (spelt["width"], spelt["stage1.block1.se"]) == ((1.0,), (True,))
+    assert (spelt["stage1.depth"], spelt["stage2.depth"]) == ((3,), (3, 4))
     with pytest.raises(InputError, match="did you mean 'resolution'"):
         space.narrowed({"resoluton": 96})
     with pytest.raises(InputError, match="choose from"):

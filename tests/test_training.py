@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from samples import random_network, small_network
+from samples import named_space, random_network, small_network
 
 from evaluators.scores.nwot import noise_images, nwot
 from evaluators.training import TrainingError, learner, trainer
@@ -11,7 +11,7 @@ from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.muon import orthogonalize
 from evaluators.training.trainer import Job, train
 from search_spaces.backends.module import NetworkModule
-from search_spaces.graph.serialization import retargeted
+from search_spaces.graph.rewriting import retargeted
 
 CPU = torch.device("cpu")
 DEVICES = [
@@ -30,8 +30,19 @@ def test_any_network_learns_with_the_same_settings(dataset, seed, device):
     assert accuracy(plain, dataset.val.pixels, dataset.val.labels, CPU) == result.val_accuracy
 
 
-def test_folding_the_classifier_keeps_the_logits(dataset):
-    network = small_network(dataset.task)
+def narrowed_reference(name, task):
+    space = named_space(f"scale:{name}", task)
+    return space.build({"width": 0.125, "depth": 1.0, "resolution": max(task.input)}).network
+
+
+@pytest.mark.parametrize("name", ["lenet5", "alexnet_2012", "vgg11", "nin", "squeezenet1_1"])
+def test_networks_without_batch_norm_learn_too(dataset, name):
+    assert train(Job(narrowed_reference(name, dataset.task), 1500), dataset, CPU).val_accuracy > 0.9
+
+
+@pytest.mark.parametrize("name", ["resnet20", "nin"])
+def test_folding_the_classifier_keeps_the_logits(dataset, name):
+    network = narrowed_reference(name, dataset.task)
     student = learner.Learner(network, dataset.train.pixels, CPU, 0)
     images = dataset.train.pixels / 255
     for _ in range(5):
@@ -47,7 +58,10 @@ def test_continuing_and_resuming_are_exact(dataset, tmp_path, monkeypatch):
         return Checkpoint.read(tmp_path / "c")
 
     monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
-    network = small_network(dataset.task, **{"*.se": True})
+    wanted = {"width": 0.25, "*.se": True, "head.dropout": 0.2, "*.auxiliary": True}
+    wanted |= {"stage[12].family": "residual", "stage1.residual.type": "fractal"}
+    wanted |= {"stochastic_depth": 0.3, "stage3.family": "inception"}
+    network = named_space("hybrid", dataset.task).narrowed(wanted).build({}).network
     plateaus, snapshots = [], []
     whole = train(Job(network, 1280, on_snapshot=snapshots.append), dataset, CPU)
     train(Job(network, 640, on_plateau_end=plateaus.append), dataset, CPU)

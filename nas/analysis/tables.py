@@ -64,18 +64,34 @@ def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:
     return Table("Beside a known network", ["Network", "Input", *labels, "CPU ms", ""], rows)
 
 
+def counted_blocks(kinds: Sequence[str]) -> str:
+    return ", ".join(f"{len(list(run))} {kind.replace('_', ' ')}" for kind, run in groupby(kinds))
+
+
+def reference_table(references: Sequence[Mapping[str, Any]]) -> Table:
+    rows = [
+        [
+            one["name"],
+            format_shape(one["input"]),
+            str(one["classes"]),
+            *(format_amount(metric, one[metric]) for metric in METRICS),
+            "",
+        ]
+        for one in references
+    ]
+    labels = [metric.label for metric in METRICS.values()]
+    return Table("Reference networks", ["Name", "Input", "Classes", *labels, ""], rows)
+
+
 def stage_table(title: str, description: Mapping[str, Any]) -> Table:
     rows = [
         [
             stage["name"],
             format_shape(stage["output"]),
             format_count(stage["macs"]),
-            f"{stage['macs'] / description['macs']:.0%}",
+            f"{stage['macs'] / max(1, description['macs']):.0%}",
             format_count(stage["params"]),
-            ", ".join(
-                f"{len(list(run))} {kind.replace('_', ' ')}"
-                for kind, run in groupby(stage["blocks"])
-            ),
+            counted_blocks(stage["blocks"]),
         ]
         for stage in description["stages"]
     ]

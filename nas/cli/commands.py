@@ -1,22 +1,28 @@
 """What each command does with its options."""
 
 import csv as csv_module
+import json as json_module
 import sys
+from collections.abc import Sequence
+from math import log10
 from typing import Any
 
 import nas
-from nas.analysis.inspection import IMAGENET
-from nas.analysis.spaces import describe_spaces
+from nas.analysis.inspection import describe_references
+from nas.analysis.spaces import describe_space
 from nas.analysis.summary import summarize
-from nas.analysis.tables import Table, stage_table
-from nas.budgets.units import METRICS, format_cost, format_count, format_shape, parse_shape
+from nas.analysis.tables import Table, reference_table, stage_table
+from nas.budgets.units import METRICS, format_cost, format_count, format_shape
 from nas.cli.output import print_json, print_summary, print_table, print_text
+from nas.naming.networks import find_run
+from nas.naming.spaces import FORMS
 from nas.runs.run import COLUMNS, Run
-from nas.study.settings import MOST_CLASSES, check_range
-from search_spaces.spaces.space import Task
+from search_spaces.errors import InputError
+from search_spaces.spaces.catalogue import SPACES
 
 
-def search(json: bool, dry_run: bool, **options: Any) -> None:
+def search(json: bool, dry_run: bool, decisions: Sequence[str] = (), **options: Any) -> None:
+    options["decisions"] = _narrowing(decisions)
     if not dry_run:
         _report(nas.search(**options), json, every_candidate=False)
     elif json:
@@ -41,15 +47,19 @@ def show(run: str, json: bool, csv: bool) -> None:
         _report(opened, json, every_candidate=True)
 
 
-def export(run: str, out: str, json: bool, pick: str | None = None) -> None:
-    opened = nas.open_run(run)
-    folder, chosen = opened.export(out, pick), opened.pick(pick)
+def export(network: str, out: str, json: bool, **options: Any) -> None:
+    folder = nas.export(network, out, **options)
     files = sorted(file.name for file in folder.iterdir())
+    facts = json_module.loads((folder / "model.json").read_bytes())
+    random = not (facts["trained"] or facts["weights_from"])
+    if run := find_run(network):
+        facts = run.row(run.pick(options.get("pick")))
+        network = f"#{facts['id']}"
     if json:
-        print_json({"out": str(folder), "files": files, **opened.row(chosen)})
+        print_json({"out": str(folder), "files": files, **facts})
     else:
-        state = "" if chosen.result else " (untrained: its weights are random)"
-        print_text(f"Exported #{chosen.id}{state} to {folder}: {', '.join(files)}")
+        state = " (untrained: its weights are random)" if random else ""
+        print_text(f"Exported {network}{state} to {folder}: {', '.join(files)}")
 
 
 def evaluate(run: str, json: bool, **options: Any) -> None:
@@ -68,32 +78,57 @@ def evaluate(run: str, json: bool, **options: Any) -> None:
     print_table(Table("By class", ["Class", "Recall", ""], rows))
 
 
-def inspect(network: str, json: bool, **options: Any) -> None:
-    description = nas.inspect(network, **options)
+def inspect(json: bool, source: str | None = None, **options: Any) -> None:
+    if source is None:
+        if options:
+            raise InputError(f"--{next(iter(options))} needs a NETWORK to apply to")
+        references = describe_references()
+        print_json({"references": references}) if json else print_table(reference_table(references))
+        return
+    description = nas.inspect(source, **options)
     if json:
         print_json(description)
         return
     shape, classes = format_shape(description["input"]), description["classes"]
-    print_table(stage_table(f"{network}: {shape} input, {classes} classes", description))
+    print_table(stage_table(f"{source}: {shape} input, {classes} classes", description))
     macs, params, weights, memory = (format_cost(metric, description[metric]) for metric in METRICS)
     print_text(f"In all: {macs}, {params}, {weights} of weights, {memory} for activations.")
 
 
-def spaces(json: bool, input: str | None = None, classes: int = IMAGENET.classes) -> None:
-    check_range("classes", classes, 2, MOST_CLASSES)
-    task = Task(parse_shape(input) if input else IMAGENET.input, classes)
-    described = describe_spaces(task)
+def spaces(
+    json: bool, space: str | None = None, decisions: Sequence[str] = (), **task: Any
+) -> None:
+    narrowing = _narrowing(decisions)
+    opened = [
+        nas.open_space(name, decisions=narrowing, **task) for name in ([space] if space else SPACES)
+    ]
+    shape, classes = opened[0].task
     if json:
-        print_json({"input": task.input, "classes": classes, "spaces": described})
+        print_json({"input": shape, "classes": classes, "spaces": [*map(describe_space, opened)]})
         return
-    for space in described:
-        macs, params = (" to ".join(map(format_count, space[key])) for key in ("macs", "params"))
+    print_text(f"For {format_shape(shape)} images and {classes} classes.")
+    for one in map(describe_space, opened):
+        macs, params = (" to ".join(map(format_count, one[key])) for key in ("macs", "params"))
+        size = f"{one['size']:,}" if one["size"] < 10**7 else f"10^{log10(one['size']):.0f}"
         title = (
-            f"{space['name']}, for {format_shape(task.input)} and {classes} classes: "
-            f"{len(space['decisions'])} decisions, {macs} MACs, {params} params"
+            f"{one['name']}: {len(one['decisions'])} decisions, {size} combinations, "
+            f"{macs} MACs, {params} params"
         )
-        rows = [[name, _listed(options)] for name, options in space["patterns"].items()]
+        rows = [[name, _listed(options)] for name, options in one["patterns"].items()]
         print_table(Table(title, ["Decision", "Options"], rows))
+    if space is None:
+        print()
+        print_text(f"A space can also be {', '.join(FORMS[:-1])} or {FORMS[-1]}.")
+
+
+def _narrowing(texts: Sequence[str]) -> dict[str, list[str]]:
+    narrowing = {}
+    for text in texts:
+        name, _, options = text.partition("=")
+        if not (name.strip() and options.strip()):
+            raise InputError(f"cannot read --decision {text!r}; write it as in resolution=96,128")
+        narrowing[name.strip()] = [option.strip(" []\"'") for option in options.split(",")]
+    return narrowing
 
 
 def _listed(options: list[Any]) -> str:

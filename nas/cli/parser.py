@@ -11,8 +11,18 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 
+_SPACE = "a name from `nas spaces`, scale:NETWORK, FILE.py:NAME or nni:NAME"
+_NETWORK = "a run, a reference such as resnet50, a network.json, timm:NAME or FILE.py:NAME"
+
 _OPTIONS: dict[str, dict[str, object]] = {
-    "--space": {"metavar": "NAME", "help": "the search space (default: mobile)"},
+    "--space": {"metavar": "NAME", "help": f"{_SPACE} (default: mobile)"},
+    "--decision": {
+        "metavar": "NAME=A,B",
+        "action": "append",
+        "dest": "decisions",
+        "help": "pin or narrow a decision, repeatable: resolution=96,128 or 'stage*.kernel=3'",
+    },
+    "--scratch": {"action": "store_true", "help": "leave the network's own weights unused"},
     "--budget": {
         "metavar": "B",
         "action": "append",
@@ -39,25 +49,34 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "--quiet": {"action": "store_true", "help": "print no progress"},
     "study": {"nargs": "?", "metavar": "STUDY.toml", "help": "options in a file"},
     "run": {"metavar": "RUN", "help": "a run's folder"},
-    "network": {"metavar": "NETWORK", "help": "a run, a network.json, or a name: mobilenet_v2"},
+    "network": {"metavar": "NETWORK", "help": _NETWORK},
+    "source": {
+        "nargs": "?",
+        "metavar": "NETWORK",
+        "help": f"{_NETWORK} (default: list references)",
+    },
+    "space": {"nargs": "?", "metavar": "SPACE", "help": f"{_SPACE} (default: all named ones)"},
 }
 
 # An option that ends in "!" is required.
 _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
-        "study --space --budget --data --time --minimize --sampler --trials --input --classes "
-        "--device --seed --out --dry-run --quiet",
+        "study --space --decision --budget --data --time --minimize --sampler --trials --input "
+        "--classes --device --seed --out --dry-run --quiet",
     ),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (
         "train one network, or a run's pick for longer",
-        "network --pick --data --time --epochs --input --device --seed --out --quiet",
+        "network --pick --data --time --epochs --input --scratch --device --seed --out --quiet",
     ),
     "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),
-    "export": ("write a pick as PyTorch source, weights and ONNX", "run --pick --out!"),
-    "inspect": ("print a network's costs by stage", "network --pick --input --classes"),
-    "spaces": ("list the search spaces and their decisions", "--input --classes"),
+    "export": (
+        "write a pick, or any network, as PyTorch source, weights and ONNX",
+        "network --pick --input --scratch --out!",
+    ),
+    "inspect": ("print a network's costs by stage", "source --pick --input --classes"),
+    "spaces": ("list the search spaces and their decisions", "space --decision --input --classes"),
 }
 
 

@@ -14,22 +14,54 @@ from safetensors.torch import save
 
 from evaluators.data.fitting import fit_image
 from nas.analysis.inspection import describe
+from nas.analysis.tables import counted_blocks
 from nas.budgets.units import format_amount, format_count, format_shape
+from nas.naming.networks import Found
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 from nas.study.progress import printable
-from search_spaces.backends.module import Normalize
+from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
 from search_spaces.errors import InputError
+from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import to_json
 
 
-def export(run: Run, candidate: Candidate, out: Path) -> Path:
-    """The folder appears whole or not at all, and never replaces anything."""
+def export_pick(run: Run, candidate: Candidate, out: Path) -> Path:
+    check_free(out)
+    trained, row = candidate.result is not None, run.row(candidate)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(run.settings["seed"])
+        module = run.module(candidate.id, weights=trained)
+    facts = _facts(candidate.network, trained, run.settings.get("credit")) | {
+        **{key: row[key] for key in ("latency_ms", "epochs", "val_accuracy", "test_accuracy")},
+        "test_interval": run.test_interval(candidate),
+        "data": run.settings.get("data_name"),
+        "images": run.settings.get("images"),
+    }
+    return _write(_files(module, facts, run.settings.get("class_names"), trained), out)
+
+
+def export_found(found: Found, name: str, out: Path) -> Path:
+    """A network that no run has measured, with the weights that it came with."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        module = NetworkModule(found.network)
+    if found.weights:
+        module.load_state_dict(found.weights)
+    facts = _facts(found.network, found.trained, (found.credit or name) if found.weights else None)
+    return _write(_files(module, facts, None, bool(found.weights)), out)
+
+
+def check_free(out: Path) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not empty; remove it, or choose another --out")
-    files = _files(run, candidate)
+
+
+def _write(files: dict[str, bytes], out: Path) -> Path:
+    """The folder appears whole or not at all, and never replaces anything."""
+    check_free(out)
     out.absolute().parent.mkdir(parents=True, exist_ok=True)
     home = out if out.exists() else out.absolute().parent
     with TemporaryDirectory(dir=home, prefix=".export-") as scratch:
@@ -45,29 +77,29 @@ def export(run: Run, candidate: Candidate, out: Path) -> Path:
     return out
 
 
-def _files(run: Run, candidate: Candidate) -> dict[str, bytes]:
-    network, trained = candidate.network, candidate.result is not None
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(run.settings["seed"])
-        weights = run.module(candidate.id, weights=trained).state_dict()
-    facts = _facts(run, candidate)
+def _files(
+    module: NetworkModule, facts: dict[str, Any], class_names: list[str] | None, has_weights: bool
+) -> dict[str, bytes]:
+    network, weights = module.network, module.state_dict()
+    facts = facts | {"classes": class_names or [*map(str, range(network.classes))]}
     templates = Environment(
         loader=PackageLoader("nas.exports"),
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
     )
+    templates.globals["has_weights"] = has_weights
     templates.filters |= {
         "count": format_count,
         "bytes": lambda amount: format_amount("bytes", amount),
         "shape": format_shape,
         "percent": "{:.1%}".format,
         "plain": _markdown_text,
+        "counted": counted_blocks,
     }
     source = templates.get_template("model.py.jinja").render(
         facts,
-        class_list=_class_list(facts["classes"], named="class_names" in run.settings),
-        normalize=getsource(Normalize),
+        class_list=_class_list(facts["classes"], named=bool(class_names)),
         definitions=to_source(network),
         fit_image=getsource(fit_image),
     )
@@ -81,16 +113,12 @@ def _files(run: Run, candidate: Candidate) -> dict[str, bytes]:
     }
 
 
-def _facts(run: Run, candidate: Candidate) -> dict[str, Any]:
-    row = run.row(candidate)
-    numbered = [str(number) for number in range(candidate.network.classes)]
-    return describe(candidate.network) | {
-        "classes": run.settings.get("class_names", numbered),
-        "trained": candidate.result is not None,
-        **{key: row[key] for key in ("latency_ms", "epochs", "val_accuracy", "test_accuracy")},
-        "test_interval": run.test_interval(candidate),
-        "data": run.settings.get("data_name"),
-        "images": run.settings.get("images"),
+def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any]:
+    unmeasured = ("latency_ms", "epochs", "val_accuracy", "test_accuracy", "test_interval")
+    return describe(network) | {
+        "trained": trained,
+        "weights_from": credit or None,
+        **dict.fromkeys((*unmeasured, "data", "images")),
     }
 
 

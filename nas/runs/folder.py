@@ -16,6 +16,11 @@ from search_spaces.errors import InputError
 FORMAT = 1
 _LOCK = ".lock"
 _PARTIAL = ".partial"
+_CHANGES = {
+    "data_digest": "the data (its images, labels or split) has changed",
+    "space_digest": "the space's decisions or networks have changed",
+    "weights_digest": "the weights to start from have changed",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class RunFolder:
     @property
     def report_file(self) -> Path:
         return self.path / "report.html"
+
+    @property
+    def inherited_file(self) -> Path:
+        """The trained weights that a fine-tuning started from."""
+        return self.path / "inherited.safetensors"
 
     def weights_file(self, evaluation: int) -> Path:
         return self.path / "weights" / f"{evaluation}.safetensors"
@@ -119,9 +129,7 @@ class RunFolder:
 
 
 def _difference(path: Path, name: str, old: Any, new: Any) -> str:
-    change = f"{name} was {json.dumps(old)} and is now {json.dumps(new)}"
-    if name == "data_digest":
-        change = "the data (its images, labels or split) has changed"
+    change = _CHANGES.get(name, f"{name} was {json.dumps(old)} and is now {json.dumps(new)}")
     return f"cannot resume {path}: {change}. Restore it, or start a new run with another --out"
 
 

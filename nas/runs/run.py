@@ -212,9 +212,9 @@ class Run:
 
     def export(self, out: str | os.PathLike[str], pick: Pick = None) -> Path:
         """Writes the module's source, weights, ONNX file and model card into a new folder."""
-        from nas.exports.writing import export
+        from nas.exports.writing import export_pick
 
-        return export(self, self.pick(pick), Path(out))
+        return export_pick(self, self.pick(pick), Path(out))
 
     def evaluate(self, data: Any, pick: Pick = None, device: str = "auto") -> dict[str, Any]:
         """Accuracy on the data's test split if it has one, or else on all of it."""

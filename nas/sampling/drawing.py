@@ -1,13 +1,16 @@
 """Random choices that look like designed networks, and small changes to them."""
 
+import re
+from functools import cache
 from random import Random
 
 from search_spaces.spaces.space import Choices, Option, Space
 
 
-def role(decision: str) -> tuple[int, str]:
-    """Decisions at the same nesting with the same last word do the same job."""
-    return decision.count("."), decision.rpartition(".")[2]
+@cache
+def role(decision: str) -> str:
+    """Decisions whose names differ only in their numbers do the same job."""
+    return re.sub(r"\d+", "*", decision)
 
 
 def draw(space: Space, rng: Random) -> Choices:
@@ -16,7 +19,7 @@ def draw(space: Space, rng: Random) -> Choices:
     With independent choices, every network of many blocks is the same average mixture.
     """
     stickiness = rng.uniform(0.5, 1.0)
-    latest: dict[tuple[int, str], Option] = {}
+    latest: dict[str, Option] = {}
     choices = {}
     for name, options in space.decisions.items():
         previous = latest.get(role(name))
@@ -55,7 +58,7 @@ def graft(space: Space, used: Choices, idea: Choices, rng: Random) -> Choices:
     """
     kinds = sorted({role(name) for name in idea})
     taken = rng.sample(kinds, min(len(kinds), rng.randint(1, 3)))
-    latest: dict[tuple[int, str], Option] = {}
+    latest: dict[str, Option] = {}
     choices = dict(idea)
     for name, options in space.decisions.items():
         if name in used:

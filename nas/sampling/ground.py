@@ -11,6 +11,8 @@ from nas.budgets.budget import Budget
 from nas.sampling.fitting import Proposal
 from search_spaces.spaces.space import Space
 
+_BUILDS_PER_FIT = 8
+
 
 class Scored(NamedTuple):
     proposal: Proposal
@@ -25,6 +27,11 @@ class Ground:
     smallest: Proposal
     images: Tensor  # the batch that training-free scores see
     seed: int
+    build_seconds: float  # of one network; foreign spaces take hundreds of times longer than ours
+
+    def affordable(self, most: int, seconds: float) -> int:
+        """How many proposals, up to `most`, can be fitted to a limit in about that time."""
+        return min(most, max(2, round(seconds / (_BUILDS_PER_FIT * self.build_seconds))))
 
     def score(self, proposal: Proposal) -> float:
         network = proposal.network

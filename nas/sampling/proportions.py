@@ -16,8 +16,8 @@ from nas.sampling.fitting import Proposal
 from search_spaces.graph.costs import StageCosts, costs, stage_costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Activation, Conv
-from search_spaces.references.mobilenet import mobilenet_v2
-from search_spaces.spaces.resolution import halvings
+from search_spaces.references.mobile import mobilenet_v2
+from search_spaces.scaling.strides import adapted
 from search_spaces.spaces.space import Space, Task
 
 FULL_USAGE = 0.93  # of the budget; a design should use at least this
@@ -39,7 +39,7 @@ class _Yardstick(NamedTuple):
 
 def reference(task: Task, width: float) -> Network:
     """MobileNetV2, with as many strides as suit the input."""
-    return mobilenet_v2(task, width, halvings(task.input))
+    return adapted(mobilenet_v2(Task((3, 224, 224), task.classes), width), task.input)
 
 
 def reference_width(task: Task, macs: int) -> float:
@@ -65,7 +65,7 @@ def _yardstick(task: Task, macs: int) -> _Yardstick:
 
 def _outside(value: float, low: float, high: float) -> float:
     """Zero within the range; beyond it, the logarithm of the factor by which it is missed."""
-    return log(max(1.0, low / value if low else 0, value / high))
+    return log(max(1.0, low / max(value, 1e-3), value / high))
 
 
 def misfit(proposal: Proposal, resolution: int) -> float:
@@ -75,27 +75,33 @@ def misfit(proposal: Proposal, resolution: int) -> float:
     known = _yardstick(task, cost.macs)
     published_params = _ladder(task)[_WIDTHS.index(_WIDEST_PUBLISHED)].params
     parts = stage_costs(network)
-    stages = _stages(parts)
-    depths = [len(stage.blocks) for stage in stages]
-    usual_depth = _usual_depth(cost.macs)
     functions = {node.op.function for node in network.nodes if isinstance(node.op, Activation)}
-    kinds = [kind for stage in stages for kind in stage.blocks]
-    even_share = cost.macs / len(stages)
     return (
         10 * _outside(proposal.usage, FULL_USAGE, 1)
         + 3 * _outside(max(network.input[1:]), resolution, resolution)
         + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * known.peak_memory_bytes)
         + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * known.activations)
         + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
-        + sum(_outside(stage.macs, 0.45 * even_share, 1.5 * even_share) for stage in stages)
+        + _imbalance(_stages(parts), cost.macs)
+        + 2 * _thinness(network)
+        + _outside(_dense_macs(network), 0, 0.4 * cost.macs)
+        + 0.1 * max(0, len(functions - _GATES) - 2)
+    )
+
+
+def _imbalance(stages: list[StageCosts], macs: int) -> float:
+    if not stages:
+        return 0
+    depths = [len(stage.blocks) for stage in stages]
+    kinds = [kind for stage in stages for kind in stage.blocks]
+    usual_depth, even_share = _usual_depth(macs), macs / len(stages)
+    return (
+        sum(_outside(stage.macs, 0.45 * even_share, 1.5 * even_share) for stage in stages)
         + _outside(sum(depths), 0.85 * usual_depth, 1.25 * usual_depth)
         + sum(_outside(depth, 0.4 * sum(depths) / len(depths), inf) for depth in depths)
         + _outside(depths[0], 0, min(depths[1:], default=inf))  # depth belongs at low resolution
         + sum(_outside(b.output[0] / a.output[0], 1.2, 2.5) for a, b in pairwise(stages))
-        + _outside(cost.macs - sum(stage.macs for stage in stages), 0, 0.12 * cost.macs)
-        + 2 * _thinness(network)
-        + _outside(_dense_macs(network), 0, 0.4 * cost.macs)
-        + 0.1 * max(0, len(functions - _GATES) - 2)
+        + _outside(macs - sum(stage.macs for stage in stages), 0, 0.12 * macs)
         + 0.05 * max(0, sum(a != b for a, b in pairwise(kinds)) - len(stages))
     )
 
@@ -116,7 +122,7 @@ def _thinness(network: Network) -> float:
     for node in network.nodes[1:]:
         block = ".".join(node.name.split(".")[:2])
         entry.setdefault(block, network.source_shape(node)[0])
-        if isinstance(node.op, Conv) and node.op.groups > 1:
+        if isinstance(node.op, Conv) and node.op.is_depthwise(network.source_shape(node)):
             inside[block] = node.op.channels
     shortfalls = [_outside(channels / entry[block], 3, inf) for block, channels in inside.items()]
     return sum(shortfalls) / max(1, len(shortfalls))
@@ -128,14 +134,14 @@ def promise(proposal: Proposal) -> float:
     It only orders proposals for a closer look, and is never shown.
     """
     stages = _stages(stage_costs(proposal.network))
-    depth = sum(len(stage.blocks) for stage in stages)
     usual_depth, side = _usual_depth(proposal.costs.macs), max(proposal.network.input[1:])
+    depth = sum(len(stage.blocks) for stage in stages) or usual_depth
     return (
         1.7 * log(proposal.costs.macs)
         + 4 * log(min(side, _DETAILED_ENOUGH))
         - 3 * _outside(side, 0, max(32, sqrt(proposal.costs.macs / _LEAST_MACS_PER_PIXEL)))
         - 3 * _outside(depth, 0.85 * usual_depth, 1.3 * usual_depth)
-        - 2 * _outside(min(stage.output[0] for stage in stages), 16, inf)
+        - 2 * _outside(min((stage.output[0] for stage in stages), default=16), 16, inf)
     )
 
 
@@ -158,5 +164,5 @@ def usual_resolution(space: Space, budget: Budget) -> int:
 
 
 def _stages(parts: list[StageCosts]) -> list[StageCosts]:
-    """Without the stem and the head."""
-    return [part for part in parts if part.name.startswith("stage")]
+    """Without the stem and the head. A foreign network may have none that are named so."""
+    return [part for part in parts if part.name.startswith("stage") and part.blocks]

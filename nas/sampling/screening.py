@@ -30,7 +30,7 @@ def most_promising(
     tried: Collection[str] = (),
 ) -> list[Proposal]:
     """The pool fitted to the limit, without repeats, best first. Empty if nothing new is found."""
-    fresh = (draw(ground.space, rng) for _ in range(_FRESH_DRAWS))
+    fresh = (draw(ground.space, rng) for _ in range(ground.affordable(_FRESH_DRAWS, seconds=1)))
     found: dict[str, Proposal] = {}
     for source in (pool, chain(fresh, [ground.smallest.choices])):
         for choices in source:

@@ -66,6 +66,8 @@ def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Propo
         if least == 0 or monotonic() > deadline:
             break
         other = propose(space, mutate(space, best.choices, best.used, rng), usage)
+        if other is None:
+            continue
         if not FULL_USAGE <= other.usage <= 1:
             other = fit(space, other.choices, usage, ground.smallest.choices, rng)
         if (strayed := misfit(other, resolution)) <= least:

@@ -117,13 +117,14 @@ def make_plan(
         final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
     )
     trial_images = max(trial_images, 12 * usual_batch_size(pace.train_images))
+    one_trial = trial_images * mean
     return Plan(
         seconds=seconds,
         sized_for=sized_for,
         trials=trials,
         tiers=tiers,
         trial_images=earlier.trial_images if earlier else round(trial_images),
-        screened=round(min(96, max(8, 12 * trial_images * mean))),
+        screened=ground.affordable(round(min(96, max(8, 12 * one_trial))), max(1, one_trial / 2)),
         trials_until=elapsed + (0.8 * working if trials else trial_seconds),
         finalists_until=elapsed + working,
     )
@@ -138,7 +139,8 @@ def _tiers(
     least_time = 1.2 * pace.per_image(ground.smallest.network)
     top = Tier(inf, max(per_image, least_time))
     usage = tier_usage(ground, pace, top)
-    best = most_promising(ground, islice(styled(ground, rng), 24), usage, rng)[:4]
+    pool = islice(styled(ground, rng), ground.affordable(24, seconds=3))
+    best = most_promising(ground, pool, usage, rng)[:4]
     ceiling = max(getattr(one.costs, metric) for one in best)
     ratio = min(_TIER_RATIO, max(1, ceiling / (1.5 * least_cost)) ** (1 / (count - 1)))
     shares = [ratio**-step for step in range(count)]

@@ -1,6 +1,7 @@
 """A search from start to finish."""
 
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from evaluators.hardware.device import choose_device, describe_device, keep_free
 from evaluators.scores.nwot import BATCH, noise_images
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
+from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, designed
-from nas.sampling.fitting import Proposal, smallest_within
+from nas.sampling.extremes import smallest_within
+from nas.sampling.fitting import Proposal
 from nas.sampling.ground import Ground
 from nas.study.clock import Clock
 from nas.study.designing import design
@@ -22,7 +25,7 @@ from nas.study.planning import FULL_EPOCHS, Pace, Plan, describe_plan, make_plan
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.workbench import Workbench
-from search_spaces.spaces import named_space
+from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
 
 _DESIGN_SECONDS = 80.0  # at most
@@ -33,10 +36,8 @@ _DESIGN_SHARE = 0.025  # of a search with data
 def run_search(settings: Settings, progress: Progress) -> None:
     folder, fixed = RunFolder(settings.out), _fixed_settings(settings)
     folder.check_available(fixed)
-    device, data, ground, lines = _prepare(settings, progress)
-    if data:
-        fixed |= data_settings(data)
-    with folder.writing(fixed, data_origin(settings.data)) as record:
+    device, data, ground, lines, digests = _prepare(settings, progress)
+    with folder.writing(fixed | digests, data_origin(settings.data)) as record:
         for line in lines:
             progress.note(line)
         record.set_fact("decisions", ground.space.decisions)
@@ -50,15 +51,15 @@ def run_search(settings: Settings, progress: Progress) -> None:
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
-    device, data, ground, lines = _prepare(settings, progress)
-    folder, fixed, planned = RunFolder(settings.out), _fixed_settings(settings), None
+    device, data, ground, lines, digests = _prepare(settings, progress)
+    folder, fixed, planned = RunFolder(settings.out), _fixed_settings(settings) | digests, None
     if data:
         pace = Pace(Speed.measure(device), len(data.train), len(data.val))
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
         plan = make_plan(ground, pace, data, seconds, spent, settings.trials)
         lines += describe_plan(plan, ground, pace, spent)
-        fixed, planned = fixed | data_settings(data), plan.to_fact()
+        planned = plan.to_fact()
     else:
         count, seconds = _design_effort(settings, 0)
         lines.append(
@@ -90,13 +91,16 @@ def _fixed_settings(settings: Settings) -> dict[str, Any]:
 
 def _prepare(
     settings: Settings, progress: Progress
-) -> tuple[torch.device, Dataset | None, Ground, list[str]]:
+) -> tuple[torch.device, Dataset | None, Ground, list[str], dict[str, Any]]:
     """Everything that can be refused is, before a folder is made."""
 
     @cache
     def searchable(task: Task) -> tuple[Space, Proposal]:
-        space = named_space(settings.space, task).narrowed(settings.decisions)
+        space = settings.make_space(task).narrowed(settings.decisions)
         return space, smallest_within(space, settings.budget)
+
+    def accept(task: Task) -> Shape:
+        return searchable(task)[0].task.input
 
     device = choose_device(settings.device)
     if settings.data is None:
@@ -106,14 +110,20 @@ def _prepare(
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         progress.status("Reading the images")
-        data = load_dataset(settings.data, settings.seed, settings.input, check=searchable)
+        data = load_dataset(settings.data, settings.seed, settings.input, accept=accept)
         task, images, lines = data.task, data.train.pixels[:BATCH], describe_data(data)
     space, smallest = searchable(task)
     keep_freed_memory()
     flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
     lines.append(f"Budget: {settings.budget}{flops}. Running on {describe_device(device)}.")
-    ground = Ground(space, settings.budget, settings.minimize, smallest, images, settings.seed)
-    return device, data, ground, lines
+    began = perf_counter()
+    fixed = {"space_digest": space_digest(space)}
+    build_seconds = (perf_counter() - began) / DIGESTED_NETWORKS
+    fixed |= data_settings(data) if data else {}
+    ground = Ground(
+        space, settings.budget, settings.minimize, smallest, images, settings.seed, build_seconds
+    )
+    return device, data, ground, lines, fixed
 
 
 def _design_effort(settings: Settings, elapsed: float) -> tuple[int, float]:

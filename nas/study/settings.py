@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,9 +12,10 @@ from typing import Any
 from evaluators.data import DEMO
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
+from nas.naming.spaces import find_space, relative_to, space_label
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces import check_space
+from search_spaces.spaces.space import Space, Task
 
 DEFAULT_SECONDS = 300.0
 SAMPLERS = ("tpe", "nsga2", "random")
@@ -41,6 +42,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
 @dataclass(frozen=True)
 class Settings:
     space: str
+    make_space: Callable[[Task], Space]
     budget: Budget
     data: Any  # a path, DEMO, (image, label) pairs, or None to design without data
     seconds: float | None  # None: what the run was last given, or else the default
@@ -57,7 +59,7 @@ class Settings:
 
 def resolve(
     *,
-    space: str = "mobile",
+    space: Any = "mobile",
     budget: str | Sequence[str] = (),
     data: Any = None,
     time: str | float | None = None,
@@ -71,7 +73,6 @@ def resolve(
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
 ) -> Settings:
-    check_space(space)
     limits = Budget.parse(budget)
     shape = None if input is None else parse_shape(input)
     if data is not None and classes is not None:
@@ -91,7 +92,8 @@ def resolve(
     subject = data_name(data) if data is not None else "x".join(map(str, shape or ()))
     amounts = [format_cost(metric, limit) for metric, limit in limits.limits.items()]
     return Settings(
-        space,
+        space_label(space),
+        find_space(space),
         limits,
         data,
         None if time is None else parse_duration(time),
@@ -100,10 +102,10 @@ def resolve(
         trials,
         shape,
         classes,
-        _flattened(decisions or {}),
+        flattened(decisions or {}),
         device,
         seed,
-        Path(out) if out else default_out(space, subject, *amounts),
+        Path(out) if out else default_out(space_label(space), subject, *amounts),
     )
 
 
@@ -141,13 +143,15 @@ def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     for key in {"data", "out"} & options.keys():
         if (key, options[key]) != ("data", DEMO):
             options[key] = Path(path).parent / Path(options[key]).expanduser()
+    if "space" in options:
+        options["space"] = relative_to(Path(path).parent, options["space"])
     return options
 
 
-def _flattened(decisions: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flattened(decisions: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `stage1.depth = 2` as nested tables."""
     flat: dict[str, Any] = {}
     for name, value in decisions.items():
         nested = isinstance(value, Mapping)
-        flat |= _flattened(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+        flat |= flattened(value, f"{prefix}{name}.") if nested else {prefix + name: value}
     return flat

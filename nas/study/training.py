@@ -1,16 +1,19 @@
 """Training one network, into a run of its own."""
 
-import os
+import hashlib
+from functools import cache
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from safetensors.torch import save
 
 from evaluators.data import DEMO
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
 from evaluators.training.checkpoint import Checkpoint
-from nas.analysis.inspection import find_network, find_run
-from nas.budgets.units import format_cost, format_duration
+from nas.budgets.units import format_cost, format_duration, format_shape
+from nas.naming.networks import Found, find_run, find_source, label
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
@@ -22,18 +25,20 @@ from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
 from nas.study.workbench import Workbench
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.graph.serialization import retargeted
+from search_spaces.graph.rewriting import without_softmax
+from search_spaces.spaces.space import Task
 
 _MOST_EPOCHS = 300  # when only a time is given
 
 
 class Request(NamedTuple):
-    source: str | os.PathLike[str]
+    source: Any
     pick: Pick
     data: Any
     seconds: float | None
     epochs: int | None
     input: Shape | None
+    scratch: bool
     device: str
     seed: int | None
     out: Path | None
@@ -41,49 +46,77 @@ class Request(NamedTuple):
 
 def run_training(request: Request, progress: Progress) -> Path:
     parent = find_run(request.source)
-    picked = parent.pick(request.pick) if parent else None
-    network = picked.network if picked else find_network(request.source, request.pick)
-    source = _data_source(request, parent)
-    progress.introduce_data(source)
+    origin = _data_source(request, parent)
+    progress.introduce_data(origin)
     device = choose_device(request.device)
+    progress.status("Getting the network")
+    source = find_source(request.source, request.pick, weights=not request.scratch)
+
+    @cache
+    def found_for(task: Task) -> Found:
+        found = source.sized_for(request.input) if request.input else source.nearest_to(task)
+        found = found._replace(network=without_softmax(found.network))
+        return found.with_classes(task.classes).without_classifier()
+
     # A pick keeps the split that it was chosen on, so that its test images stay unseen.
     split_seed = parent.settings["split_seed"] if parent else request.seed or 0
     split = parent.folder.read_split() if parent else None
     progress.status("Reading the images")
-    data = load_dataset(source, split_seed, request.input or network.input, split)
-    network = retargeted(network, data.task.input, len(data.classes))
+    data = load_dataset(
+        origin, split_seed, request.input, split, accept=lambda task: found_for(task).network.input
+    )
+    found = found_for(data.task)
+    weights, credit = (b"", "") if request.scratch else _trained_weights(found, request, parent)
 
-    name, inherited = [Path(request.source).stem, data_name(source)], None
-    if parent and picked:
-        same_data = parent.settings.get("data_digest") == data.digest
-        name = [parent.path.resolve().name, str(picked.id), "trained" if same_data else name[1]]
-        if same_data and picked.fingerprint == network.fingerprint:
-            inherited = parent.folder.latest_checkpoint(picked)
+    name, checkpoint = [label(request.source), data_name(origin)], None
+    if parent:
+        picked, same_data = (
+            parent.pick(request.pick),
+            parent.settings.get("data_digest") == data.digest,
+        )
+        name = [name[0], str(picked.id), "trained" if same_data else name[1]]
+        if same_data and picked.fingerprint == found.network.fingerprint and not request.scratch:
+            checkpoint = parent.folder.latest_checkpoint(picked)
     folder = RunFolder(request.out or default_out(*name))
     seed = split_seed if request.seed is None else request.seed
     fixed = {
         "command": "train",
-        "network": network.fingerprint,
+        "network": found.network.fingerprint,
+        "weights_digest": hashlib.sha256(weights).hexdigest()[:16],
         "budget": {},
         "minimize": ["macs"],
         "seed": seed,
         "split_seed": split_seed,
         **data_settings(data),
     }
-    with folder.writing(fixed, data_origin(source)) as record:
+    with folder.writing(fixed, data_origin(origin) | {"credit": credit}) as record:
         for line in describe_data(data):
             progress.note(line)
+        start = (
+            f"the weights of {credit}" if weights else "a checkpoint" if checkpoint else "scratch"
+        )
+        progress.note(f"Starting from {start}, at {format_shape(found.network.input)}.")
         folder.write_split(data.split)
-        record.add_candidate(network, {}, None)
+        if weights:
+            write_atomically(folder.inherited_file, weights)
+        record.add_candidate(found.network, {}, None)
         with Clock(record, progress.began) as clock:
-            _train(
-                request, Workbench(folder, record, clock, progress, data, device, seed), inherited
-            )
+            bench = Workbench(folder, record, clock, progress, data, device, seed)
+            _train(request, bench, checkpoint)
         finish(folder, record)
     return folder.path
 
 
-def _train(request: Request, bench: Workbench, inherited: Path | None) -> None:
+def _trained_weights(found: Found, request: Request, parent: Run | None) -> tuple[bytes, str]:
+    """Those to fine-tune, if any, and whose they are."""
+    if parent and parent.folder.inherited_file.exists():
+        return parent.folder.inherited_file.read_bytes(), parent.settings["credit"]
+    if found.trained and found.weights:
+        return save(found.weights), found.credit or label(request.source)
+    return b"", ""
+
+
+def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
     record, clock = bench.record, bench.clock
     (candidate,) = record.candidates()
     earlier = record.facts().get("length")
@@ -102,7 +135,7 @@ def _train(request: Request, bench: Workbench, inherited: Path | None) -> None:
         if earlier:
             clock.require_time()
         with record.transaction():
-            _schedule(bench, candidate, images, deadline - clock.elapsed, inherited)
+            _schedule(bench, candidate, images, deadline - clock.elapsed, checkpoint)
             record.set_fact("length", length)
             record.set_fact("finished", False)
     how_long = f"{epochs} epochs" if epochs else format_duration(clock.limit)
@@ -112,14 +145,14 @@ def _train(request: Request, bench: Workbench, inherited: Path | None) -> None:
 
 
 def _schedule(
-    bench: Workbench, candidate: Candidate, images: int, seconds: float, inherited: Path | None
+    bench: Workbench, candidate: Candidate, images: int, seconds: float, checkpoint: Path | None
 ) -> None:
     """Queues a training, or gives an interrupted one its new length."""
     running = next((one for one in candidate.evaluations if one.state == RUNNING), None)
     if running is None:
         evaluation = bench.queue(candidate.id, FINAL, images, seconds)
-        if inherited and not candidate.evaluations:
-            write_atomically(bench.folder.checkpoint_file(evaluation), inherited.read_bytes())
+        if checkpoint and not candidate.evaluations:
+            write_atomically(bench.folder.checkpoint_file(evaluation), checkpoint.read_bytes())
         return
     file = bench.folder.progress_file(running.id)
     snapshot = Checkpoint.read(file) if file.exists() else Checkpoint({}, 0)

@@ -88,6 +88,7 @@ class Workbench:
             min(evaluation.allowed_seconds, start.seconds + deadline - began),
             evaluation.seed,
             start,
+            load_file(inherited) if (inherited := self.folder.inherited_file).exists() else None,
             on_plateau_end=lambda checkpoint: keep(plateau, checkpoint),
             on_snapshot=lambda checkpoint: keep(snapshot, checkpoint),
             on_progress=show,

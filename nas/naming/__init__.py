@@ -1,0 +1,1 @@
+"""What the names of networks and spaces mean."""
