@@ -14,14 +14,16 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import start
 from search_spaces.graph.network import Network
 
-# Seconds per unit, fitted to steps of 70 random networks on two x86 cores (80% of them within
-# 18%). Only their ratios are assumed elsewhere: `measure` rescales them to the device.
-_DENSE_MAC = 0.034e-9
-_WIDE_DEPTHWISE_MAC = 0.24e-9  # 3×3 ones cost only their traffic
-_CONVOLVED_NUMBER = 1.13e-9  # read or written; covers the norm and ReLU that follow
-_OTHER_NUMBER = 0.85e-9
-_MUON_MAC = 0.096e-9
-_CONVOLUTION_CALL = 0.93e-3
+# Seconds per unit, fitted to steps of 108 random networks of every space on two x86 cores (80% of
+# them within 20%). Only their ratios are assumed elsewhere: `measure` rescales them to the device.
+_DENSE_MAC = 0.036e-9
+_WIDE_DEPTHWISE_MAC = 0.19e-9  # 3×3 ones cost only their traffic
+_MOVED_NUMBER = 1.23e-9  # read or written; for a convolution, covers the norm and ReLU that follow
+_RAGGED_PIXEL = 100e-9  # in a batch norm whose channels are no multiple of 8
+_POOLED_NUMBER = 0.29e-9
+_OTHER_NUMBER = 0.5e-9
+_MUON_MAC = 0.064e-9
+_LAYER_CALL = 1.1e-3
 
 _RELU = ops.Activation("relu")
 _PROBE_BATCH = 64
@@ -54,17 +56,23 @@ def _work(network: Network, batch: int) -> tuple[float, float]:
     arithmetic = overhead = 0.0
     for node in network.nodes[1:]:
         op, source = node.op, network.source_shape(node)
-        if isinstance(op, ops.Conv):
-            overhead += _CONVOLUTION_CALL / batch
-            arithmetic += _CONVOLVED_NUMBER * (prod(source) + prod(node.shape))
-            if op.groups < source[0] or op.groups == 1:
-                weights = op.params(source)
-                arithmetic += _DENSE_MAC * op.macs(source, node.shape)
-                arithmetic += _MUON_MAC * weights * min(op.channels, weights / op.channels) / batch
+        if isinstance(op, ops.Conv | ops.Linear | ops.Concat | ops.Slice | ops.Shuffle | ops.Widen):
+            arithmetic += _MOVED_NUMBER * (prod(source) + prod(node.shape))
+            if macs := op.macs(source, node.shape):
+                overhead += _LAYER_CALL / batch
+            if not (isinstance(op, ops.Conv) and op.is_depthwise(source)):
+                weights, rows = op.params(source), node.shape[0]
+                arithmetic += (
+                    _DENSE_MAC * macs + _MUON_MAC * weights * min(rows, weights / rows) / batch
+                )
             elif max(op.kernel) > 3:
-                arithmetic += _WIDE_DEPTHWISE_MAC * op.macs(source, node.shape)
-        elif op != _RELU and not isinstance(op, ops.BatchNorm):
-            arithmetic += _OTHER_NUMBER * prod(source) + _DENSE_MAC * op.macs(source, node.shape)
+                arithmetic += _WIDE_DEPTHWISE_MAC * macs
+        elif isinstance(op, ops.BatchNorm):
+            arithmetic += _RAGGED_PIXEL * prod(source[1:]) * (source[0] % 8 > 0)
+        elif isinstance(op, ops.Pool):
+            arithmetic += _POOLED_NUMBER * prod(node.shape) * prod(op.kernel)
+        elif op != _RELU:
+            arithmetic += _OTHER_NUMBER * prod(source)
     return arithmetic, overhead
 
 

@@ -33,10 +33,6 @@ class Family(NamedTuple):
     build: Callable[[Value, Stage, Choose, Setting], Value]
 
 
-def _share(channels: float, least: int = 4) -> int:
-    return round_channels(channels, least if channels < 24 else 8)
-
-
 def _plain(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     kind, kernel, norm = choose("type"), choose("kernel"), choose("norm")
     layer = conv_norm if norm == "batch" else conv_bias
@@ -56,21 +52,21 @@ def _plain(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
 
 def _inception(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     kind, channels = choose("type"), stage.channels
-    quarter = _share(channels / 4)
-    hidden = _share(channels * choose("reduction")) if kind != "xception" else 0
+    quarter = round_channels(channels / 4)
+    hidden = round_channels(channels * choose("reduction")) if kind != "xception" else 0
     widths = (
         quarter,
         hidden,
-        _share(3 * channels / 8),
-        _share(hidden / 2),
-        _share(channels / 8),
+        round_channels(3 * channels / 8),
+        round_channels(hidden / 2),
+        round_channels(channels / 8),
         quarter,
     )
     for name, stride in stage.strides():
         if kind == "xception":
             x = inception.xception(x, name, [channels] * 2, stride)
         elif stride > 1:
-            added = _share((channels - x.channels) / 2)
+            added = round_channels((channels - x.channels) / 2)
             twice = [Unit(hidden), Unit(added, 3), Unit(added, 3)]
             x = inception.reduction(x, name, [Unit(added, 3)], twice, padding=1)
         elif kind == "classic":
@@ -97,9 +93,9 @@ def _residual(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value
         width = channels
         if kind == "pyramidal":
             rise = max(0, channels - first.channels) * number // stage.blocks
-            width = first.channels + rise - rise % 4
+            width = first.channels + rise - rise % 8
         shape = Residual(
-            width, stride, _share(width / 8) if choose("se") else 0, setting.drop(name)
+            width, stride, round_channels(width / 8) if choose("se") else 0, setting.drop(name)
         )
         if number == stage.blocks:
             outer = setting.root_shortcut(width)
@@ -147,12 +143,14 @@ def _dense(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     if choose("type") == "fire":
         x = halve(x) if stage.stride > 1 else x
         for name, _ in stage.strides():
-            x = dense.fire(x, name, _share(stage.channels * choose("squeeze")), stage.channels)
+            x = dense.fire(
+                x, name, round_channels(stage.channels * choose("squeeze")), stage.channels
+            )
         return x
     if stage.stride > 1 or x.channels > stage.channels:
         kept = round_channels(stage.channels * choose("compression"))
         x = dense.transition(x, "transition", kept, stage.stride, ceil=True)
-    growth = _share(stage.channels * choose("growth"))
+    growth = round_channels(stage.channels * choose("growth"))
     for number in range(1, 2 * stage.blocks + 1):  # a layer is half of other families' block
         x = dense.dense_layer(x, f"block{number}", growth, choose("bottleneck"))
     return x
@@ -163,7 +161,7 @@ def _shuffle(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     channels = 2 * stage.channels  # these blocks are cheap for their width
     for name, stride in stage.strides():
         if kind == "v2":
-            squeezed = _share(channels / 8) if choose("se") else 0
+            squeezed = round_channels(channels / 8) if choose("se") else 0
             x = shuffle.shuffle_v2(x, name, channels, stride, kernel, squeezed)
         elif kind == "effnet":
             x = shuffle.effnet(x, name, channels, stride, kernel)
