@@ -116,20 +116,25 @@ def export(
     *,
     pick: Pick = None,
     input: str | Shape | None = None,
+    classes: int | None = None,
     scratch: bool = False,
 ) -> Path:
     """Writes a run's pick, or any other network, as source, weights, ONNX and a model card."""
     from nas.exports.writing import check_free, export_found
 
     if run := find_run(network):
-        if input or scratch:
+        if input or classes or scratch:
             raise InputError(
-                "a run's pick is exported as it was trained, without --input or --scratch"
+                "a run's pick is exported as it was trained, without --input, --classes or --scratch"
             )
         return run.export(out, pick)
+    check_range("classes", classes, 1, MOST_CLASSES)
     check_free(Path(out))
     source = find_source(network, pick, weights=not scratch)
     found = source.sized_for(None if input is None else parse_shape(input))
+    if classes not in (None, found.network.classes) and found.trained and not scratch:
+        raise InputError("trained weights are for their own classes; `nas train` gives them others")
+    found = found.with_classes(classes)
     return export_found(Found(found.network) if scratch else found, label(network), Path(out))
 
 
@@ -145,7 +150,7 @@ def open_space(
     classes: int = IMAGENET.classes,
     decisions: Mapping[str, Any] | None = None,
 ) -> Space:
-    """Its `decisions` are a table of options, and `build(choices).network` is one network."""
+    """Its `decisions` are a table of options, and `network(choices)` is one network."""
     check_range("classes", classes, 2, MOST_CLASSES)
     return find_space(space)(Task(parse_shape(input), classes)).narrowed(decisions or {})
 

@@ -45,7 +45,7 @@ def scratch_folder(tmp_path, monkeypatch):
         ([*SEARCH, "--space", "scale:nope"], "is no run"),
         ([*SEARCH, "--decision", "width"], "cannot read --decision"),
         ([*SEARCH, "--decision", "widht=1"], "did you mean 'width'"),
-        ([*SEARCH, "--decision", "resolution=27"], "choose from: 16, 20, 24, 28"),
+        ([*SEARCH, "--decision", "resolution=29"], "choose from 16 to 28"),
         (["train", "mobilenet_v2", "--time", "1m", "--epochs", "1"], "not both"),
     ],
 )

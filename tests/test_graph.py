@@ -129,4 +129,8 @@ def test_narrowing():
     with pytest.raises(InputError, match="did you mean 'resolution'"):
         space.narrowed({"resoluton": 96})
     with pytest.raises(InputError, match="choose from"):
-        space.narrowed({"resolution": 97})
+        space.narrowed({"resolution": 225})
+    for wrong in ({"stem.width": 0.8}, {"resolution": 96.5}, {"stem.widht": 1}):
+        with pytest.raises(InputError):
+            space.network(wrong)
+    assert space.network({"resolution": "100", "width": 0.35}).input == (3, 100, 100)

@@ -134,6 +134,9 @@ IDIOMS = {
         nn.Flatten(), nn.Linear(768, 9), nn.BatchNorm1d(9), nn.LayerNorm(9)
     ),
     "response norm": nn.LocalResponseNorm(3, alpha=2),
+    "squeeze": lambda x: F.adaptive_avg_pool2d(x, 1).squeeze().view(-1, 8),
+    "sum onto zeros": lambda x: torch.zeros(x.shape).add_(x),
+    "endless clamp": lambda x: x.clamp(0.1, float("inf")).mean(1, keepdims=True),
     "unit length": lambda x: F.normalize(x.flatten(1)),
 }
 
@@ -150,7 +153,7 @@ def test_common_idioms_import(idiom):
 
 
 def through_a_view(x):
-    x[:, :4].relu_()
+    x[:, :4].mul_(1.0001)
     return x
 
 
@@ -170,7 +173,8 @@ def through_a_view(x):
         (lambda x: F.max_pool2d(x.transpose(2, 3), 2), "pixels in another order"),
         (lambda x: x + torch.randn(8, 1, 1), "gives other outputs"),
         (lambda x: x - x.mean(0, keepdim=True), "gives other outputs"),
-        (through_a_view, "gives other outputs"),
+        (through_a_view, "`flatten` of a tensor that was changed in place"),
+        (lambda x: F.dropout(x, 0.5), "`dropout` that is active in eval mode"),
     ],
 )
 def test_what_cannot_be_imported_is_refused_by_name_and_place(middle, message):
@@ -195,7 +199,6 @@ print("loading")
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        torch.manual_seed(0)
         self.conv, self.drop, self.fc = nn.Conv2d(3, 8, 3), nn.Dropout(0.1), nn.Linear(1800, 10)
 
     def forward(self, x):
@@ -212,7 +215,7 @@ def test_a_users_file_from_the_command_line(tmp_path, photos, capsys, monkeypatc
     (tmp_path / "my.py").write_text(TUTORIAL)
     assert main(["inspect", "my.py:Net", "--input", "3x32x32", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["params"] == 8 * 28 + 10 * 1801
-    for name, reason in [("Net", "give another --input"), ("broken", "line 19"), ("no", "it has:")]:
+    for name, reason in [("Net", "give another --input"), ("broken", "line 18"), ("no", "it has:")]:
         assert main(["inspect", f"my.py:{name}"]) == 2
         assert reason in capsys.readouterr().err
 
@@ -221,9 +224,13 @@ def test_a_users_file_from_the_command_line(tmp_path, photos, capsys, monkeypatc
     exec(TUTORIAL, original)
     exec((tmp_path / "exported/model.py").read_text("utf-8"), exported)
     images = varied_images(2, (3, 32, 32))
-    assert_close(exported["load"]()(images), original["Net"]().eval()(images))
+    torch.manual_seed(0)
+    assert_close(original["Net"]().eval()(images), exported["load"]()(images))
+    assert not json.loads((tmp_path / "exported/model.json").read_bytes())["trained"]
 
-    run = nas.train("my.py:Net", data=photos, epochs=10, scratch=True, quiet=True)
+    nas.train("my.py:Net", data=photos, epochs=1, quiet=True)
+    run = nas.train("my.py:Net", data=photos, epochs=10, quiet=True)
+    assert not run.folder.inherited_file.exists()
     assert (run.network().input, run.network().classes) == ((3, 32, 32), 3)
     assert run.pick().val_accuracy > 0.9
 

@@ -74,9 +74,13 @@ def test_choices_that_make_no_network_are_passed_over(photos, tmp_path):
         (lambda x, choose: choose("a", [1]) + choose("a", [2]), "other options"),
         (lambda x, choose: choose("a", [blocks.fire]), "choose their names"),
         (lambda x, choose: choose("a", range(10**12)), "1 to 1,000 options"),
-        (lambda x, choose: blocks.conv(x, "a", 8.0), "wrong type"),
+        (lambda x, choose: blocks.conv(x, "a", 8.0), "whole number, not 8.0.*line"),
+        (lambda x, choose: x.apply("a", ops.Conv(8, 3)), "needs pairs"),
+        (lambda x, choose: x.apply("a", ops.Conv(8, bias=2)), "wrong type"),
+        (lambda x, choose: x.apply("a", torch.nn.ReLU()), "from nas.ops"),
+        (lambda x, choose: choose(1, [1]), "must be text"),
         (lambda x, choose: blocks.conv(x, "a b", 8), "cannot name a layer"),
-        (lambda x, choose: blocks.conv(x, "a", 8).apply("b", ops.Add(), x), "b: cannot add"),
+        (lambda x, choose: x * x + blocks.conv(x, "a", 8), "sum1: cannot add"),
     ],
 )
 def test_mistakes_in_a_space_are_named(body, message):
@@ -88,6 +92,8 @@ def test_mistakes_in_a_space_are_named(body, message):
 def test_a_space_must_be_one_and_end_in_logits():
     with pytest.raises(nas.InputError, match="one logit for each"):
         nas.open_space(nas.space(lambda x, choose, classes: x))
+    with pytest.raises(nas.InputError, match=r"@nas\.space"):
+        nas.open_space(lambda x, choose, classes: x)
     with pytest.raises(nas.InputError, match="scale:"):
         nas.open_space(torch.nn.ReLU())
 

@@ -70,6 +70,14 @@ def test_a_step_of_the_compound_coefficient_about_doubles_the_macs():
     assert costs(networks[3]).macs / costs(networks[0]).macs == pytest.approx(8, rel=0.25)
 
 
+def test_pinning_a_scale_rules_out_the_other_way_of_scaling():
+    pinned = nas.open_space("scale:mobilenet_v2", decisions={"width": 0.75}).decisions
+    assert (pinned["scaling"], pinned["width"]) == (("separate",), (0.75,))
+    with pytest.raises(nas.InputError, match="only when scaling is"):
+        nas.open_space("scale:resnet18", decisions={"scaling": "compound", "resolution": 64})
+    assert nas.open_space("scale:lenet5").decisions["depth"] == (1.0,)
+
+
 def test_small_images_lose_the_first_strides():
     stages = stage_costs(adapted(published("resnet18"), (3, 32, 32)))
     assert [stage.output[1] for stage in stages if stage.blocks] == [32, 32, 16, 8, 4]

@@ -51,7 +51,7 @@ def export(network: str, out: str, json: bool, **options: Any) -> None:
     folder = nas.export(network, out, **options)
     files = sorted(file.name for file in folder.iterdir())
     facts = json_module.loads((folder / "model.json").read_bytes())
-    random = not (facts["trained"] or facts["weights_from"])
+    random = not facts["trained"]
     if run := find_run(network):
         facts = run.row(run.pick(options.get("pick")))
         network = f"#{facts['id']}"

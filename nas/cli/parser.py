@@ -73,7 +73,7 @@ _COMMANDS = {
     "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),
     "export": (
         "write a pick, or any network, as PyTorch source, weights and ONNX",
-        "network --pick --input --scratch --out!",
+        "network --pick --input --classes --scratch --out!",
     ),
     "inspect": ("print a network's costs by stage", "source --pick --input --classes"),
     "spaces": ("list the search spaces and their decisions", "space --decision --input --classes"),

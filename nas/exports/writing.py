@@ -49,7 +49,7 @@ def export_found(found: Found, name: str, out: Path) -> Path:
         torch.default_generator.manual_seed(0)
         module = NetworkModule(found.network)
     if found.weights:
-        module.load_state_dict(found.weights)
+        module.load_state_dict(found.weights, strict=False)
     facts = _facts(found.network, found.trained, (found.credit or name) if found.weights else None)
     return _write(_files(module, facts, None, bool(found.weights)), out)
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from search_spaces.importing.models import Foreign
 
 TIMM = "timm:"
+_NETWORK_FILE = "network.json"  # in an export
 _LARGEST_FILE = 16_000_000
 
 
@@ -96,10 +97,10 @@ class Source(NamedTuple):
 def find_run(name: Any) -> Run | None:
     if isinstance(name, Run):
         return name
-    is_folder = (
-        isinstance(name, str | os.PathLike) and name not in REFERENCES and Path(name).is_dir()
-    )
-    return open_run(name) if is_folder else None
+    if not isinstance(name, str | os.PathLike) or name in REFERENCES:
+        return None
+    is_export = Path(name, _NETWORK_FILE).exists()
+    return open_run(name) if Path(name).is_dir() and not is_export else None
 
 
 def find_source(name: Any, pick: Pick = None, *, weights: bool = False) -> Source:
@@ -116,7 +117,7 @@ def find_source(name: Any, pick: Pick = None, *, weights: bool = False) -> Sourc
     if not isinstance(name, str | os.PathLike):
         from search_spaces.importing.models import own_model
 
-        return _foreign(label(name), own_model(name, label(name)))
+        return _foreign(label(name), own_model(lambda: name, label(name)))
     name = os.fspath(name)
     if reference := REFERENCES.get(name.lower().replace("-", "_")):
         classes = reference.task.classes
@@ -130,7 +131,7 @@ def find_source(name: Any, pick: Pick = None, *, weights: bool = False) -> Sourc
     if names_code(name):
         from search_spaces.importing.models import own_model
 
-        return _foreign(name, own_model(load_object(name), name))
+        return _foreign(name, own_model(lambda: load_object(name), name))
     return _stored(name, _read(Path(name)))
 
 
@@ -156,6 +157,7 @@ def _foreign(name: str, foreign: "Foreign") -> Source:
 
 
 def _read(path: Path) -> Network:
+    path = path / _NETWORK_FILE if path.is_dir() else path
     if not path.is_file():
         close = get_close_matches(path.name.lower(), REFERENCES, n=3)
         hint = (

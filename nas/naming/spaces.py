@@ -27,7 +27,7 @@ def find_space(source: Any) -> Callable[[Task], Space]:
     if isinstance(source, str):
         if name in SPACES:
             return SPACES[name]
-        if source.startswith(SCALE):
+        if source.startswith(SCALE) and source != SCALE:
             found = find_source(source.removeprefix(SCALE))
             return lambda task: scaled_space(name, found.for_scaling(task).network, task)
         if source.startswith(NNI):

@@ -121,7 +121,7 @@ class Run:
             candidate.fingerprint,
             candidate.state,
             *candidate.costs,
-            candidate.choices.get("resolution"),
+            candidate.choices.get("resolution") or max(candidate.network.input[1:]),
             candidate.latency_ms,
             candidate.score,
             (result.images or 0) / self.settings["images"]["train"] if result else None,

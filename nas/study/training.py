@@ -25,7 +25,7 @@ from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
 from nas.study.workbench import Workbench
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.graph.rewriting import without_softmax
+from search_spaces.graph.rewriting import as_logits
 from search_spaces.spaces.space import Task
 
 _MOST_EPOCHS = 300  # when only a time is given
@@ -55,7 +55,7 @@ def run_training(request: Request, progress: Progress) -> Path:
     @cache
     def found_for(task: Task) -> Found:
         found = source.sized_for(request.input) if request.input else source.nearest_to(task)
-        found = found._replace(network=without_softmax(found.network))
+        found = found._replace(network=as_logits(found.network))
         return found.with_classes(task.classes).without_classifier()
 
     # A pick keeps the split that it was chosen on, so that its test images stay unseen.

@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Concatenate, ParamSpec
 
 from search_spaces.errors import InputError
 from search_spaces.graph.names import checked_name
 from search_spaces.graph.network import Auxiliary, Network, Node
-from search_spaces.graph.ops import Input, Op, Shape
+from search_spaces.graph.ops import Add, Input, Multiply, Op, Shape
 
 P = ParamSpec("P")
 
@@ -64,6 +65,8 @@ class Value:
         """Adds a node that reads this value, then `others`."""
         draft = self._draft
         path = draft.claim(name)
+        if not isinstance(op, Op):
+            raise InputError(f"{path}: give a primitive from nas.ops, not {type(op).__name__}")
         if len(others) + 1 != op.arity and not (op.arity is None and others):
             raise InputError(
                 f"{path}: {type(op).__name__} takes {op.arity or '2 or more'} input(s)"
@@ -78,8 +81,25 @@ class Value:
             shape = op.shape(*shapes)
         except InputError as error:
             raise type(error)(f"{path}: {error}") from None
+        except TypeError:
+            raise InputError(f"{path}: {op} needs pairs, such as (3, 3), for its sizes") from None
+        if type(shape[0]) is not int:
+            raise InputError(f"{path}: channels must be a whole number, not {shape[0]!r}")
         draft.nodes.append(Node(path, op, tuple(inputs), shape))
         return Value(draft, len(draft.nodes) - 1, shape)
+
+    def __add__(self, other: "Value") -> "Value":
+        return self._joined("sum", Add(), other)
+
+    def __mul__(self, other: "Value") -> "Value":
+        return self._joined("product", Multiply(), other)
+
+    def _joined(self, role: str, op: Op, other: "Value") -> "Value":
+        if not isinstance(other, Value):
+            raise InputError(f"a {role} needs two values; for a constant, apply nas.ops.Affine")
+        names = (f"{role}{number}" for number in count(1))
+        name = next(name for name in names if self._draft.prefix + name not in self._draft.taken)
+        return self.apply(name, op, other)
 
     @contextmanager
     def scope(self, name: str, kind: str | None = None) -> Iterator[None]:

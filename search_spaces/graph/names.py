@@ -23,7 +23,7 @@ def is_reserved(name: str) -> bool:
 @functools.cache
 def checked_name(name: str) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier()) or name[0] == "_":
-        raise InputError(f"{name!r} cannot name a layer; use letters, digits and underscores")
+        raise InputError(f"{name!r} cannot name a layer; use a letter, then letters, digits and _")
     if is_reserved(name):
         raise InputError(f"{name!r} cannot name a layer, since Python or PyTorch uses that name")
     return name

@@ -73,8 +73,9 @@ def with_norm_eps(network: Network, eps: float) -> Network:
     return replace(network, nodes=tuple(nodes))
 
 
-def without_softmax(network: Network) -> Network:
-    """The loss needs logits, and a closing softmax changes no prediction."""
-    if not isinstance(network.nodes[-1].op, ops.Softmax):
+def as_logits(network: Network) -> Network:
+    """The loss needs logits, and a closing softmax or sigmoid changes no prediction."""
+    op = network.nodes[-1].op
+    if not (isinstance(op, ops.Softmax) or op == ops.Activation("sigmoid")):
         return network
     return replace(network, nodes=network.nodes[:-1])

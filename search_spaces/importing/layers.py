@@ -237,7 +237,11 @@ def pointwise(graph: Recording, x: View, op: ops.Op) -> View:
     return View(graph.add(x.value, op), x.moved)
 
 
-def _dropout(whole_channels: bool, graph: Recording, x: View, p: float, *_: Any, **__: Any) -> View:
+def _dropout(
+    whole_channels: bool, graph: Recording, x: View, p: float, training: bool = False, **_: Any
+) -> View:
+    if training and p:
+        raise Unsupported("that is active in eval mode; give it training=self.training")
     op = ops.Dropout(p, whole_channels and len(x.value.shape) == 3)
     return pointwise(graph, x, op) if p else x
 
@@ -245,9 +249,11 @@ def _dropout(whole_channels: bool, graph: Recording, x: View, p: float, *_: Any,
 def _clamp(low: float | None, high: float | None) -> ops.Op:
     if not all(end is None or isinstance(end, int | float) for end in (low, high)):
         raise Unsupported("between tensors")
-    if (low, high) in ((0, 6), (0, None)):
-        return ops.Activation("relu6" if high else "relu")
-    return ops.Clamp(-UNBOUNDED if low is None else low, UNBOUNDED if high is None else high)
+    low = -UNBOUNDED if low is None else max(low, -UNBOUNDED)
+    high = UNBOUNDED if high is None else min(high, UNBOUNDED)
+    if low == 0 and high in (6, UNBOUNDED):
+        return ops.Activation("relu6" if high == 6 else "relu")
+    return ops.Clamp(low, high)
 
 
 def _softplus(beta: float = 1, threshold: float = 20) -> ops.Op:

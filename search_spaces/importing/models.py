@@ -2,7 +2,8 @@
 
 import copy
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -40,7 +41,8 @@ class Foreign(NamedTuple):
 
 def checked_copy(module: nn.Module, shape: Shape) -> NetworkModule:
     """Refuses a module unless the copy gives its outputs, on other images than the traced one."""
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
+    with torch.random.fork_rng(devices=[]), torch.no_grad(), _in_eval_mode(module):
+        torch.default_generator.manual_seed(0)  # for lazy layers
         ours = _module(*trace(module, shape))
         images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
         found = ours(images)
@@ -50,10 +52,20 @@ def checked_copy(module: nn.Module, shape: Shape) -> NetworkModule:
     if found.shape != expected.shape or not float((found - expected).abs().max()) <= allowed:
         raise InputError(
             "cannot import the model: its traced graph gives other outputs. It may draw random "
-            "numbers in eval mode, mix the images of a batch, overflow, or write to a tensor "
-            "through a view of it"
+            "numbers in eval mode, mix the images of a batch, or overflow"
         )
     return ours
+
+
+@contextmanager
+def _in_eval_mode(module: nn.Module) -> Iterator[None]:
+    modes = [(layer, layer.training) for layer in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
 
 
 def _module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
@@ -62,18 +74,35 @@ def _module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
     return module
 
 
-def own_model(model: Any, name: str) -> Foreign:
-    """`model` is a module, or makes one when called. The original is left as it is."""
-    with blamed(name):
-        made = model() if callable(model) and not isinstance(model, nn.Module) else model
-        if not isinstance(made, nn.Module):
-            raise InputError(
-                f"{name} must be a torch module or make one, not {type(made).__name__}"
-            )
-        module = (copy.deepcopy(made) if made is model else made).cpu().float().eval()
+def own_model(load: Callable[[], Any], name: str) -> Foreign:
+    """`load` gives a module, or something that makes one when called."""
+    model = _seeded(load, name, seed=0)
+    is_factory = callable(model) and not isinstance(model, nn.Module)
+    module = _seeded(model, name, seed=0) if is_factory else model
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{name} must be a torch module or make one, not {type(module).__name__}")
+    trained = _is_trained(module, _seeded(model, name, seed=1) if is_factory else module)
+    if any((one.device.type, one.dtype) != ("cpu", torch.float32) for one in module.parameters()):
+        module = copy.deepcopy(module).cpu().float()
+    return Foreign(module, (input_channels(module), _USUAL_SIDE, _USUAL_SIDE), trained)
+
+
+def _seeded(make: Callable[[], Any], name: str, seed: int) -> Any:
+    with torch.random.fork_rng(devices=[]), blamed(name):
+        torch.default_generator.manual_seed(seed)
+        return make()
+
+
+def _is_trained(module: nn.Module, reseeded: nn.Module) -> bool:
+    """Not if its kernels depend on the seed, or its batch norms have never seen data."""
+    kernels = [
+        torch.equal(one.weight, other.weight)
+        for one, other in zip(module.modules(), reseeded.modules(), strict=False)
+        if isinstance(one, nn.Conv2d) and isinstance(other, nn.Conv2d) and one.in_channels
+    ]
     variances = [value for key, value in module.named_buffers() if key.endswith("running_var")]
-    untouched = bool(variances) and all(bool((variance == 1).all()) for variance in variances)
-    return Foreign(module, (input_channels(module), _USUAL_SIDE, _USUAL_SIDE), not untouched)
+    unused = bool(variances) and all(bool((variance == 1).all()) for variance in variances)
+    return 2 * sum(kernels) >= len(kernels) and not unused
 
 
 def input_channels(module: nn.Module) -> int:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import lru_cache
+from inspect import isfunction
 from itertools import chain, islice
 from random import Random
 from typing import Any
@@ -16,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from search_spaces.errors import InputError, Unbuildable
 from search_spaces.graph.network import Network
-from search_spaces.graph.rewriting import retargeted, without_softmax
+from search_spaces.graph.rewriting import as_logits, retargeted
 from search_spaces.importing.models import checked_copy, input_channels
 from search_spaces.importing.tracing import trace
 from search_spaces.spaces.custom import MOST_OPTIONS
@@ -42,9 +43,11 @@ def hub_space(name: str) -> Any:
 
 
 def nni_space(name: str, source: Any, task: Task) -> Space:
-    """`source` is a `ModelSpace`, or makes one when called."""
-    with blamed(name), torch.random.fork_rng(devices=[]):
-        space = source() if callable(source) and not isinstance(source, nn.Module) else source
+    """`source` is a `ModelSpace`, its class, or a function that makes one."""
+    space = source
+    if isinstance(source, type) or (isfunction(source) and not _needs_arguments(source)):
+        with blamed(name), torch.random.fork_rng(devices=[]):
+            space = source()
     if "ModelSpace" not in {kind.__name__ for kind in type(space).__mro__}:
         raise InputError(
             f"{name} is neither a function under @nas.space nor an NNI ModelSpace; to resize one "
@@ -80,7 +83,7 @@ def nni_space(name: str, source: Any, task: Task) -> Space:
             module = frozen(options)
         shape = task.at(resolution)
         traced, _ = trace(module, (input_channels(module), *shape[1:]))
-        return retargeted(without_softmax(traced), shape, task.classes)
+        return retargeted(as_logits(traced), shape, task.classes)
 
     examples = _examples(decisions, lambda options: space.contains(sample(options)))
     sizes = _sizes(name, task, lambda size: network(size, examples[0]))
@@ -92,6 +95,10 @@ def nni_space(name: str, source: Any, task: Task) -> Space:
         return network(choose("resolution"), tuple(map(choose, values)))
 
     return Space(name, task, {"resolution": sizes, **decisions}, assemble)
+
+
+def _needs_arguments(function: Callable[..., Any]) -> bool:
+    return function.__code__.co_argcount > len(function.__defaults__ or ())
 
 
 def _values(label: str, mutable: Any) -> dict[Option, Any]:

@@ -43,6 +43,7 @@ _MOVES = {
     ),
     *("index_select", "channel_shuffle", "pixel_unshuffle"),
 }
+_SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _MACHINERY = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
@@ -53,8 +54,11 @@ class Refused(InputError):
 def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
     """`module` must be in eval mode, on the CPU. `Unbuildable` means it cannot take this shape."""
     graph = Recording(shape)
-    tracer, image = _Tracer(graph), torch.zeros(1, *shape)
-    tracer.views[image] = View(graph.image)
+    tracer, image = (
+        _Tracer(graph),
+        torch.rand(1, *shape, generator=torch.Generator().manual_seed(1)),
+    )
+    tracer.bind(image, View(graph.image))
     try:
         with torch.no_grad(), _following_calls(module, graph), tracer:
             output = logits_of(module(image))
@@ -66,13 +70,13 @@ def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
             f"the model fails on a {'x'.join(map(str, shape))} image, in {place}: "
             f"{type(error).__name__}: {error}"
         ) from error
-    if not isinstance(output, Tensor) or output not in tracer.views or output.ndim != 2:
+    if not isinstance(output, Tensor) or output not in tracer.known or output.ndim > 2:
         found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(
             f"the model must return a batch of logits made from its input, not {found}"
         )
     try:
-        return graph.finish(as_flat(graph, tracer.views[output]))
+        return graph.finish(as_flat(graph, tracer.view_of(output)))
     except Unsupported as error:
         raise InputError(f"cannot import logits made {error}") from None
 
@@ -110,7 +114,20 @@ class _Tracer(TorchFunctionMode):
     def __init__(self, graph: Recording) -> None:
         super().__init__()
         self.graph = graph
-        self.views = WeakTensorKeyDictionary()
+        self.known = WeakTensorKeyDictionary()
+
+    def bind(self, tensor: Tensor, view: View | None) -> None:
+        self.known[tensor] = view, tensor._version, tensor.clone()
+
+    def view_of(self, tensor: Tensor) -> View:
+        view: View | None
+        view, version, content = self.known[tensor]
+        if view is None:
+            raise Unsupported("of the indices of a maximum")
+        # Views share one version, so the content tells whether this one was written to.
+        if tensor._version != version and not torch.equal(tensor, content):
+            raise Unsupported("of a tensor that was changed in place through a view of it")
+        return view
 
     def __torch_function__(
         self,
@@ -123,76 +140,92 @@ class _Tracer(TorchFunctionMode):
         name = func.__name__
         if name == "__get__":  # a property
             name = func.__self__.__name__  # type: ignore[attr-defined]
-        name, result = name.strip("_"), func(*args, **options)
+        name = name.strip("_")
         if name in _QUESTIONS:
-            return result
-        if "input" in options:
-            args = [options.pop("input"), *args]
-        if "axis" in options:
-            options["dim"] = options.pop("axis")
+            return func(*args, **options)
         reached = [self._is_reached(one) for one in (*args, *options.values())]
         if not any(reached) or (name.endswith("_as") and not reached[0]):
-            return result
+            return func(*args, **options)
+        # Under the names that the functions of `layers` and `arithmetic` use.
+        named = {_SYNONYMS.get(key, key): value for key, value in options.items()}
+        given = [named.pop("input"), *args] if "input" in named else [*args]
         try:
             if name in COMPOSITES:
                 with self:
-                    return COMPOSITES[name](*args, **options)
-            return self._record(name, func, args, options, result, any(reached[1:]))
+                    return COMPOSITES[name](*given, **named)
+            # Read before the call, which may overwrite them.
+            inputs = self._inputs(name, given)
+            named = {key: self._viewed(value) for key, value in named.items()}
         except Refused:
             raise
+        except (Unsupported, TypeError) as error:
+            raise self._refusal(name, error) from None
+        result = func(*args, **options)
+        target = args[0] if name == "setitem" else result
+        self.graph.result_shape = tuple(getattr(target, "shape", ()))
+        try:
+            found = self._record(name, func, inputs, named, result, any(reached[1:]))
         except (Unsupported, TypeError, InputError) as error:
-            reason = "with these arguments" if isinstance(error, TypeError) else str(error)
-            raise self._refusal(f"`{name}` {reason}".strip()) from None
+            raise self._refusal(name, error) from None
+        if "dropout" in name and not named.get("inplace"):
+            target = result = result.clone()  # in eval mode it is its input, which others may read
+        if name == "max" and isinstance(result, tuple):
+            target, found = result, [found, None]
+        pairs = zip(target, found, strict=True) if isinstance(found, list) else [(target, found)]
+        for tensor, view in pairs:
+            self.bind(tensor, view)
+        return result
+
+    def _inputs(self, name: str, given: list[Any]) -> list[Any]:
+        first = given[0] if given else None
+        if name == "setitem":
+            if first not in self.known:
+                raise Unsupported("into a new tensor; join the parts with torch.cat")
+            # `x[a:b] += y` has changed that part of x already, and now sets it.
+            return [self.known[first][0], *map(self._viewed, given[1:])]
+        if isinstance(first, Tensor) and first not in self.known:
+            given = [first.clone(), *given[1:]]
+        return [*map(self._viewed, given)]
 
     def _is_reached(self, argument: Any) -> bool:
         if isinstance(argument, list | tuple):
             return any(map(self._is_reached, argument))
-        return isinstance(argument, Tensor) and argument in self.views
+        return isinstance(argument, Tensor) and argument in self.known
 
     def _viewed(self, argument: Any) -> Any:
         if not self._is_reached(argument):
             return argument
         if not isinstance(argument, Tensor):
             return [*map(self._viewed, argument)]
-        if self.views[argument] is None:
-            raise Unsupported("of the indices of a maximum")
-        return self.views[argument]
+        return self.view_of(argument)
 
     def _record(
         self,
         name: str,
         func: Callable[..., Any],
-        args: Sequence[Any],
+        inputs: list[Any],
         options: dict[str, Any],
         result: Any,
         several_reached: bool,
     ) -> Any:
-        graph, inputs = self.graph, [*map(self._viewed, args)]
-        options = {key: self._viewed(value) for key, value in options.items()}
-        target = args[0] if name == "setitem" else result
-        graph.result_shape = tuple(getattr(target, "shape", ()))
+        """The view of the call's result, or a list of those of its results."""
+        graph = self.graph
         if name in ARITHMETIC:
-            found = ARITHMETIC[name](graph, *inputs, **options)
-        elif several_reached and not name.endswith("_as") and name in {*LAYERS, *_MOVES}:
+            return ARITHMETIC[name](graph, *inputs, **options)
+        if several_reached and not name.endswith("_as") and name in {*LAYERS, *_MOVES}:
             raise Unsupported("with weights or indices that depend on the image")
-        elif name in LAYERS:
-            found = LAYERS[name](graph, *inputs, **options)
-        elif name in _MOVES:
-            found = rearranged(func, graph, *inputs, **options)
-        elif name in _COPIES and getattr(result, "dtype", None) == torch.float32:
-            found = inputs[0]
-        else:
-            raise Unsupported
-        if "dropout" in name and not options.get("inplace"):
-            target = result = result.clone()  # in eval mode it is its input, which others may read
-        if name == "max" and isinstance(result, tuple):
-            target, self.views[result[1]] = result[0], None
-        pairs = zip(target, found, strict=True) if isinstance(found, list) else [(target, found)]
-        for tensor, view in pairs:
-            self.views[tensor] = view
-        return result
+        if name in LAYERS:
+            return LAYERS[name](graph, *inputs, **options)
+        if name in _MOVES:
+            return rearranged(func, graph, *inputs, **options)
+        if name in _COPIES and getattr(result, "dtype", None) == torch.float32:
+            return inputs[0]
+        raise Unsupported
 
-    def _refusal(self, what: str) -> Refused:
+    def _refusal(self, name: str, error: Exception) -> Refused:
+        what = (
+            f"`{name}` {'with these arguments' if isinstance(error, TypeError) else error}".strip()
+        )
         calls, frames = self.graph.calls, traceback.extract_stack()
         place = f"{calls[-1].path} ({calls[-1].kind or 'container'})" if calls else "forward"
         began = max(at for at, frame in enumerate(frames) if frame.name == trace.__name__)

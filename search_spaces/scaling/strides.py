@@ -39,6 +39,8 @@ def adapted(network: Network, input: Shape) -> Network:
             for before, after in zip(reductions[inputs[0]], reductions[position], strict=True)
         )
         match op:
+            case ops.Conv(padding=(0, 0)) if op.kernel == network.nodes[inputs[0]].shape[1:]:
+                return replace(op, kernel=(x.shape[1], x.shape[2]))  # it is a dense layer
             case ops.Conv(kernel=(height, width), dilation=(rows, columns)):
                 padding = (rows * (height - 1) // 2, columns * (width - 1) // 2)
                 return replace(op, stride=(down, across), padding=padding)

@@ -72,6 +72,7 @@ def classic_space(name: str, task: Task) -> Space:
         lambda choose, task: _assemble(families, choose, task),
         SCALES,
         styles,
+        SCALES,
     )
 
 

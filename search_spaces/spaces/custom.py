@@ -83,6 +83,8 @@ class CustomSpace:
 
 def _options(decision: str, given: Iterable[Option]) -> tuple[Option, ...]:
     """Numbers are sorted, since searches take options to run from cheap to dear."""
+    if not isinstance(decision, str):
+        raise InputError(f"a decision's name must be text, not {decision!r}")
     options = tuple(dict.fromkeys(islice(given, MOST_OPTIONS + 1)))
     if not 0 < len(options) <= MOST_OPTIONS or any(type(one) not in _PLAIN for one in options):
         raise InputError(

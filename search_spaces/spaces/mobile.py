@@ -47,7 +47,7 @@ def mobile_space(task: Task) -> Space:
             for role, options in BLOCK_DECISIONS.items():
                 decisions[f"{stage}.block{index}.{role}"] = options
     decisions |= {"head.expansion": (1, 2, 3, 4, 6), "head.activation": _ACTIVATIONS}
-    return Space("mobile", task, decisions, _assemble, SCALES, (_DENSE, _HYBRID, _INVERTED))
+    return Space("mobile", task, decisions, _assemble, SCALES, (_DENSE, _HYBRID, _INVERTED), SCALES)
 
 
 def mobile_block(

@@ -26,7 +26,7 @@ def regnet_space(task: Task) -> Space:
     }
     quick: Narrowing = {"se": False, "multiplier": (1.5, 1.75, 2.0), "group_width": (32, 48, 64)}
     published: Narrowing = {"multiplier": (2.0, 2.25, 2.5), "group_width": (8, 16, 24)}
-    return Space("regnet", task, decisions, _assemble, SCALES, (quick, published))
+    return Space("regnet", task, decisions, _assemble, SCALES, (quick, published), SCALES)
 
 
 def _assemble(choose: Choose, task: Task) -> Network:

@@ -1,10 +1,11 @@
 """The `scale:` spaces: one network, made wider or narrower, deeper or shallower, at any size."""
 
 from functools import cache
+from math import log
 
 from search_spaces.errors import InputError, Unbuildable
 from search_spaces.graph.network import Network
-from search_spaces.graph.rewriting import retargeted, without_softmax
+from search_spaces.graph.rewriting import as_logits, retargeted
 from search_spaces.scaling.depth import deepened
 from search_spaces.scaling.strides import adapted
 from search_spaces.scaling.width import Widths
@@ -23,7 +24,7 @@ def scaled_space(name: str, network: Network, task: Task) -> Space:
     longest = max(task.input[1:])
     own = min(longest, max(network.input[1:]))
     try:
-        base = adapted(retargeted(without_softmax(network), None, task.classes), task.at(own))
+        base = adapted(retargeted(as_logits(network), None, task.classes), task.at(own))
     except Unbuildable as error:
         raise InputError(f"{name} does not fit images of {task.input}: {error}") from None
 
@@ -38,6 +39,9 @@ def scaled_space(name: str, network: Network, task: Task) -> Space:
         return Widths(deepened(base, depth))
 
     sizes = tuple(filter(fits, sorted({own, *resolutions(task)})))
+    # A network without repeated blocks is the same at many depths; the nearest to 1 stands for them.
+    by_distance = sorted(_DEPTHS, key=lambda depth: -abs(log(depth)))
+    depths = tuple(sorted({len(widths(one).network.nodes): one for one in by_distance}.values()))
 
     def assemble(choose: Choose, task: Task) -> Network:
         if choose("scaling") == "separate":
@@ -52,7 +56,9 @@ def scaled_space(name: str, network: Network, task: Task) -> Space:
         "scaling": ("separate", "compound"),
         "resolution": sizes,
         "width": _WIDTHS,
-        "depth": _DEPTHS,
+        "depth": depths,
         "coefficient": _COEFFICIENTS,
     }
-    return Space(name, task, decisions, assemble, ("coefficient", "width", "depth", "resolution"))
+    scales = ("coefficient", "width", "depth", "resolution")
+    implied = {one: {"scaling": "compound" if one == scales[0] else "separate"} for one in scales}
+    return Space(name, task, decisions, assemble, scales, continuous=scales, implied=implied)

@@ -1,8 +1,9 @@
 """A space: named decisions, and a pure function from choices and a task to a network."""
 
 import fnmatch
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from math import prod
 from typing import Any, NamedTuple
@@ -47,6 +48,8 @@ class Space:
     assemble: Callable[[Choose, Task], Network]
     scales: tuple[str, ...] = ()  # global decisions that move a design onto a budget, finest first
     styles: tuple[Narrowing, ...] = ()  # good regions to start from, quickest to train first
+    continuous: tuple[str, ...] = ()  # these may be pinned to any number between their ends
+    implied: Mapping[str, Narrowing] = field(default_factory=dict)  # by narrowing each decision
 
     @property
     def size(self) -> int:
@@ -63,19 +66,49 @@ class Space:
 
         return Design(self.assemble(choose, self.task), used)
 
+    def network(self, choices: Mapping[str, Option]) -> Network:
+        """Like `build`, for choices that have not been checked."""
+        return self.narrowed(choices).build({}).network
+
     def narrowed(self, wanted: Narrowing) -> "Space":
         """Keeps only the given options, and refuses any that the space lacks."""
+        decisions = dict(self.decisions)
         for pattern, value in wanted.items():
             if not (names := self._matching(pattern)):
                 close = get_close_matches(pattern, self.decisions, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else "`nas spaces` lists them"
                 raise InputError(f"the {self.name} space has no decision {pattern!r}; {hint}")
-            offered = {_spelt(option) for name in names for option in self.decisions[name]}
+            kept = {name: self._allowed(name, value) for name in names}
+            offered = {_spelt(option) for options in kept.values() for option in options}
             for name in names:
-                if not self._kept(name, value) or not offered.issuperset(_spellings(value)):
-                    options = ", ".join(map(_spelt, self.decisions[name]))
-                    raise InputError(f"{name} cannot be {value!r}; choose from: {options}")
-        return self.near(wanted)
+                if not kept[name] or not offered.issuperset(_spellings(value)):
+                    given = ",".join(_spellings(value))
+                    raise InputError(f"{name} cannot be {given!r}; {self._offer(name)}")
+            decisions |= kept
+        space = replace(self, decisions=decisions)
+        for name, implied in self.implied.items():
+            if any(name in self._matching(pattern) for pattern in wanted):
+                if lost := [other for other in implied if not space._kept(other, implied[other])]:
+                    raise InputError(
+                        f"{name} is read only when {lost[0]} is {implied[lost[0]]}, which another "
+                        "of the decisions given rules out"
+                    )
+                space = space.near(implied)
+        return space
+
+    def _allowed(self, name: str, value: Option | Sequence[Option]) -> tuple[Option, ...]:
+        if name not in self.continuous:
+            return self._kept(name, value)
+        low, *_, high = [float(one) for one in self.decisions[name]] * 2
+        kind = type(self.decisions[name][0])
+        numbers = [float(text) for text in _spellings(value) if re.fullmatch(r"-?\d*\.?\d+", text)]
+        return tuple(sorted({kind(n) for n in numbers if low <= n <= high and kind(n) == n}))
+
+    def _offer(self, name: str) -> str:
+        options = [*map(_spelt, self.decisions[name])]
+        if name in self.continuous:
+            return f"choose from {options[0]} to {options[-1]}"
+        return f"choose from: {', '.join(options)}"
 
     def near(self, wanted: Narrowing) -> "Space":
         """Keeps the given options wherever the space has any of them. Later entries win."""
