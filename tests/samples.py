@@ -17,6 +17,7 @@ from evaluators.training.initialization import initialise
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
+from search_spaces.graph import ops
 from search_spaces.graph.costs import costs
 from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.space import Task
@@ -135,6 +136,12 @@ def assert_costs_equal_torchs(network):
     with torch.device("meta"):
         module = NetworkModule(network)
     assert costs(network)[:3] == torch_counts(module, network.input)
+
+
+def simulated_ms(network):
+    """A device that pays for each call and each MAC."""
+    convolutions = sum(isinstance(node.op, ops.Conv) for node in network.nodes)
+    return 0.05 + costs(network).macs / 2e7 + 0.004 * convolutions
 
 
 def cli(*arguments, **options):

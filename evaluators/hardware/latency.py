@@ -1,32 +1,109 @@
-"""Latency on this machine: ONNX Runtime, one CPU thread, one image."""
+"""Measuring networks on this machine."""
 
-from collections.abc import Sequence
-from statistics import median
-from time import perf_counter
+import platform
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, partial
+from pathlib import Path
 
-import numpy as np
+import psutil
+import torch
 
-from evaluators.hardware.runtime import open_session
+from evaluators.hardware.device import choose_device
+from evaluators.hardware.energy import find_meter
+from evaluators.hardware.measurement import Measurement
+from evaluators.hardware.runtime import onnxruntime, open_session
+from evaluators.hardware.stand_ins import noise, stand_in
+from evaluators.hardware.stopwatch import Stopwatch
+from evaluators.hardware.target import CUDA, ONNX, Target
 from search_spaces.backends.module import NetworkModule
-from search_spaces.backends.onnx import INPUT, to_onnx
+from search_spaces.backends.onnx import INPUT
 from search_spaces.graph.network import Network
+from search_spaces.references.mobile import mobilenet_v2
+from search_spaces.spaces.space import Task
 
-_RUNS_PER_TURN = 3
+_CPU_INFO = Path("/proc/cpuinfo")
+_TOGETHER = 16  # networks in memory at once
 
 
-def measure_latency(networks: Sequence[Network], turns: int = 7) -> list[float]:
-    """Median milliseconds. The networks take turns, so that drift touches them all alike."""
-    rng = np.random.default_rng(0)
-    sessions = [
-        open_session(to_onnx(network, NetworkModule(network).state_dict())) for network in networks
-    ]
-    feeds = [{INPUT: rng.random((1, *network.input), np.float32)} for network in networks]
-    timings: list[list[float]] = [[] for _ in networks]
-    for _ in range(turns):
-        for session, feed, seconds in zip(sessions, feeds, timings, strict=True):
-            session.run(None, feed)  # brings this network back into the caches
-            for _ in range(_RUNS_PER_TURN):
-                started = perf_counter()
-                session.run(None, feed)
-                seconds.append(perf_counter() - started)
-    return [1000 * median(seconds) for seconds in timings]
+def drift_reference() -> Network:
+    return mobilenet_v2(Task((3, 96, 96), 10), width=0.35)
+
+
+def describe_hardware(target: Target) -> str:
+    """What a profile holds for: the processor and the runtime's version."""
+    if target.runtime == CUDA:
+        return f"{torch.cuda.get_device_name(choose_device(CUDA))}, torch {torch.__version__}"
+    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    # Virtual machines give many generations one name, so the family and model are added.
+    facts = {key.strip(): value.strip() for key, _, value in (one.partition(":") for one in lines)}
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    model = "/".join(facts[key] for key in ("cpu family", "model", "CPU part") if key in facts)
+    version = onnxruntime().__version__ if target.runtime == ONNX else torch.__version__
+    processor = f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
+    return f"{processor}, {target.runtime} {version}"
+
+
+class Bench:
+    """It must have the machine to itself: never use it while anything trains."""
+
+    def __init__(self, target: Target, reference_ms: float | None = None) -> None:
+        self.target, self._reference_ms = target, reference_ms
+        self.meter = find_meter(target)
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        with self._threads():
+            return Stopwatch(self.prepared(drift_reference()), self._reference_ms)
+
+    def measure(
+        self,
+        networks: Sequence[Network],
+        turns: int = 7,
+        spare_turns: int = 14,
+        energy: bool = False,
+    ) -> list[Measurement]:
+        found = []
+        with self._threads():
+            for first in range(0, len(networks), _TOGETHER):
+                calls = [self.prepared(network) for network in networks[first : first + _TOGETHER]]
+                timings = self.stopwatch.time(calls, turns, spare_turns)
+                for call, timing in zip(calls, timings, strict=True):
+                    used = self.meter.millijoules(call) if energy and self.meter else None
+                    found.append(Measurement(*timing, used))
+        return found
+
+    def prepared(self, network: Network) -> Callable[[], object]:
+        """A call that runs one batch, already made once."""
+        images = noise(self.target.batch, network.input)
+        if self.target.runtime == ONNX:
+            session = open_session(stand_in(network, self.target.precision), self.target.threads)
+            call: Callable[[], object] = partial(session.run, None, {INPUT: images})
+        else:
+            call = _torch_call(network, torch.from_numpy(images), self.target)
+        call()
+        return call
+
+    @contextmanager
+    def _threads(self) -> Iterator[None]:
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.target.threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def _torch_call(network: Network, images: torch.Tensor, target: Target) -> Callable[[], object]:
+    """Eager, as an export's `load()` gives it. On a GPU, the images are already there."""
+    device = choose_device(CUDA if target.runtime == CUDA else "cpu")
+    with torch.random.fork_rng(devices=[]):
+        module, images = NetworkModule(network).eval().to(device), images.to(device)
+
+    @torch.inference_mode()
+    def call() -> None:
+        module(images)
+        if device.type == CUDA:
+            torch.cuda.synchronize(device)
+
+    return call

@@ -1,19 +1,24 @@
 """The one place that imports ONNX Runtime."""
 
 import os
+from importlib import import_module
 from typing import Any
 
 import onnx
 
+_ERRORS_ONLY = 3
 
-def open_session(model: onnx.ModelProto) -> Any:
-    """A one-thread CPU session."""
+
+def onnxruntime(submodule: str = "") -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; otherwise it phones home
-    import onnxruntime
+    return import_module(f"onnxruntime.{submodule}".rstrip("."))
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+
+def open_session(model: onnx.ModelProto | bytes, threads: int = 1) -> Any:
+    """On the CPU."""
+    options = onnxruntime().SessionOptions()
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.log_severity_level = _ERRORS_ONLY
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return onnxruntime().InferenceSession(content, options, providers=["CPUExecutionProvider"])

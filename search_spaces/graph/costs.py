@@ -5,9 +5,10 @@ from math import prod
 from typing import NamedTuple
 
 from search_spaces.graph.network import Network
-from search_spaces.graph.ops import Shape
+from search_spaces.graph.ops import BatchNorm, Conv, Linear, Shape
 
 BYTES_PER_NUMBER = 4  # float32
+_INT8_CHANNEL_BYTES = 17  # a bias, and a scale and zero point for both it and the filter
 
 
 class Costs(NamedTuple):
@@ -15,6 +16,11 @@ class Costs(NamedTuple):
     params: int
     weight_bytes: int  # parameters and stored statistics
     peak_memory_bytes: int  # the most activations alive at once
+    latency_ms: float | None = None  # the graph does not say; a target's profile fills these two in
+    energy_mj: float | None = None
+
+    def counted(self) -> dict[str, int]:
+        return dict(zip(self._fields[:4], self[:4], strict=True))
 
 
 @dataclass
@@ -37,6 +43,21 @@ def costs(network: Network) -> Costs:
         buffers += op.buffers(source)
     peak = _peak_activations(network)
     return Costs(macs, params, (params + buffers) * BYTES_PER_NUMBER, peak * BYTES_PER_NUMBER)
+
+
+def int8_costs(network: Network) -> Costs:
+    """A byte for each weight and activation. Norms are folded into the layer before them."""
+    nodes, stored = network.nodes, 0
+    for _, op, inputs, shape in nodes[1:]:
+        source = nodes[inputs[0]]
+        if isinstance(op, Conv | Linear):
+            stored += op.params(source.shape) + (_INT8_CHANNEL_BYTES - op.bias) * shape[0]
+        elif not (isinstance(op, BatchNorm) and isinstance(source.op, Conv)):
+            stored += (op.params(source.shape) + op.buffers(source.shape)) * BYTES_PER_NUMBER
+    plain = costs(network)
+    return plain._replace(
+        weight_bytes=stored, peak_memory_bytes=plain.peak_memory_bytes // BYTES_PER_NUMBER
+    )
 
 
 def _peak_activations(network: Network) -> int:

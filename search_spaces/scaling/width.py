@@ -46,7 +46,9 @@ class Widths:
         steps: dict[int, int] = {}
         for form in [*self._forms, *map(self._solved, self._whole)]:
             for count, share in form.items():
-                step = steps.get(count, 1 if count in padded else gcd(count, _QUICK_MULTIPLE))
+                step = steps.get(
+                    count, gcd(_QUICK_MULTIPLE, *(padded if count in padded else [count]))
+                )
                 steps[count] = lcm(step, share.denominator)
         return steps | dict.fromkeys(padded, lcm(*(steps[count] for count in padded - {_FIXED})))
 

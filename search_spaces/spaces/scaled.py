@@ -39,7 +39,7 @@ def scaled_space(name: str, network: Network, task: Task) -> Space:
         return Widths(deepened(base, depth))
 
     sizes = tuple(filter(fits, sorted({own, *resolutions(task)})))
-    # A network without repeated blocks is the same at many depths; the nearest to 1 stands for them.
+    # Several depths may give one network; the nearest to 1 stands for them.
     by_distance = sorted(_DEPTHS, key=lambda depth: -abs(log(depth)))
     depths = tuple(sorted({len(widths(one).network.nodes): one for one in by_distance}.values()))
 

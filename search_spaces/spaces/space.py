@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from search_spaces.errors import InputError
+from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 
@@ -50,6 +51,7 @@ class Space:
     styles: tuple[Narrowing, ...] = ()  # good regions to start from, quickest to train first
     continuous: tuple[str, ...] = ()  # these may be pinned to any number between their ends
     implied: Mapping[str, Narrowing] = field(default_factory=dict)  # by narrowing each decision
+    price: Callable[[Network], Costs] = costs  # on the target
 
     @property
     def size(self) -> int:

@@ -1,0 +1,37 @@
+"""Predicting a latency or an energy from the graph."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from evaluators.hardware.execution import Habits, Step, steps
+from evaluators.hardware.workload import network_amounts, step_amounts, weights
+from search_spaces.graph.network import Network
+
+LEAST_NETWORKS = 20  # to fit one on
+
+
+class Errors(NamedTuple):
+    """Of predictions for networks that the fit had not seen, as shares of the measurement."""
+
+    networks: int
+    median: float
+    p95: float
+    within_10_percent: float
+
+
+class Predictor:
+    def __init__(self, habits: Habits, prices: Mapping[str, float], errors: Errors) -> None:
+        self.habits, self.prices, self.errors = habits, prices, errors
+        self._priced = lru_cache(maxsize=1 << 16)(self._price)
+
+    def __call__(self, network: Network) -> float:
+        found = map(self._priced, steps(network, self.habits))
+        total, kernels, matrices = map(sum, zip(*found, strict=True))
+        overall = network_amounts(int(kernels), int(matrices))
+        return float(total + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
+
+    def _price(self, step: Step) -> tuple[float, int, int]:
+        price = self.prices.get
+        amounts = step_amounts(step, self.habits.block)
+        return sum([price(kind, 0) * amount for kind, amount in amounts]), *weights(step)

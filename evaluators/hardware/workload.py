@@ -1,0 +1,162 @@
+"""Steps as amounts of each kind of work. A weighted sum of those is a latency, or an energy.
+
+The kinds overlap, and are many: a fit gives no weight to those that a device does not feel.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from math import prod
+
+from evaluators.hardware.execution import Habits, Step, steps
+from search_spaces.graph import ops
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Shape
+
+VERSION = 1  # of the kinds; a profile with another is fitted again from its measurements
+GENERAL_KINDS = ("run", "call", "macs", "elements")
+
+Amounts = Iterator[tuple[str, float]]
+
+# Numbers in one tensor, and in all of a network's weights, past which a cache may overflow.
+_TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)
+_WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 6_000_000)
+_FILTER_BLOCKS = 4  # computed together
+_POINTWISE_INPUTS = 128  # summed in one pass
+
+
+def workload(network: Network, habits: Habits) -> Counter[str]:
+    found, total = steps(network, habits), Counter[str]()
+    for step, count in Counter(found).items():
+        for kind, amount in step_amounts(step, habits.block):
+            total[kind] += count * amount  # type: ignore[assignment]
+    sizes = [sum(column) for column in zip(*map(weights, found), strict=True)]
+    total.update(dict(network_amounts(*sizes)))
+    return total
+
+
+def weights(step: Step) -> tuple[int, int]:
+    """Those of a convolution, and those of a linear layer."""
+    count = step.op.params(step.source) if isinstance(step.op, ops.Conv | ops.Linear) else 0
+    return (0, count) if isinstance(step.op, ops.Linear) else (count, 0)
+
+
+def network_amounts(in_convolutions: int, in_linear: int) -> Amounts:
+    yield "run", 1
+    total = in_convolutions + in_linear
+    for size in _WEIGHT_SIZES:
+        overflow = min(1, max(0, total / size - 1))
+        yield f"kernels past {size}", in_convolutions * overflow
+        yield f"matrices past {size}", in_linear * overflow
+
+
+def step_amounts(step: Step, block: int) -> Amounts:
+    op, source, shape, blocked = step
+    if isinstance(op, str):
+        yield op, prod(shape)
+        yield f"{op} call", 1
+        if op.startswith("reorder") or op == "fused sum":
+            yield from _traffic(op, prod(shape))
+        return
+    yield "call", 1
+    if isinstance(op, ops.Conv):
+        yield "macs", op.macs(source, shape)
+        yield from _blocked(op, source, shape, block) if blocked else _plain(op, source, shape)
+        return
+    name = op.function if isinstance(op, ops.Activation) else type(op).__name__
+    size = prod(shape) if isinstance(op, ops.Slice) else max(prod(source), prod(shape))
+    if isinstance(op, ops.Pool):
+        name, size = f"{op.kind} pool" + " blocked" * blocked, prod(shape)
+        yield f"{name} window", size * prod(op.kernel)
+    elif isinstance(op, ops.Linear):
+        size = op.macs(source, shape)
+    elif isinstance(op, ops.BatchNorm | ops.GlobalPool):
+        name += " blocked" * blocked
+    elif isinstance(op, ops.AdaptivePool):
+        name += " uneven" * bool(source[1] % shape[1] or source[2] % shape[2])
+    yield name, size
+    yield f"{name} call", 1
+    if len(source) == 3:
+        yield "elements", size
+        yield f"{name} channels", source[0]
+        yield f"{name} rows", source[0] * source[1]
+        yield from _traffic("elements", size)
+
+
+def _traffic(name: str, size: int, times: int = 1) -> Amounts:
+    for room in _TENSOR_SIZES:
+        if 2 * size > room:
+            yield f"{name} past {room}", times * size * min(1, size / room - 0.5)
+
+
+def _plain(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
+    """A matrix product for each group, on the input unfolded into columns."""
+    taps, pixels = prod(op.kernel), prod(shape[1:])
+    kind = "depthwise" if op.is_depthwise(source) else "grouped" if op.groups > 1 else "dense"
+    name = f"plain {kind} {min(op.kernel[1], 5) if kind == 'depthwise' else taps > 1}"
+    yield "plain macs", op.macs(source, shape)
+    yield "plain unfolded", source[0] * taps * pixels
+    yield f"{name} call", 1
+    yield f"{name} macs", op.macs(source, shape)
+    yield f"{name} weights", op.params(source)
+    yield f"{name} written", prod(shape)
+    yield f"{name} unfolded", source[0] * taps * pixels
+    yield f"{name} pixels", op.groups * taps * pixels
+    yield f"plain {kind} groups", op.groups
+    yield from _traffic("plain written", prod(shape))
+    if op.stride[1] > 1:
+        yield f"plain {kind} strided", source[0] * taps * pixels
+    if taps > 1:
+        yield f"plain {kind} rows", source[0] * taps * shape[1]
+
+
+def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
+    """Rows of padding are skipped, and pixels that touch a padded column are done one by one."""
+    _, height, width = shape
+    row_taps, edge = _rows_read(op, source[1], height) * op.kernel[1], _edge(op, source[2], width)
+    if op.is_depthwise(source):
+        name, channels = "depthwise", _blocks(op.channels, block) * block
+        yield f"{name} {min(op.kernel[1], 5)} macs", channels * row_taps * (width - edge)
+        yield f"{name} edge macs", channels * row_taps * edge
+        yield f"{name} rows", channels * height
+    else:
+        name = "first" if source[0] < block else "pointwise" if op.kernel == (1, 1) else "dense"
+        inputs = source[0] // op.groups
+        inputs = inputs if name == "first" else _blocks(inputs, block) * block
+        if name == "pointwise" and op.stride == (1, 1):
+            row_taps, height, width = 1, 1, height * width
+        full, rest = divmod(_blocks(op.channels // op.groups, block), _FILTER_BLOCKS)
+        for filters, count in ((_FILTER_BLOCKS, full), (rest, rest > 0)):
+            if work := op.groups * count * inputs * row_taps:
+                yield f"{name} {filters} macs", work * (width - edge)
+                yield f"{name} {filters} edge macs", work * edge
+                yield f"{name} leftover {(width - edge) % 3}", work  # pixels go three at a time
+        sets = full + (rest > 0)
+        passes = _blocks(inputs, _POINTWISE_INPUTS if name == "pointwise" else block)
+        yield f"{name} rows", op.groups * sets * height * passes
+        yield f"{name} accumulated", prod(shape) * passes
+        yield from _traffic(f"{name} reread", prod(source), sets)
+    yield f"{name} call", 1
+    yield f"{name} weights", op.params(source)
+    for role, size in (("written", prod(shape)), ("read", prod(source))):
+        yield f"{name} {role}", size
+        yield from _traffic(f"{name} {role}", size)
+
+
+def _blocks(channels: int, block: int) -> int:
+    return -(-channels // block)
+
+
+def _rows_read(op: ops.Conv, side: int, count: int) -> int:
+    """Over all rows of the output, how many rows of the kernel fall on the map."""
+    stride, total = op.stride[0], 0
+    for tap in range(op.kernel[0]):
+        offset = tap * op.dilation[0] - op.padding[0]
+        total += max(0, min(count, (side - 1 - offset) // stride + 1) - max(0, -(offset // stride)))
+    return total
+
+
+def _edge(op: ops.Conv, side: int, count: int) -> int:
+    """How many pixels in a row of the output read padding."""
+    stride, padding = op.stride[1], op.padding[1]
+    last = (side - 1 + padding - op.dilation[1] * (op.kernel[1] - 1)) // stride
+    return count - max(0, min(count, last + 1) + (-padding // stride))
