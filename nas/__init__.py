@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nas.analysis.inspection import inspect
     from nas.api import export, load, open_space, plan, search, space, train
     from nas.runs.run import Run, open_run
+    from nas.targets.api import profile, verify, write_kit
     from search_spaces.graph.builder import Value, block
 
 __all__ = [
@@ -25,9 +26,12 @@ __all__ = [
     "open_space",
     "ops",
     "plan",
+    "profile",
     "search",
     "space",
     "train",
+    "verify",
+    "write_kit",
 ]
 
 # Imported on first use, so that `nas --help` stays instant.
@@ -37,6 +41,7 @@ _HOMES = {
     ),
     **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
+    **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
     "inspect": "nas.analysis.inspection",
 }
 

@@ -5,9 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evaluators.hardware.target import FP32
 from nas.budgets.units import parse_duration, parse_shape
+from nas.exports.folders import check_free
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.spaces import find_space
+from nas.naming.targets import TargetName
 from nas.runs.run import Pick, Run, open_run
 from nas.study.progress import Progress
 from nas.study.settings import (
@@ -35,8 +38,8 @@ PathLike = str | os.PathLike[str]
 def search(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> Run:
     """Runs or resumes a search.
 
-    The options are those of `nas search`: space, budget, data, time, minimize, sampler, trials,
-    input, classes, decisions, device, seed and out. They override those of a `study` file.
+    The options are those of `nas search`: space, budget, data, time, minimize, target, sampler,
+    trials, input, classes, decisions, device, seed and out. They override those of a `study` file.
     """
     settings = _settings(study, options)
     with Progress(quiet) as progress:
@@ -66,6 +69,7 @@ def train(
     epochs: int | None = None,
     input: str | Shape | None = None,
     scratch: bool = False,
+    target: TargetName = None,
     device: str = "auto",
     seed: int | None = None,
     out: PathLike | None = None,
@@ -82,7 +86,9 @@ def train(
         from nas.study.training import Request, run_training
 
         folder = None if out is None else Path(out)
-        request = Request(source, pick, data, seconds, epochs, shape, scratch, device, seed, folder)
+        request = Request(
+            source, pick, data, seconds, epochs, shape, scratch, target, device, seed, folder
+        )
         return open_run(run_training(request, progress))
 
 
@@ -118,16 +124,20 @@ def export(
     input: str | Shape | None = None,
     classes: int | None = None,
     scratch: bool = False,
+    precision: str | None = None,
+    data: Any = None,
 ) -> Path:
-    """Writes a run's pick, or any other network, as source, weights, ONNX and a model card."""
-    from nas.exports.writing import check_free, export_found
+    """Writes a run's pick, or any network, as source, weights, ONNX and a model card."""
+    from nas.exports.writing import export_found
 
     if run := find_run(network):
         if input or classes or scratch:
             raise InputError(
-                "a run's pick is exported as it was trained, without --input, --classes or --scratch"
+                "a pick is exported as it was trained, without --input, --classes or --scratch"
             )
-        return run.export(out, pick)
+        return run.export(out, pick, precision, data)
+    if (precision or FP32).lower() != FP32 or data is not None:
+        raise InputError("only a run can be quantised, on its images; `nas train` makes one")
     check_range("classes", classes, 1, MOST_CLASSES)
     check_free(Path(out))
     source = find_source(network, pick, weights=not scratch)

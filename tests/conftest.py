@@ -15,6 +15,15 @@ def pytest_configure(config):
         torch.set_num_threads(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Profiles made here are not for the user's searches."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nas.targets.profiling.user_cache_path", lambda *_, **__: folder)
+        yield folder
+
+
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
     """A folder of 3 easy classes, 40 colour images each, of slightly different sizes."""

@@ -27,6 +27,10 @@ from search_spaces.graph.costs import costs
         ("4.1MB", "weight_bytes", 4_100_000),
         ("256KB-RAM", "peak_memory_bytes", 256_000),
         ("256 KiB ram", "peak_memory_bytes", 262_144),
+        ("0.5 MS", "latency_ms", 0.5),
+        ("250µs", "latency_ms", 0.25),
+        ("20mJ", "energy_mj", 20),
+        ("1.5-J", "energy_mj", 1500),
     ],
 )
 def test_budget_spellings(text, metric, amount):
@@ -39,7 +43,8 @@ def test_budget_spellings(text, metric, amount):
         ("300M", "needs a unit"),
         ("300", "needs a unit"),
         ("0M-MACs", "more than zero"),
-        ("5ms", "not supported"),
+        ("0ms", "more than zero"),
+        ("1,5ms", "cannot read"),
         ("-3M-MACs", "cannot read"),
         ("1,5M-MACs", "cannot read"),
         ("1e-3G-MACs", "cannot read"),
@@ -50,6 +55,10 @@ def test_budget_spellings(text, metric, amount):
 def test_bad_budgets(text, reason):
     with pytest.raises(InputError, match=reason):
         parse_cost(text)
+
+
+def test_a_throughput_is_a_latency_for_one_batch():
+    assert Budget.parse(["500 fps", "20ms"], batch=8).limits == {"latency_ms": 16}
 
 
 def test_durations_shapes_and_counts():

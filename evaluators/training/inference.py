@@ -5,11 +5,16 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from evaluators.hardware.quantization import quantized
+from evaluators.hardware.runtime import open_session
 from search_spaces.backends.module import NetworkModule
+from search_spaces.backends.onnx import INPUT, to_onnx
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 
 _BATCH_BYTES = 24_000_000  # of activations: larger batches fall out of the CPU's cache
+_ONNX_BATCH = 16
+_CALIBRATION_IMAGES = 256
 
 
 def as_input(pixels: Tensor, device: torch.device) -> Tensor:
@@ -30,6 +35,22 @@ def predict(module: NetworkModule, pixels: Tensor, device: torch.device) -> Tens
     size = min(256, max(4, _BATCH_BYTES // costs(module.network).peak_memory_bytes))
     batches = pixels.split(size if device.type == "cpu" else 256)
     return torch.cat([module(as_input(batch, device)).argmax(1) for batch in batches]).cpu()
+
+
+def quantize(network: Network, weights: Mapping[str, Tensor], pixels: Tensor) -> bytes:
+    """An int8 ONNX file, calibrated on some of these training images."""
+    sample = pixels[:: max(1, len(pixels) // _CALIBRATION_IMAGES)][:_CALIBRATION_IMAGES]
+    return quantized(to_onnx(network, weights), (sample / 255).contiguous().numpy())
+
+
+def predict_onnx(model: bytes, pixels: Tensor) -> Tensor:
+    session = open_session(model, torch.get_num_threads())
+    feeds = ({INPUT: (batch / 255).contiguous().numpy()} for batch in pixels.split(_ONNX_BATCH))
+    return torch.cat([torch.from_numpy(session.run(None, feed)[0]).argmax(1) for feed in feeds])
+
+
+def onnx_accuracy(model: bytes, pixels: Tensor, labels: Tensor) -> float:
+    return int((predict_onnx(model, pixels) == labels).sum()) / len(labels)
 
 
 def accuracy(module: NetworkModule, pixels: Tensor, labels: Tensor, device: torch.device) -> float:

@@ -6,7 +6,8 @@ from evaluators.data.dataset import load_for_evaluation
 from evaluators.data.examples import TEST, TRAIN, VAL
 from evaluators.data.sources import Source
 from evaluators.hardware.device import choose_device
-from evaluators.training.inference import predict
+from evaluators.hardware.target import INT8
+from evaluators.training.inference import predict, predict_onnx
 from nas.analysis.uncertainty import confidence_interval
 from nas.runs.record import Candidate
 from nas.runs.run import Run
@@ -23,7 +24,13 @@ def evaluate(run: Run, candidate: Candidate, data: Source, device: str) -> dict[
             f"{seen:,} of these images were used to train or choose this network, "
             "so this accuracy flatters it."
         )
-    right = predict(module, images.pixels, choose_device(device)) == images.labels
+    assert candidate.result
+    if run.target.precision == INT8:
+        notes.append("This is the accuracy of the int8 ONNX file.")
+        found = predict_onnx(run.folder.int8_file(candidate.result.id).read_bytes(), images.pixels)
+    else:
+        found = predict(module, images.pixels, choose_device(device))
+    right = found == images.labels
     accuracy = int(right.sum()) / len(images)
     per_class = {name: right[images.labels == label] for label, name in enumerate(classes)}
     return {

@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
+from nas.budgets.budget import Budget
 from nas.runs.record import Candidate
+
+FILLS_BUDGET = 0.8
 
 
 def non_dominated(points: Sequence[Sequence[float]]) -> list[int]:
@@ -18,9 +21,11 @@ def non_dominated(points: Sequence[Sequence[float]]) -> list[int]:
     return front
 
 
-def front_of(candidates: Sequence[Candidate], metrics: Sequence[str]) -> list[Candidate]:
-    """The trained candidates on the front, cheapest first."""
-    trained = [candidate for candidate in candidates if candidate.result]
+def front_of(
+    candidates: Sequence[Candidate], metrics: Sequence[str], budget: Budget
+) -> list[Candidate]:
+    """The trained candidates on the front, cheapest first. One measured over budget never is."""
+    trained = [one for one in candidates if one.result and budget.usage(one.costs) <= 1]
     points = [
         (*(getattr(one.costs, metric) for metric in metrics), -(one.val_accuracy or 0))
         for one in trained
@@ -28,6 +33,14 @@ def front_of(candidates: Sequence[Candidate], metrics: Sequence[str]) -> list[Ca
     return [trained[index] for index in non_dominated(points)]
 
 
-def most_accurate(candidates: Sequence[Candidate], metrics: Sequence[str]) -> Candidate | None:
-    """By validation accuracy; of equals, the cheapest."""
-    return max(front_of(candidates, metrics), key=lambda one: one.val_accuracy or 0, default=None)
+def most_accurate(front: Sequence[Candidate]) -> Candidate | None:
+    """By validation accuracy; of equals, the first, which on a front is the cheapest."""
+    return max(front, key=lambda one: one.val_accuracy or 0, default=None)
+
+
+def best_filling(
+    candidates: Sequence[Candidate], metrics: Sequence[str], budget: Budget
+) -> Candidate | None:
+    """The most accurate of those that use most of the budget."""
+    large = [one for one in candidates if budget.usage(one.costs) > FILLS_BUDGET]
+    return most_accurate(front_of(large, metrics, budget))

@@ -3,9 +3,12 @@
 from dataclasses import asdict
 from typing import Any
 
+from evaluators.hardware.measurement import Measurement
 from nas.budgets.units import parse_shape
 from nas.naming.networks import find_source
+from nas.naming.targets import TargetName, find_target
 from nas.runs.run import Pick
+from nas.study.progress import Progress
 from nas.study.settings import MOST_CLASSES, check_range
 from search_spaces.graph.costs import costs, stage_costs
 from search_spaces.graph.network import Network
@@ -14,12 +17,36 @@ from search_spaces.references import REFERENCES
 
 
 def inspect(
-    network: Any, *, pick: Pick = None, input: str | Shape | None = None, classes: int | None = None
+    network: Any,
+    *,
+    pick: Pick = None,
+    input: str | Shape | None = None,
+    classes: int | None = None,
+    target: TargetName = None,
 ) -> dict[str, Any]:
-    """The network's costs, in all and by stage."""
+    """The network's costs, in all and by stage.
+
+    With a `target`, also its latency: predicted by a profile, and measured if that is this machine.
+    """
     check_range("classes", classes, 1, MOST_CLASSES)
     shape = None if input is None else parse_shape(input)
-    return describe(find_source(network, pick).sized_for(shape).with_classes(classes).network)
+    found = find_source(network, pick).sized_for(shape).with_classes(classes).network
+    if target is None:
+        return describe(found)
+    from nas.targets.deployment import open_deployment
+
+    with Progress() as progress:
+        deployment = open_deployment(*find_target(target), set(), 0, progress)
+        progress.status("Measuring latency")
+        expected, (measured,) = deployment.costs(found), deployment.measure([found])
+    return describe(found) | {
+        **expected.counted(),
+        "target": str(deployment.target),
+        **deployment.describe(),
+        **(measured._asdict() if measured else dict.fromkeys(Measurement._fields)),
+        "predicted_latency_ms": expected.latency_ms,
+        "predicted_energy_mj": expected.energy_mj,
+    }
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -27,7 +54,7 @@ def describe(network: Network) -> dict[str, Any]:
         "input": list(network.input),
         "classes": network.classes,
         "fingerprint": network.fingerprint,
-        **costs(network)._asdict(),
+        **costs(network).counted(),
         "stages": [asdict(stage) for stage in stage_costs(network) if stage.macs or stage.params],
     }
 
@@ -35,6 +62,6 @@ def describe(network: Network) -> dict[str, Any]:
 def describe_references() -> list[dict[str, Any]]:
     """Each as published."""
     return [
-        {"name": name, "input": task.input, "classes": task.classes, **costs(build(task))._asdict()}
+        {"name": name, "input": task.input, "classes": task.classes, **costs(build(task)).counted()}
         for name, (build, task) in REFERENCES.items()
     ]

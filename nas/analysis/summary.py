@@ -6,9 +6,17 @@ import subprocess
 from typing import NamedTuple
 
 from evaluators.data import DEMO
+from evaluators.hardware.stopwatch import DRIFT
 from nas.analysis.inspection import describe
-from nas.analysis.tables import Table, candidate_table, comparison_table, stage_table
-from nas.budgets.units import format_cost, format_duration, format_shape
+from nas.analysis.tables import (
+    PREDICTED,
+    Table,
+    candidate_table,
+    comparison_table,
+    cost_in_words,
+    stage_table,
+)
+from nas.budgets.units import LATENCY, format_cost, format_duration, format_shape
 from nas.runs.record import FAILED
 from nas.runs.run import Run
 
@@ -36,12 +44,12 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
             "latency, and its accuracy is unknown."
         )
     elif run.best:
-        untrained = [run.pick("at-budget")] if run.at_budget != run.best else []
-        shown = list(dict.fromkeys([*run.front_records, *untrained]))
+        shown = list(dict.fromkeys([*run.front_records, run.pick("at-budget")]))
         tables.append(candidate_table("The front, and the picks", run, shown))
         findings += [*_best_findings(run), *_limit_findings(run)]
     if every_candidate and not designing and len(run.records) > 1:
         tables.append(candidate_table("Every candidate", run, run.records))
+    findings += _target_findings(run)
     if failed := [one for one in run.records if one.state == FAILED]:
         findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
     if not run.facts.get("finished"):
@@ -68,13 +76,38 @@ def _best_findings(run: Run) -> list[str]:
             f"{row['test_accuracy']:.1%} test accuracy (95% interval {interval[0]:.1%} to "
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
-    findings = [f"best is #{best.id}: {result} at {format_cost(metric, row[metric])}."]
+    findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
     if row["epochs"] < _FEW_EPOCHS:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
     if tie and tie is not best:
         findings.append(
-            f"#{tie.id} ties it on validation, within the noise, "
-            f"at {format_cost(metric, getattr(tie.costs, metric))}."
+            f"#{tie.id} ties it on validation, within the noise, at {cost_in_words(tie, metric)}."
+        )
+    return findings
+
+
+def _target_findings(run: Run) -> list[str]:
+    hardware, findings = run.settings["hardware"], []
+    measured = [one.measurement for one in run.records if one.measurement]
+    if measured or run.settings["remote"]:
+        findings.append(f"Latency is for {run.target} on {hardware}.")
+    if any(
+        one.is_predicted(key) and getattr(one.costs, key)
+        for one in run.records
+        for key in (*run.metrics, LATENCY)
+    ):
+        findings.append(f"{PREDICTED} marks a figure that is predicted, not measured.")
+    if over := [f"#{one.id}" for one in run.records if run.is_over_budget(one)]:
+        findings.append(f"Measured over the budget, and so no pick: {', '.join(over)}.")
+    if (drift := max((one.drift or 0 for one in measured), default=0)) > DRIFT:
+        findings.append(
+            f"The device ran up to {drift:.0%} slower than usual while it was timed, so latencies "
+            "may be too high."
+        )
+    if run.best and (result := run.pick().result) and result.float_test_accuracy is not None:
+        findings.append(
+            "Accuracies are those of the int8 files. Before quantising, best's test accuracy was "
+            f"{result.float_test_accuracy:.1%}."
         )
     return findings
 
@@ -92,8 +125,10 @@ def _limit_findings(run: Run) -> list[str]:
     if run.limit == "neither":
         return [
             f"The budget was not the limit: {used}, and nothing larger did better in this time. "
-            "It is also the at-budget pick."
+            f"at-budget is #{run.at_budget}."
         ]
+    if run.at_budget == run.best:
+        return [f"Time was the limit, not the budget: {used}."]
     design, full = run.pick("at-budget"), run.facts["full_training"]
     return [
         f"Time was the limit, not the budget: {used}. at-budget is #{design.id}, "
@@ -110,7 +145,11 @@ def _next_steps(run: Run) -> list[tuple[str, str]]:
     if run.at_budget:
         out = quote([os.path.join("exports", run.path.resolve().name)])
         steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
-    if run.limit == "time":
+    if run.settings["remote"] and run.at_budget and run.pick().measurement is None:
+        steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))
+    elif any(map(run.is_over_budget, run.records)) and not run.settings["remote"]:
+        steps.append(("Measure again, if the machine was busy", f"nas profile {path}"))
+    if run.limit == "time" and run.at_budget != run.best:
         epochs = run.facts["full_training"]["epochs"]
         steps.append(("Train at-budget", f"nas train {path} --pick at-budget --epochs {epochs}"))
     elif run.at_budget and not run.best:

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from nas.budgets.units import METRICS, format_amount, format_count, format_shape
+from evaluators.hardware.profile import Profile
+from nas.budgets.units import (
+    COUNTED,
+    LATENCY,
+    METRICS,
+    format_amount,
+    format_cost,
+    format_count,
+    format_shape,
+)
 from nas.runs.record import COMPLETE, Candidate
 from nas.runs.run import Run
 
@@ -19,8 +28,27 @@ def _shown(value: float | None, style: str) -> str:
     return "-" if value is None else format(value, style)
 
 
+PREDICTED = "~"
+
+
+def _cost(candidate: Candidate, metric: str) -> str:
+    amount = getattr(candidate.costs, metric)
+    return (
+        "-"
+        if amount is None
+        else PREDICTED * candidate.is_predicted(metric) + format_amount(metric, amount)
+    )
+
+
+def cost_in_words(candidate: Candidate, metric: str) -> str:
+    return format_cost(
+        metric, getattr(candidate.costs, metric)
+    ) + " (predicted)" * candidate.is_predicted(metric)
+
+
 def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Table:
-    metrics = list(dict.fromkeys(["macs", "params", *run.metrics, *run.budget.limits]))
+    asked = {"macs", "params", LATENCY, *run.metrics, *run.budget.limits}
+    metrics = [metric for metric in METRICS if metric in asked]
     picks = {"best": run.best, "at-budget": run.at_budget}
     rows = []
     for candidate in candidates:
@@ -28,11 +56,12 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
         remarks = [name for name, chosen in picks.items() if chosen == candidate.id]
         if row["state"] != COMPLETE:
             remarks.append(row["failure"] or row["state"])
+        if row["over_budget"]:
+            remarks.append("over budget")
         rows.append(
             [
                 f"#{row['id']}",
-                *(format_amount(metric, row[metric]) for metric in metrics),
-                _shown(row["latency_ms"], ".2f"),
+                *(_cost(candidate, metric) for metric in metrics),
                 _shown(row["epochs"], ".1f"),
                 _shown(row["val_accuracy"], ".1%"),
                 _shown(row["test_accuracy"], ".1%"),
@@ -40,28 +69,23 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
             ]
         )
     labels = [METRICS[metric].label for metric in metrics]
-    return Table(title, ["Id", *labels, "CPU ms", "Epochs", "Val", "Test", ""], rows)
+    return Table(title, ["Id", *labels, "Epochs", "Val", "Test", ""], rows)
 
 
 def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:
-    ours = {
-        "name": f"#{design.id} at-budget",
-        "input": design.network.input,
-        "latency_ms": design.latency_ms,
-        **design.costs._asdict(),
-    }
+    metrics = [*COUNTED, LATENCY]
+    known = [format_amount(metric, reference[metric]) for metric in COUNTED]
+    if LATENCY in reference:
+        known.append(format_amount(LATENCY, reference[LATENCY]))
+    else:
+        known.append(PREDICTED + format_amount(LATENCY, reference["predicted_latency_ms"]))
+    ours = [_cost(design, metric) for metric in metrics]
     rows = [
-        [
-            one["name"],
-            format_shape(one["input"]),
-            *(format_amount(metric, one[metric]) for metric in METRICS),
-            _shown(one["latency_ms"], ".2f"),
-            "",
-        ]
-        for one in (ours, reference)
+        [f"#{design.id} at-budget", format_shape(design.network.input), *ours, ""],
+        [reference["name"], format_shape(reference["input"]), *known, ""],
     ]
-    labels = [metric.label for metric in METRICS.values()]
-    return Table("Beside a known network", ["Network", "Input", *labels, "CPU ms", ""], rows)
+    labels = [METRICS[metric].label for metric in metrics]
+    return Table("Beside a known network", ["Network", "Input", *labels, ""], rows)
 
 
 def counted_blocks(kinds: Sequence[str]) -> str:
@@ -74,13 +98,24 @@ def reference_table(references: Sequence[Mapping[str, Any]]) -> Table:
             one["name"],
             format_shape(one["input"]),
             str(one["classes"]),
-            *(format_amount(metric, one[metric]) for metric in METRICS),
+            *(format_amount(metric, one[metric]) for metric in COUNTED),
             "",
         ]
         for one in references
     ]
-    labels = [metric.label for metric in METRICS.values()]
+    labels = [METRICS[metric].label for metric in COUNTED]
     return Table("Reference networks", ["Name", "Input", "Classes", *labels, ""], rows)
+
+
+def profile_table(profile: Profile) -> Table:
+    rows = [
+        [name, str(count), f"{median:.1%}", f"{p95:.1%}", f"{within:.1%}", ""]
+        for name, predictor in (("Latency", profile.latency), ("Energy", profile.energy))
+        if predictor
+        for count, median, p95, within in [predictor.errors]
+    ]
+    header = ["Held-out error", "Networks", "Median", "95th percentile", "Within 10%", ""]
+    return Table(f"{profile.target} on {profile.hardware}", header, rows)
 
 
 def stage_table(title: str, description: Mapping[str, Any]) -> Table:

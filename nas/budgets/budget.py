@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from nas.budgets.units import format_cost, parse_cost
+from nas.budgets.units import LATENCY, THROUGHPUT, format_cost, parse_cost
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs
 
 
 @dataclass(frozen=True)
 class Budget:
-    limits: Mapping[str, int]  # by field of `Costs`
+    limits: Mapping[str, float]  # by field of `Costs`
 
     @classmethod
-    def parse(cls, texts: str | Iterable[str]) -> "Budget":
-        limits: dict[str, int] = {}
+    def parse(cls, texts: str | Iterable[str], batch: int = 1) -> "Budget":
+        limits: dict[str, float] = {}
         for text in texts if isinstance(texts, list | tuple) else [texts]:
             metric, amount = parse_cost(str(text))
+            if metric == THROUGHPUT:
+                metric, amount = LATENCY, 1000 * batch / amount
             limits[metric] = min(amount, limits.get(metric, amount))
         if not limits:
             raise InputError("a search needs a budget, as in --budget 300M-MACs")
@@ -27,7 +29,7 @@ class Budget:
 
     def usage(self, costs: Costs) -> float:
         """The used share of the tightest limit: at most 1 for a network within the budget."""
-        return max(self.shares(costs).values())
+        return max(self.shares(costs).values(), default=0)
 
     def __str__(self) -> str:
         return " and ".join(format_cost(metric, limit) for metric, limit in self.limits.items())

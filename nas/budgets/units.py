@@ -16,6 +16,9 @@ class Metric(NamedTuple):
     unit: str
 
 
+LATENCY, ENERGY = "latency_ms", "energy_mj"
+THROUGHPUT = "fps"  # a budget only: the target's batch turns it into a latency
+
 METRICS = {
     metric.key: metric
     for metric in (
@@ -23,8 +26,11 @@ METRICS = {
         Metric("params", "params", "Params", " params"),
         Metric("weight_bytes", "size", "Weights", "B"),
         Metric("peak_memory_bytes", "memory", "RAM", "B RAM"),
+        Metric(LATENCY, "latency", "ms", " ms"),
+        Metric(ENERGY, "energy", "mJ", " mJ"),
     )
 }
+COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # the graph gives these
 
 _NUMBER = r"(\d+\.?\d*|\.\d+)(e\+?\d{1,2})?"
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
@@ -37,13 +43,20 @@ _UNITS = (
     ("(b|bytes?)(weights?)?", "weight_bytes", 1),
     ("(b|bytes?)(ram|memory)", "peak_memory_bytes", 1),
 )
-_EXAMPLES = "300M-MACs, 0.6GFLOPs, 2M-params, 4MB (of weights) or 256KB-RAM"
+_FRACTIONS = {"": Decimal(1000), "m": Decimal(1), **dict.fromkeys("uµμ", Decimal("0.001"))}
+_MEASURED_UNITS = {
+    **{f"{prefix}s": (LATENCY, size) for prefix, size in _FRACTIONS.items()},
+    **{f"{prefix}j": (ENERGY, size) for prefix, size in _FRACTIONS.items()},
+    "fps": (THROUGHPUT, Decimal(1)),
+    "kfps": (THROUGHPUT, Decimal(1000)),
+}
+_EXAMPLES = "300M-MACs, 0.6GFLOPs, 2M-params, 5ms, 500fps, 4MB (of weights), 256KB-RAM or 20mJ"
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _LONGEST_TEXT = 64
 
 
-def parse_cost(text: str) -> tuple[str, int]:
+def parse_cost(text: str) -> tuple[str, float]:
     """The metric and the amount that a budget such as `300M-MACs` names."""
     compact = re.sub(r"[\s_-]+(?=[^\d.\s_-])|[,_](?=\d{3}(?!\d))", "", text.strip().lower())
     number = re.match(_NUMBER, compact)
@@ -57,14 +70,17 @@ def parse_cost(text: str) -> tuple[str, int]:
                 return metric, amount
         if rest in _PREFIXES:
             raise InputError(f"the budget {text!r} needs a unit, as in {_EXAMPLES}")
-        if re.fullmatch("[muµ]?[sj]|fps", rest):
-            raise InputError(
-                f"latency and energy budgets such as {text!r} are not supported; use {_EXAMPLES}"
-            )
+        if rest in _MEASURED_UNITS:
+            metric, size = _MEASURED_UNITS[rest]
+            if not Decimal(number[0]):
+                raise InputError(f"the budget {text!r} must be more than zero")
+            return metric, float(Decimal(number[0]) * size)
     raise InputError(f"cannot read the budget {text!r}; write it like {_EXAMPLES}")
 
 
 def parse_metric(name: str) -> str:
+    if name.strip().lower() in (THROUGHPUT, "throughput"):  # the most of it is the least latency
+        return LATENCY
     for metric in METRICS.values():
         if name.strip().lower() in (metric.key, metric.name, metric.label.lower()):
             return metric.key
@@ -103,12 +119,16 @@ def format_count(count: float) -> str:
 
 
 def format_cost(metric: str, amount: float) -> str:
-    return format_count(amount) + METRICS[metric].unit
+    return _digits(metric, amount) + METRICS[metric].unit
+
+
+def _digits(metric: str, amount: float) -> str:
+    return format_count(amount) if metric in COUNTED else f"{float(f'{amount:.3g}'):g}"
 
 
 def format_amount(metric: str, amount: float) -> str:
     """For a column that already names the metric."""
-    return format_count(amount) + ("B" if metric.endswith("bytes") else "")
+    return _digits(metric, amount) + ("B" if metric.endswith("bytes") else "")
 
 
 def format_duration(seconds: float) -> str:

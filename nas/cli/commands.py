@@ -11,8 +11,8 @@ import nas
 from nas.analysis.inspection import describe_references
 from nas.analysis.spaces import describe_space
 from nas.analysis.summary import summarize
-from nas.analysis.tables import Table, reference_table, stage_table
-from nas.budgets.units import METRICS, format_cost, format_count, format_shape
+from nas.analysis.tables import Table, profile_table, reference_table, stage_table
+from nas.budgets.units import COUNTED, ENERGY, LATENCY, format_cost, format_count, format_shape
 from nas.cli.output import print_json, print_summary, print_table, print_text
 from nas.naming.networks import find_run
 from nas.naming.spaces import FORMS
@@ -91,8 +91,54 @@ def inspect(json: bool, source: str | None = None, **options: Any) -> None:
         return
     shape, classes = format_shape(description["input"]), description["classes"]
     print_table(stage_table(f"{source}: {shape} input, {classes} classes", description))
-    macs, params, weights, memory = (format_cost(metric, description[metric]) for metric in METRICS)
+    macs, params, weights, memory = (format_cost(metric, description[metric]) for metric in COUNTED)
     print_text(f"In all: {macs}, {params}, {weights} of weights, {memory} for activations.")
+    if "target" in description:
+        print_text(f"With {description['target']} on {description['hardware']}:")
+        for key in (LATENCY, ENERGY):
+            figures = {"measured": description[key], "predicted": description[f"predicted_{key}"]}
+            figures["at the 95th percentile"] = description["p95_ms"] if key == LATENCY else None
+            if words := [f"{format_cost(key, one)} {how}" for how, one in figures.items() if one]:
+                print_text(f"  {', '.join(words)}")
+
+
+def profile(json: bool, quiet: bool, measured: str | None = None, **options: Any) -> None:
+    if "kit" in options and "timings" not in options:
+        _refuse(options, ("time", "out"), "writing a kit")
+        folder = nas.write_kit(options["kit"], measured, target=options.get("target"), quiet=quiet)
+        run, timings = f" {measured}" if measured else "", folder / "timings.csv"
+        back = f"nas profile{run} --timings {timings}" + ("" if measured else " --out device.json")
+        if json:
+            print_json({"kit": str(folder)})
+        else:
+            print_text(
+                f"Copy {folder} to the device, and run `python run.py` in it. "
+                f"Bring {timings.name} back, then:"
+            )
+            print_text(f"  {back}")
+    elif measured:
+        _refuse(options, ("target", "time", "out"), "verifying a run")
+        _report(nas.verify(measured, options.get("timings")), json, every_candidate=False)
+    elif "timings" in options and "out" not in options:
+        raise InputError("give --out FILE, to keep the profile that is fitted to these timings")
+    else:
+        found = nas.profile(quiet=quiet, **options)
+        if json:
+            print_json(found.summary() | {"out": options.get("out")})
+        else:
+            print_table(profile_table(found))
+            print_text(
+                f"Repeated timings differ by {found.noise:.1%}."
+                if found.noise is not None
+                else "Each network was timed once, so the noise is unknown."
+            )
+            if "out" in options:
+                print_text(f"Use it with: nas search --target {options['out']} --budget 5ms")
+
+
+def _refuse(options: dict[str, Any], names: Sequence[str], purpose: str) -> None:
+    if given := [name for name in names if name in options]:
+        raise InputError(f"--{given[0]} has no meaning for {purpose}")
 
 
 def spaces(
@@ -150,5 +196,5 @@ def _report(run: Run, json: bool, *, every_candidate: bool) -> None:
 
 COMMANDS: dict[str, Any] = {
     command.__name__: command
-    for command in (search, show, train, evaluate, export, inspect, spaces)
+    for command in (search, show, train, evaluate, export, inspect, profile, spaces)
 }

@@ -26,15 +26,28 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "--budget": {
         "metavar": "B",
         "action": "append",
-        "help": "a hard limit, repeatable: 300M-MACs, 0.6GFLOPs, 2M-params, 4MB, 256KB-RAM",
+        "help": "a hard limit, repeatable: 300M-MACs, 0.6GFLOPs, 2M-params, 5ms, 500fps, 4MB, "
+        "256KB-RAM, 20mJ",
     },
     "--data": {"metavar": "PATH", "help": "a folder per class, Parquet files, or `demo`"},
     "--time": {"metavar": "T", "help": "for everything: 90s, 5m (default), 1h30m"},
     "--epochs": {"metavar": "N", "type": int, "help": "train for N epochs, however long it takes"},
     "--minimize": {
         "metavar": "COSTS",
-        "help": "the front's costs, from macs,params,size,memory (default: the first budget's)",
+        "help": "the front's costs: up to three of macs,params,size,memory,latency,energy "
+        "(default: the first budget's)",
     },
+    "--target": {
+        "metavar": "T",
+        "help": "a profile file, or this machine as in onnxruntime,int8,threads=2,batch=8; "
+        "also torch or cuda (default: onnxruntime,fp32,threads=1,batch=1)",
+    },
+    "--precision": {"metavar": "P", "help": "of model.onnx: fp32 or int8 (default: the target's)"},
+    "--kit": {
+        "metavar": "DIR",
+        "help": "write networks to time on another device; or, with --timings, their folder",
+    },
+    "--timings": {"metavar": "CSV", "help": "the timings that came back from that device"},
     "--sampler": {"metavar": "S", "help": "tpe (default), nsga2 or random"},
     "--trials": {"metavar": "N", "type": int, "help": "train this many candidates, time allowing"},
     "--input": {"metavar": "CxHxW", "help": "the image size, as in 3x224x224"},
@@ -42,13 +55,14 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "--device": {"metavar": "D", "help": "cpu, cuda, cuda:1… (default: CUDA if there is one)"},
     "--seed": {"metavar": "N", "type": int, "help": "for the split, sampling and training"},
     "--pick": {"metavar": "P", "help": "best (default), at-budget, an id, or a budget"},
-    "--out": {"metavar": "DIR", "help": "the folder to write"},
+    "--out": {"metavar": "PATH", "help": "where to write"},
     "--dry-run": {"action": "store_true", "help": "print the plan and stop"},
     "--csv": {"action": "store_true", "help": "print every candidate as CSV"},
     "--json": {"action": "store_true", "help": "print one JSON object on stdout"},
     "--quiet": {"action": "store_true", "help": "print no progress"},
     "study": {"nargs": "?", "metavar": "STUDY.toml", "help": "options in a file"},
     "run": {"metavar": "RUN", "help": "a run's folder"},
+    "measured": {"nargs": "?", "metavar": "RUN", "help": "time this run's networks, not a sample"},
     "network": {"metavar": "NETWORK", "help": _NETWORK},
     "source": {
         "nargs": "?",
@@ -62,20 +76,25 @@ _OPTIONS: dict[str, dict[str, object]] = {
 _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
-        "study --space --decision --budget --data --time --minimize --sampler --trials --input "
-        "--classes --device --seed --out --dry-run --quiet",
+        "study --space --decision --budget --data --time --minimize --target --sampler "
+        "--trials --input --classes --device --seed --out --dry-run --quiet",
     ),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (
         "train one network, or a run's pick for longer",
-        "network --pick --data --time --epochs --input --scratch --device --seed --out --quiet",
+        "network --pick --data --time --epochs --input --scratch --target --device --seed --out "
+        "--quiet",
     ),
     "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),
     "export": (
         "write a pick, or any network, as PyTorch source, weights and ONNX",
-        "network --pick --input --classes --scratch --out!",
+        "network --pick --input --classes --scratch --precision --data --out!",
     ),
-    "inspect": ("print a network's costs by stage", "source --pick --input --classes"),
+    "inspect": ("print a network's costs by stage", "source --pick --input --classes --target"),
+    "profile": (
+        "fit a latency predictor to this machine or another device, or verify a run's networks",
+        "measured --target --time --kit --timings --out --quiet",
+    ),
     "spaces": ("list the search spaces and their decisions", "space --decision --input --classes"),
 }
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from nas.budgets.units import METRICS, format_cost
+from nas.analysis.tables import cost_in_words
+from nas.budgets.units import COUNTED, METRICS, format_cost
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 
@@ -15,6 +16,7 @@ _BLUE, _GREY, _ORANGE = "#0072b2", "#8a8f98", "#d55e00"  # apart for colour-blin
 def front_figure(run: Run) -> go.Figure:
     metric = run.metrics[0]
     others = [one for one in run.records if one.result and one not in run.front_records]
+    guessed = any(one.is_predicted(metric) for one in [*others, *run.front_records])
     figure = go.Figure()
     figure.add_scatter(
         name="Other candidates",
@@ -44,9 +46,9 @@ def front_figure(run: Run) -> go.Figure:
     figure.update_layout(
         template="plotly_white",
         xaxis={
-            "title": METRICS[metric].label + " (log scale)",
+            "title": METRICS[metric].label + ", predicted" * guessed + " (log scale)",
             "type": "log",
-            "tickformat": "~s",
+            "tickformat": "~s" if metric in COUNTED else "~r",
             "dtick": "D2",
         },
         yaxis={"title": "Validation accuracy", "tickformat": ".1%"},
@@ -60,12 +62,12 @@ def _points(run: Run, candidates: Sequence[Candidate]) -> dict[str, Any]:
     metric = run.metrics[0]
     rows = [run.row(candidate) for candidate in candidates]
     return {
-        "x": [row[metric] for row in rows],
+        "x": [getattr(one.costs, metric) for one in candidates],
         "y": [row["val_accuracy"] for row in rows],
         "hoverinfo": "text",
         "hovertext": [
             f"#{row['id']}: {row['val_accuracy']:.1%} after {row['epochs']:.1f} epochs<br>"
-            + format_cost(metric, row[metric])
-            for row in rows
+            + cost_in_words(one, metric)
+            for one, row in zip(candidates, rows, strict=True)
         ],
     }

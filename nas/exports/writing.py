@@ -1,11 +1,9 @@
 """Writing an export folder."""
 
 import json
-import os
 from inspect import getsource
 from pathlib import Path
 from pprint import pformat
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -13,9 +11,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from safetensors.torch import save
 
 from evaluators.data.fitting import fit_image
+from evaluators.hardware.target import FP32, INT8
 from nas.analysis.inspection import describe
 from nas.analysis.tables import counted_blocks
+from nas.analysis.uncertainty import confidence_interval
 from nas.budgets.units import format_amount, format_count, format_shape
+from nas.exports.folders import check_free, write_folder
+from nas.exports.precision import in_precision
 from nas.naming.networks import Found
 from nas.runs.record import Candidate
 from nas.runs.run import Run
@@ -24,23 +26,44 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
 from search_spaces.errors import InputError
+from search_spaces.graph.costs import int8_costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import to_json
 
+_TIMINGS = ("latency_ms", "p95_ms", "predicted_latency_ms", "energy_mj", "predicted_energy_mj")
 
-def export_pick(run: Run, candidate: Candidate, out: Path) -> Path:
+
+def export_pick(
+    run: Run, candidate: Candidate, out: Path, precision: str | None, data: Any
+) -> Path:
     check_free(out)
+    precision = (precision or run.target.precision).lower()
+    if precision not in (FP32, INT8):
+        raise InputError(f"there is no precision {precision!r}; choose {FP32} or {INT8}")
     trained, row = candidate.result is not None, run.row(candidate)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.settings["seed"])
         module = run.module(candidate.id, weights=trained)
-    facts = _facts(candidate.network, trained, run.settings.get("credit")) | {
-        **{key: row[key] for key in ("latency_ms", "epochs", "val_accuracy", "test_accuracy")},
-        "test_interval": run.test_interval(candidate),
+    quantised, accuracies = in_precision(run, candidate, module, precision, data)
+    facts: dict[str, Any] = _facts(candidate.network, trained, run.settings.get("credit")) | {
+        **accuracies,
+        **(int8_costs(candidate.network).counted() if quantised else {}),
+        "precision": precision,
+        "epochs": row["epochs"],
         "data": run.settings.get("data_name"),
         "images": run.settings.get("images"),
     }
-    return _write(_files(module, facts, run.settings.get("class_names"), trained), out)
+    if precision == run.target.precision:  # or else the run's timings are of another file
+        facts |= {key: row[key] for key in _TIMINGS}
+        facts |= {key: run.settings[key] for key in ("target", "hardware")}
+    if facts["test_accuracy"] is not None:
+        facts["test_interval"] = confidence_interval(
+            facts["test_accuracy"], facts["images"]["test"]
+        )
+    files = _files(module, facts, run.settings.get("class_names"), trained)
+    if quantised:
+        files |= {"model.fp32.onnx": files["model.onnx"], "model.onnx": quantised}
+    return write_folder(out, files.items())
 
 
 def export_found(found: Found, name: str, out: Path) -> Path:
@@ -51,30 +74,7 @@ def export_found(found: Found, name: str, out: Path) -> Path:
     if found.weights:
         module.load_state_dict(found.weights, strict=False)
     facts = _facts(found.network, found.trained, (found.credit or name) if found.weights else None)
-    return _write(_files(module, facts, None, bool(found.weights)), out)
-
-
-def check_free(out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not empty; remove it, or choose another --out")
-
-
-def _write(files: dict[str, bytes], out: Path) -> Path:
-    """The folder appears whole or not at all, and never replaces anything."""
-    check_free(out)
-    out.absolute().parent.mkdir(parents=True, exist_ok=True)
-    home = out if out.exists() else out.absolute().parent
-    with TemporaryDirectory(dir=home, prefix=".export-") as scratch:
-        staged = Path(scratch, "export")
-        staged.mkdir()
-        for name, content in files.items():
-            (staged / name).write_bytes(content)
-        if home is out:  # an empty folder of the user's, perhaps the current one: keep it
-            for name in files:
-                os.rename(staged / name, out / name)
-        else:
-            staged.rename(out)
-    return out
+    return write_folder(out, _files(module, facts, None, bool(found.weights)).items())
 
 
 def _files(
@@ -114,11 +114,12 @@ def _files(
 
 
 def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any]:
-    unmeasured = ("latency_ms", "epochs", "val_accuracy", "test_accuracy", "test_interval")
+    accuracies = ("val_accuracy", "test_accuracy", "float_test_accuracy", "test_interval")
     return describe(network) | {
         "trained": trained,
         "weights_from": credit or None,
-        **dict.fromkeys((*unmeasured, "data", "images")),
+        **dict.fromkeys((*accuracies, *_TIMINGS, "target", "hardware", "epochs", "data", "images")),
+        "precision": FP32,
     }
 
 

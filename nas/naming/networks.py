@@ -132,7 +132,7 @@ def find_source(name: Any, pick: Pick = None, *, weights: bool = False) -> Sourc
         from search_spaces.importing.models import own_model
 
         return _foreign(name, own_model(lambda: load_object(name), name))
-    return _stored(name, _read(Path(name)))
+    return _stored(name, read_network(Path(name)))
 
 
 def label(source: Any) -> str:
@@ -156,7 +156,7 @@ def _foreign(name: str, foreign: "Foreign") -> Source:
     return Source(name, foreign.input, at, keeps_channels=True)
 
 
-def _read(path: Path) -> Network:
+def read_network(path: Path) -> Network:
     path = path / _NETWORK_FILE if path.is_dir() else path
     if not path.is_file():
         close = get_close_matches(path.name.lower(), REFERENCES, n=3)

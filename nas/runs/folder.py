@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from evaluators.hardware.profile import Profile
 from nas.runs.record import Candidate, Record
 from search_spaces.errors import InputError
 
@@ -19,6 +20,7 @@ _PARTIAL = ".partial"
 _CHANGES = {
     "data_digest": "the data (its images, labels or split) has changed",
     "space_digest": "the space's decisions or networks have changed",
+    "profile_digest": "the target's profile has changed",
     "weights_digest": "the weights to start from have changed",
 }
 
@@ -47,6 +49,16 @@ class RunFolder:
     def inherited_file(self) -> Path:
         """The trained weights that a fine-tuning started from."""
         return self.path / "inherited.safetensors"
+
+    @property
+    def profile_file(self) -> Path:
+        return self.path / "profile.json"
+
+    def read_profile(self) -> Profile | None:
+        return Profile.read(self.profile_file) if self.profile_file.exists() else None
+
+    def int8_file(self, evaluation: int) -> Path:
+        return self.path / "weights" / f"{evaluation}.int8.onnx"
 
     def weights_file(self, evaluation: int) -> Path:
         return self.path / "weights" / f"{evaluation}.safetensors"
@@ -126,6 +138,12 @@ class RunFolder:
             write_atomically(self.settings_file, json.dumps(settings, indent=2).encode())
             with closing(Record(self.record_file, write=True)) as record:
                 yield record
+
+    @contextmanager
+    def amending(self) -> Iterator[Record]:
+        """For adding to the record of a run that exists."""
+        with self._locked(), closing(Record(self.record_file, write=True)) as record:
+            yield record
 
 
 def _difference(path: Path, name: str, old: Any, new: Any) -> str:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from search_spaces.graph.costs import Costs, costs
+from evaluators.hardware.measurement import Measurement
+from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.space import Choices
@@ -21,13 +22,14 @@ TRIAL, FINAL = "trial", "final"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS candidates (
     id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL UNIQUE, network TEXT NOT NULL,
-    choices TEXT NOT NULL, costs TEXT NOT NULL, score REAL, latency_ms REAL
+    choices TEXT NOT NULL, costs TEXT NOT NULL, score REAL, measurement TEXT
 );
 CREATE TABLE IF NOT EXISTS evaluations (
     id INTEGER PRIMARY KEY, candidate INTEGER NOT NULL REFERENCES candidates,
     phase TEXT NOT NULL, planned_images INTEGER NOT NULL, allowed_seconds REAL NOT NULL,
     seed INTEGER NOT NULL, recipe TEXT NOT NULL, state TEXT NOT NULL,
-    images INTEGER, seconds REAL, device TEXT, val_accuracy REAL, test_accuracy REAL, failure TEXT
+    images INTEGER, seconds REAL, device TEXT, val_accuracy REAL, test_accuracy REAL,
+    float_test_accuracy REAL, failure TEXT
 );
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
@@ -49,7 +51,8 @@ class Evaluation:
     seconds: float | None
     device: str | None
     val_accuracy: float | None
-    test_accuracy: float | None
+    test_accuracy: float | None  # like the last, of the quantised file if the target is int8
+    float_test_accuracy: float | None  # only then
     failure: str | None
 
 
@@ -59,10 +62,18 @@ class Candidate:
     fingerprint: str
     network_json: str
     choices: Choices
-    costs: Costs
+    expected: Costs  # latency and energy are predicted
     score: float | None  # training-free
-    latency_ms: float | None
+    measurement: Measurement | None  # on the target
     evaluations: list[Evaluation] = field(default_factory=list)
+
+    @property
+    def costs(self) -> Costs:
+        """The best that is known: measured, or else predicted."""
+        return self.measurement.applied_to(self.expected) if self.measurement else self.expected
+
+    def is_predicted(self, metric: str) -> bool:
+        return metric in Measurement._fields and not getattr(self.measurement, metric, None)
 
     @cached_property
     def network(self) -> Network:
@@ -135,7 +146,7 @@ class Record:
                 json.loads(row["choices"]),
                 Costs(**json.loads(row["costs"])),
                 row["score"],
-                row["latency_ms"],
+                Measurement(**json.loads(row["measurement"])) if row["measurement"] else None,
             )
             for row in self._db.execute("SELECT * FROM candidates ORDER BY id")
         }
@@ -150,7 +161,9 @@ class Record:
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM facts")}
 
-    def add_candidate(self, network: Network, choices: Choices, score: float | None) -> int:
+    def add_candidate(
+        self, network: Network, costs: Costs, choices: Choices, score: float | None
+    ) -> int:
         """The new candidate's id, or that of the one with the same fingerprint."""
         query = "SELECT id FROM candidates WHERE fingerprint = ?"
         if known := self._db.execute(query, [network.fingerprint]).fetchone():
@@ -160,7 +173,7 @@ class Record:
             fingerprint=network.fingerprint,
             network=to_json(network),
             choices=json.dumps(choices),
-            costs=json.dumps(costs(network)._asdict()),
+            costs=json.dumps(costs._asdict()),
             score=score,
         )
 
@@ -173,10 +186,10 @@ class Record:
             f"UPDATE evaluations SET {assignments} WHERE id = ?", [*columns.values(), evaluation]
         )
 
-    def set_latency(self, candidate: int, latency_ms: float) -> None:
-        self._db.execute(
-            "UPDATE candidates SET latency_ms = ? WHERE id = ?", [latency_ms, candidate]
-        )
+    def set_measurement(self, candidate: int, measurement: Measurement | None) -> None:
+        if measurement:
+            query = "UPDATE candidates SET measurement = ? WHERE id = ?"
+            self._db.execute(query, [json.dumps(measurement._asdict()), candidate])
 
     def set_fact(self, name: str, value: Any) -> None:
         self._db.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])

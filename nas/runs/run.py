@@ -7,13 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nas.analysis.front import front_of, most_accurate
+from evaluators.hardware.profile import Profile
+from evaluators.hardware.target import Target
+from nas.analysis.front import FILLS_BUDGET, best_filling, front_of, most_accurate
 from nas.analysis.uncertainty import confidence_interval, ties
 from nas.budgets.budget import Budget
+from nas.budgets.units import COUNTED, ENERGY, LATENCY
 from nas.runs.folder import RunFolder
 from nas.runs.record import Candidate, Record, designed
 from search_spaces.errors import InputError
-from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
 if TYPE_CHECKING:
@@ -25,20 +27,23 @@ if TYPE_CHECKING:
 
 Pick = str | int | None
 
-_FILLS_BUDGET = 0.8
-
 COLUMNS = (
     "id",
     "fingerprint",
     "state",
-    *Costs._fields,
+    *COUNTED,
     "resolution",
     "latency_ms",
+    "p95_ms",
+    "predicted_latency_ms",
+    "energy_mj",
+    "predicted_energy_mj",
     "nwot",
     "epochs",
     "val_accuracy",
     "test_accuracy",
     "on_front",
+    "over_budget",
     "failure",
 )
 
@@ -63,32 +68,50 @@ class Run:
             raise InputError(f"cannot read {self.folder.record_file}: {error}") from None
         self.metrics: list[str] = self.settings["minimize"]
         self.budget = Budget(self.settings["budget"])
-        self.front_records = front_of(self.records, self.metrics)
+        self.target = Target.parse(self.settings["target"])
+        self.front_records = front_of(self.records, self.metrics, self.budget)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.records)} candidates, best {self.best}>"
 
     @cached_property
+    def profile(self) -> Profile | None:
+        """The target's, if the run needed one."""
+        return self.folder.read_profile()
+
+    @cached_property
     def best(self) -> int | None:
         """The id of the trained network with the highest validation accuracy."""
-        best = most_accurate(self.front_records, self.metrics)
+        best = most_accurate(self.front_records)
         return best.id if best else None
 
-    @property
+    @cached_property
     def at_budget(self) -> int | None:
         """The id of the architecture expected to be best in the budget, once fully trained."""
-        design: int | None = self.facts.get("design", {}).get("id")
-        return design if self.best is None or self.limit == "time" else self.best
+        if "design" not in self.facts or self.limit == "budget":
+            return self.best
+        design = designed(self.records, self.facts)
+        if self.is_over_budget(design):
+            return self.best
+        if not design.result:
+            return design.id
+        # Networks of its size could be trained, so results decide among them.
+        proven = best_filling(self.records, self.metrics, self.budget)
+        return proven.id if proven else self.best
 
     @property
     def limit(self) -> str | None:
         """What held `best` back: "budget", "time", or "neither" if a larger one did no better."""
-        best = most_accurate(self.front_records, self.metrics)
+        best = most_accurate(self.front_records)
         if best is None or "design" not in self.facts:
             return None
-        if self.budget.usage(best.costs) > _FILLS_BUDGET:
+        if self.budget.usage(best.costs) > FILLS_BUDGET:
             return "budget"
         return "neither" if designed(self.records, self.facts).result else "time"
+
+    def is_over_budget(self, candidate: Candidate) -> bool:
+        """Only a measurement can have shown it to be."""
+        return self.budget.usage(candidate.costs) > 1
 
     def pick(self, pick: Pick = None) -> Candidate:
         """`best`, `at-budget`, an id, or a budget. By default `best`, if anything was trained."""
@@ -99,7 +122,9 @@ class Run:
             chosen = named[name] if pick is not None else self.best or self.at_budget
             if chosen is None:
                 remedy = "use --pick at-budget" if self.at_budget else "let its search go on"
-                raise InputError(f"{self.path} has no trained network; {remedy}")
+                if not self.at_budget and any(map(self.is_over_budget, self.records)):
+                    remedy = f"if the device was busy, `nas profile {self.path}` measures again"
+                raise InputError(f"{self.path} has no trained network within its budget; {remedy}")
             return by_id[chosen]
         if name.isdecimal():
             if int(name) not in by_id:
@@ -107,9 +132,12 @@ class Run:
             return by_id[int(name)]
         if not name[:1].isdigit():
             raise InputError(f"cannot pick {pick!r}; use best, at-budget, an id or a budget")
-        budget = Budget.parse(str(pick))
-        within = [one for one in self.records if budget.usage(one.costs) <= 1]
-        if (found := most_accurate(within, self.metrics)) is None:
+        budget = Budget.parse(str(pick), self.target.batch)
+        known = [
+            one for one in self.records if all(getattr(one.costs, key) for key in budget.limits)
+        ]
+        within = [one for one in known if not self.is_over_budget(one)]
+        if (found := most_accurate(front_of(within, self.metrics, budget))) is None:
             raise InputError(f"no trained network of {self.path} fits {budget}; see `nas show`")
         return found
 
@@ -120,14 +148,19 @@ class Run:
             candidate.id,
             candidate.fingerprint,
             candidate.state,
-            *candidate.costs,
+            *candidate.costs.counted().values(),
             candidate.choices.get("resolution") or max(candidate.network.input[1:]),
-            candidate.latency_ms,
+            getattr(candidate.measurement, LATENCY, None),
+            getattr(candidate.measurement, "p95_ms", None),
+            candidate.expected.latency_ms,
+            getattr(candidate.measurement, ENERGY, None),
+            candidate.expected.energy_mj,
             candidate.score,
             (result.images or 0) / self.settings["images"]["train"] if result else None,
             candidate.val_accuracy,
             result.test_accuracy if result else None,
             candidate in self.front_records,
+            self.is_over_budget(candidate),
             failures[-1] if failures else None,
         )
         return dict(zip(COLUMNS, values, strict=True))
@@ -155,6 +188,7 @@ class Run:
             "finished": self.facts.get("finished", False),
             "seconds": self.facts.get("elapsed"),
             "budget": self.settings["budget"],
+            **{key: self.settings[key] for key in ("target", "hardware", "remote")},
             "best": self.best,
             "at_budget": self.at_budget,
             "cheapest_tie": tie.id if tie else None,
@@ -210,11 +244,21 @@ class Run:
             raise InputError(f"{file} is missing; copy the whole run folder")
         return file
 
-    def export(self, out: str | os.PathLike[str], pick: Pick = None) -> Path:
-        """Writes the module's source, weights, ONNX file and model card into a new folder."""
+    def export(
+        self,
+        out: str | os.PathLike[str],
+        pick: Pick = None,
+        precision: str | None = None,
+        data: Any = None,
+    ) -> Path:
+        """Writes the module's source, weights, ONNX file and model card into a new folder.
+
+        The ONNX file has the target's precision by default. To quantise a float run, its `data` is
+        read again.
+        """
         from nas.exports.writing import export_pick
 
-        return export_pick(self, self.pick(pick), Path(out))
+        return export_pick(self, self.pick(pick), Path(out), precision, data)
 
     def evaluate(self, data: Any, pick: Pick = None, device: str = "auto") -> dict[str, Any]:
         """Accuracy on the data's test split if it has one, or else on all of it."""
@@ -225,6 +269,6 @@ class Run:
     def _frame(self, candidates: list[Candidate]) -> "pd.DataFrame":
         import pandas as pd
 
-        measured = ("latency_ms", "nwot", "epochs", "val_accuracy", "test_accuracy")
+        measured = COLUMNS[COLUMNS.index(LATENCY) : COLUMNS.index("on_front")]
         frame = pd.DataFrame([self.row(one) for one in candidates], columns=list(COLUMNS))
         return frame.astype(dict.fromkeys(measured, float))

@@ -70,23 +70,27 @@ def _changes(space: Space, start: Proposal, end: int) -> Iterator[Choices]:
             yield from ({name: option} for option in options)
 
 
-def reachable(space: Space, metric: str) -> tuple[int, int]:
+def reachable(space: Space, metric: str) -> tuple[float, float]:
     """The least and the most that a search of the space finds its networks to cost."""
     least = _descended(space, lambda network, cost: getattr(cost, metric), 0, _SECONDS)
     most = _descended(space, lambda network, cost: -getattr(cost, metric), -1, _SECONDS)
-    return int(least.usage), -int(most.usage)
+    return least.usage, -most.usage
 
 
-def smallest_within(space: Space, budget: Budget) -> Proposal:
-    """The space's smallest network, or an error that gives the reachable range."""
+def smallest_within(space: Space, budget: Budget, aim: Budget | None = None) -> Proposal:
+    """The space's smallest network, or an error that gives the reachable range.
+
+    `aim` is the budget less its margins.
+    """
     for seconds in (_SECONDS, _SECONDS_BEFORE_REFUSING):
-        if (smallest := _descended(space, budget_usage(budget), 0, seconds)).usage <= 1:
+        if (smallest := _descended(space, budget_usage(aim or budget), 0, seconds)).usage <= 1:
             return smallest
     ranges = "; ".join(
         " to ".join(f"{format_cost(metric, end)}" for end in reachable(space, metric))
         for metric in budget.limits
     )
+    margin = ", with its margin" if aim and aim != budget else ""
     raise InputError(
-        f"no network of the {space.name} space fits {budget}. For this input and "
+        f"no network of the {space.name} space fits {budget}{margin}. For this input and "
         f"{space.task.classes} classes the reachable range is {ranges}. Raise the budget"
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nas.budgets.budget import Budget
 from search_spaces.errors import Unbuildable
-from search_spaces.graph.costs import Costs, costs
+from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices, Space
 
@@ -38,7 +38,7 @@ def propose(space: Space, choices: Choices, usage: Usage) -> Proposal | None:
 
 def built(space: Space, choices: Choices, usage: Usage) -> Proposal:
     network, used = space.build(choices)
-    cost = costs(network)
+    cost = space.price(network)
     return Proposal(choices, used, network, cost, usage(network, cost))
 
 

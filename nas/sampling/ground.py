@@ -9,6 +9,7 @@ from evaluators.data.dataset import resize
 from evaluators.scores.nwot import nwot
 from nas.budgets.budget import Budget
 from nas.sampling.fitting import Proposal
+from nas.targets.deployment import Deployment
 from search_spaces.spaces.space import Space
 
 _BUILDS_PER_FIT = 8
@@ -22,7 +23,8 @@ class Scored(NamedTuple):
 @dataclass(frozen=True)
 class Ground:
     space: Space
-    budget: Budget
+    budget: Budget  # less its margins
+    deployment: Deployment
     metrics: tuple[str, ...]  # the costs to minimise
     smallest: Proposal
     images: Tensor  # the batch that training-free scores see

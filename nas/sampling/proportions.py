@@ -26,6 +26,7 @@ _WIDTHS = (0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.4, 2.0, 3.0, 4.0, 6.0)
 _WIDEST_PUBLISHED = 1.4
 _DETAILED_ENOUGH = 48  # pixels; whether more pays is left to training
 _LEAST_MACS_PER_PIXEL = 2500  # MobileNetV2 spends 6,000; far less starves a network of width
+_SAME_AT_ANY_SIZE = {"params", "weight_bytes"}
 _GATES = {"sigmoid", "hardsigmoid"}
 
 
@@ -52,7 +53,7 @@ def _ladder(task: Task) -> list[_Yardstick]:
     rows = []
     for width in _WIDTHS:
         network = reference(task, width)
-        macs, params, _, peak = costs(network)
+        macs, params, _, peak, *_ = costs(network)
         activations = sum(stage.activations for stage in stage_costs(network))
         rows.append(_Yardstick(macs, width, params, peak, activations))
     return rows
@@ -156,8 +157,8 @@ def usual_resolution(space: Space, budget: Budget) -> int:
 
     def is_roomy(size: int) -> bool:
         narrow = reference(Task(space.task.at(size), space.task.classes), width=0.55)
-        shares = budget.shares(costs(narrow))
-        return max(shares.get("macs", 0), shares.get("peak_memory_bytes", 0)) <= 1
+        shares = budget.shares(space.price(narrow))
+        return all(share <= 1 for key, share in shares.items() if key not in _SAME_AT_ANY_SIZE)
 
     # Small images have no pixels to spare.
     return max((size for size in sizes if size <= 32 or is_roomy(size)), default=sizes[0])

@@ -4,10 +4,10 @@ from random import Random
 from time import monotonic
 from typing import Any
 
-from evaluators.hardware.latency import measure_latency
+from evaluators.hardware.measurement import Measurement
 from nas.runs.record import Record
 from nas.sampling.drawing import draw_styled, mutate
-from nas.sampling.fitting import Proposal, budget_usage, fit, propose
+from nas.sampling.fitting import Proposal, Usage, budget_usage, fit, propose
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.proportions import (
     FULL_USAGE,
@@ -17,12 +17,14 @@ from nas.sampling.proportions import (
     usual_resolution,
 )
 from nas.study.progress import Progress
-from search_spaces.graph.costs import costs
-from search_spaces.spaces.space import Task
+from nas.targets.confirming import confirmed
+from search_spaces.errors import InputError
+from search_spaces.spaces.space import Choices, Task
 
 _STEPS = 400  # changes tried on each design
 _MISFIT_SLACK = 0.15  # designs this close to the best proportioned are ranked by score alone
 _TIMED_TOGETHER = 4
+_REFIT_SECONDS = 0.5
 _LATENCY_MARGIN = 0.93  # for the noise of measurement
 
 
@@ -46,21 +48,38 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
         scored.append(Scored(proposal, ground.score(proposal)))
     scored.sort(key=lambda one: -one.score)
     progress.status("Timing the best designs")
-    (proposal, score), latency_ms, yardstick = _quick_enough(scored)
+    first, measurement, yardstick = _quick_enough(ground, scored)
+    rng = Random(f"{ground.seed} design again")
+
+    def refit(usage: Usage) -> Proposal:
+        return _climbed(ground, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS)[1]
+
+    if not (found_again := confirmed(ground, first, budget_usage(ground.budget), refit)):
+        raise InputError(
+            f"even the smallest network was measured over {ground.budget}, which is the budget "
+            "less its margin. Raise the budget or, if the machine was busy, run again"
+        )
+    (proposal, score), checked = found_again
     with record.transaction():
-        chosen = record.add_candidate(proposal.network, proposal.used, score)
-        record.set_latency(chosen, latency_ms)
+        chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, score)
+        record.set_measurement(chosen, checked or measurement)
         record.set_fact("design", {"id": chosen, "refined": len(found), "scored": len(scored)})
         record.set_fact("reference", yardstick)
 
 
 def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Proposal]:
-    """A random design, changed step by step towards good proportions."""
-    space, usage = ground.space, budget_usage(ground.budget)
     rng = Random(f"{ground.seed} design {number}")
-    resolution = usual_resolution(space, ground.budget)
-    drawn = draw_styled(space, -1 - number, rng) | {"resolution": resolution}
-    best = fit(space, drawn, usage, ground.smallest.choices, rng)
+    resolution = usual_resolution(ground.space, ground.budget)
+    drawn = draw_styled(ground.space, -1 - number, rng) | {"resolution": resolution}
+    return _climbed(ground, drawn, budget_usage(ground.budget), rng, deadline)
+
+
+def _climbed(
+    ground: Ground, choices: Choices, usage: Usage, rng: Random, deadline: float
+) -> tuple[float, Proposal]:
+    """The design, changed step by step towards good proportions, and how far it stays from them."""
+    space, resolution = ground.space, usual_resolution(ground.space, ground.budget)
+    best = fit(space, choices, usage, ground.smallest.choices, rng)
     least = misfit(best, resolution)
     for _ in range(_STEPS):
         if least == 0 or monotonic() > deadline:
@@ -75,24 +94,32 @@ def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Propo
     return least, best
 
 
-def _quick_enough(ranked: list[Scored]) -> tuple[Scored, float, dict[str, Any]]:
+def _quick_enough(
+    ground: Ground, ranked: list[Scored]
+) -> tuple[Scored, Measurement | None, dict[str, Any]]:
     """The first that is quicker than the reference of its size, or else the quickest."""
     largest = max((one.proposal for one in ranked), key=lambda one: one.costs.macs)
     task = Task(largest.network.input, largest.network.classes)
     width = reference_width(task, largest.costs.macs)
-    known = reference(task, width)
-    timed: list[tuple[Scored, float, float]] = []
+    known, deployment = reference(task, width), ground.deployment
+    timed: list[tuple[float, Scored, Measurement | None, float]] = []
     for first in range(0, len(ranked), _TIMED_TOGETHER):
         group = ranked[first : first + _TIMED_TOGETHER]
-        allowed, *timings = measure_latency([known, *(one.proposal.network for one in group)])
-        timed += [(one, ms, allowed) for one, ms in zip(group, timings, strict=True)]
+        networks = [known, *(one.proposal.network for one in group)]
+        found = deployment.measure(networks)
+        allowed, *timings = (
+            (one or deployment.costs(network)).latency_ms or 0
+            for one, network in zip(found, networks, strict=True)
+        )
+        for one, measurement, ms in zip(group, found[1:], timings, strict=True):
+            timed.append((max(ms / allowed, _LATENCY_MARGIN), one, measurement, allowed))
         if min(timings) <= _LATENCY_MARGIN * allowed:
             break
-    chosen, latency_ms, allowed = min(timed, key=lambda row: max(row[1] / row[2], _LATENCY_MARGIN))
+    _, chosen, measurement, allowed = min(timed, key=lambda row: row[0])
     yardstick = {
         "name": "MobileNetV2" if width == 1 else f"MobileNetV2 x{width:g}",
         "input": task.input,
-        **costs(known)._asdict(),
-        "latency_ms": allowed,
+        **deployment.costs(known).counted(),
+        "latency_ms" if measurement else "predicted_latency_ms": allowed,
     }
-    return chosen, latency_ms, yardstick
+    return chosen, measurement, yardstick

@@ -6,14 +6,18 @@ from itertools import islice
 from math import log
 from random import Random
 
+from evaluators.hardware.measurement import Measurement
 from evaluators.training.trainer import DECAY
 from nas.runs.record import FAILED, FINAL, TRIAL, Candidate, designed
 from nas.sampling.drawing import graft
-from nas.sampling.ground import Ground
+from nas.sampling.fitting import Proposal, Usage, fit
+from nas.sampling.ground import Ground, Scored
 from nas.sampling.optuna_study import START_UP, proposals
 from nas.sampling.screening import best_scored, most_promising, styled
 from nas.study.planning import MOST_EPOCHS, Pace, Plan, Tier, tier_usage
 from nas.study.workbench import Workbench
+from nas.targets.confirming import confirmed
+from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices
 
 _GRAFTS_PER_IDEA = 8  # asking a sampler costs more than screening
@@ -59,25 +63,44 @@ class Funnel:
 
     def _queue_trial(self, number: int, place: int, candidates: list[Candidate]) -> bool:
         """False if the tier has no untried network."""
-        ground, plan, record = self.ground, self.plan, self.bench.record
-        rng = Random(f"{ground.seed} trial {number} {place}")
-        pool = islice(self._pool(number, plan.tiers[place], candidates, rng), plan.screened)
-        usage = tier_usage(ground, self.pace, plan.tiers[place])
-        tried = {one.fingerprint for one in candidates if one.evaluations}
+        plan, record = self.plan, self.bench.record
         design = designed(candidates, record.facts())
         affordable = self.pace.per_image(design.network) <= plan.tiers[0].per_image
+        if affordable and place == 0 and not design.evaluations:
+            self._queue(design.id, design.network)
+            return True
+        if not (found := self._proposal(number, place, candidates)):
+            return False
+        (proposal, score), measurement = found
         with record.transaction():
-            if affordable and place == 0 and not design.evaluations:
-                chosen, network = design.id, design.network
-            elif ranked := most_promising(ground, pool, usage, rng, tried):
-                proposal, score = best_scored(ground, ranked)
-                network = proposal.network
-                chosen = record.add_candidate(network, proposal.used, score)
-            else:
-                return False
-            allowed = _PATIENCE * plan.trial_images * self.pace.per_image(network) + 1
-            self.bench.queue(chosen, TRIAL, plan.trial_images, allowed)
+            chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, score)
+            record.set_measurement(chosen, measurement)
+            self._queue(chosen, proposal.network)
         return True
+
+    def _queue(self, candidate: int, network: Network) -> None:
+        allowed = _PATIENCE * self.plan.trial_images * self.pace.per_image(network) + 1
+        self.bench.queue(candidate, TRIAL, self.plan.trial_images, allowed)
+
+    def _proposal(
+        self, number: int, place: int, candidates: list[Candidate]
+    ) -> tuple[Scored, Measurement | None] | None:
+        ground, tier = self.ground, self.plan.tiers[place]
+        rng = Random(f"{ground.seed} trial {number} {place}")
+        pool = islice(self._pool(number, tier, candidates, rng), self.plan.screened)
+        usage = tier_usage(ground, self.pace, tier)
+        tried = {one.fingerprint for one in candidates if one.evaluations}
+        if not (ranked := most_promising(ground, pool, usage, rng, tried)):
+            return None
+        first = best_scored(ground, ranked)
+
+        def refit(corrected: Usage) -> Proposal:
+            return fit(
+                ground.space, first.proposal.choices, corrected, ground.smallest.choices, rng
+            )
+
+        found = confirmed(ground, first, usage, refit)
+        return found if found and found[0].proposal.network.fingerprint not in tried else None
 
     def _pool(
         self, number: int, tier: Tier, candidates: list[Candidate], rng: Random

@@ -1,17 +1,22 @@
 """What a search and a single training both do on opening and closing a run."""
 
+import hashlib
 import os
 from pathlib import Path
 from typing import Any
 
 from evaluators.data import DEMO
 from evaluators.data.dataset import Dataset
+from evaluators.hardware.profile import Profile
+from evaluators.hardware.target import Target
+from nas.budgets.budget import Budget
 from nas.budgets.units import format_shape
 from nas.dashboard.report import write_report
-from nas.runs.folder import RunFolder
+from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import Record
 from nas.runs.run import open_run
 from nas.study.settings import data_name
+from nas.targets.deployment import Deployment
 from search_spaces.spaces.space import Task
 
 
@@ -29,6 +34,31 @@ def data_origin(source: Any) -> dict[str, str | None]:
     if isinstance(source, str | os.PathLike):
         location = DEMO if source == DEMO else str(Path(source).resolve())
     return {"data": location, "data_name": None if source is None else data_name(source)}
+
+
+def target_settings(target: Target, given: Profile | None) -> dict[str, Any]:
+    digest = hashlib.sha256(given.samples.encode()).hexdigest()[:16] if given else None
+    return {"target": str(target), "profile_digest": digest}
+
+
+def keep_profile(folder: RunFolder, deployment: Deployment) -> None:
+    """A run then prices networks alike when it is resumed, here or elsewhere."""
+    if deployment.profile and not folder.profile_file.exists():
+        write_atomically(folder.profile_file, deployment.profile.to_bytes())
+
+
+def describe_target(deployment: Deployment, budget: Budget) -> list[str]:
+    if (profile := deployment.profile) is None:
+        return []
+    where = "this machine" if deployment.bench else profile.hardware
+    line = (
+        f"Target: {deployment.target} on {where}. Its profile predicts "
+        f"{profile.latency.errors.within_10_percent:.0%} of unseen networks within 10%."
+    )
+    if (aim := deployment.aim(budget)) != budget:
+        reason = "noise" if deployment.bench else "the error of predictions"
+        line += f" Aiming at {aim}, to leave room for {reason}."
+    return [line]
 
 
 def describe_task(task: Task) -> str:

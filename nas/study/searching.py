@@ -1,5 +1,6 @@
 """A search from start to finish."""
 
+from dataclasses import replace
 from functools import cache
 from time import perf_counter
 from typing import Any
@@ -10,7 +11,7 @@ from evaluators.data.dataset import Dataset, load_dataset
 from evaluators.hardware.device import choose_device, describe_device, keep_freed_memory
 from evaluators.scores.nwot import BATCH, noise_images
 from evaluators.training.speed import Speed
-from nas.budgets.units import format_duration
+from nas.budgets.units import ENERGY, format_duration
 from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, designed
@@ -20,30 +21,48 @@ from nas.sampling.ground import Ground
 from nas.study.clock import Clock
 from nas.study.designing import design
 from nas.study.funnel import Funnel
-from nas.study.opening import data_origin, data_settings, describe_data, describe_task, finish
+from nas.study.opening import (
+    data_origin,
+    data_settings,
+    describe_data,
+    describe_target,
+    describe_task,
+    finish,
+    keep_profile,
+    target_settings,
+)
 from nas.study.planning import FULL_EPOCHS, Pace, Plan, describe_plan, make_plan
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.workbench import Workbench
+from nas.targets.deployment import Deployment, check_energy, open_deployment
+from nas.targets.profiling import FULL_SECONDS
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
 
 _DESIGN_SECONDS = 80.0  # at most
 _DESIGNS = 48
 _DESIGN_SHARE = 0.025  # of a search with data
+_PROFILING_SHARE = 0.25  # at most, on first use
+_LEAST_PROFILING_SECONDS = 5.0
 
 
 def run_search(settings: Settings, progress: Progress) -> None:
     folder, fixed = RunFolder(settings.out), _fixed_settings(settings)
     folder.check_available(fixed)
     device, data, ground, lines, digests = _prepare(settings, progress)
-    with folder.writing(fixed | digests, data_origin(settings.data)) as record:
+    with folder.writing(
+        fixed | digests, data_origin(settings.data) | ground.deployment.describe()
+    ) as record:
+        keep_profile(folder, ground.deployment)
         for line in lines:
             progress.note(line)
         record.set_fact("decisions", ground.space.decisions)
         with Clock(record, progress.began) as clock:
             if data:
-                bench = Workbench(folder, record, clock, progress, data, device, settings.seed)
+                bench = Workbench(
+                    folder, record, clock, progress, data, device, settings.seed, ground.deployment
+                )
                 _search(settings, ground, bench)
             elif "design" not in record.facts():
                 design(ground, record, progress, *_design_effort(settings, clock.elapsed))
@@ -80,6 +99,7 @@ def _fixed_settings(settings: Settings) -> dict[str, Any]:
         "space": settings.space,
         "budget": settings.budget.limits,
         "minimize": settings.minimize,
+        **target_settings(settings.target, settings.profile),
         "sampler": settings.sampler,
         "seed": settings.seed,
         "split_seed": settings.seed,
@@ -94,10 +114,22 @@ def _prepare(
 ) -> tuple[torch.device, Dataset | None, Ground, list[str], dict[str, Any]]:
     """Everything that can be refused is, before a folder is made."""
 
+    metrics = {*settings.minimize, *settings.budget.limits}
+    given = settings.profile or RunFolder(settings.out).read_profile()
+    if ENERGY in metrics:
+        check_energy(settings.target, given)
+
+    @cache
+    def deployment() -> Deployment:
+        seconds = _PROFILING_SHARE * (settings.seconds or DEFAULT_SECONDS)
+        seconds = min(FULL_SECONDS, max(_LEAST_PROFILING_SECONDS, seconds))
+        return open_deployment(settings.target, given, metrics, seconds, progress)
+
     @cache
     def searchable(task: Task) -> tuple[Space, Proposal]:
         space = settings.make_space(task).narrowed(settings.decisions)
-        return space, smallest_within(space, settings.budget)
+        space = replace(space, price=deployment().costs)
+        return space, smallest_within(space, settings.budget, deployment().aim(settings.budget))
 
     def accept(task: Task) -> Shape:
         return searchable(task)[0].task.input
@@ -116,12 +148,20 @@ def _prepare(
     keep_freed_memory()
     flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
     lines.append(f"Budget: {settings.budget}{flops}. Running on {describe_device(device)}.")
+    lines += describe_target(deployment(), settings.budget)
     began = perf_counter()
     fixed = {"space_digest": space_digest(space)}
     build_seconds = (perf_counter() - began) / DIGESTED_NETWORKS
     fixed |= data_settings(data) if data else {}
     ground = Ground(
-        space, settings.budget, settings.minimize, smallest, images, settings.seed, build_seconds
+        space,
+        deployment().aim(settings.budget),
+        deployment(),
+        settings.minimize,
+        smallest,
+        images,
+        settings.seed,
+        build_seconds,
     )
     return device, data, ground, lines, fixed
 
@@ -163,7 +203,7 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
         for line in describe_plan(plan, ground, pace, clock.elapsed):
             progress.note(line)
     Funnel(ground, plan, pace, bench, settings.sampler).run()
-    bench.measure_front(settings.minimize)
+    bench.measure_front(settings.minimize, settings.budget)
 
 
 def _adopt(plan: Plan, pace: Pace, bench: Workbench) -> None:

@@ -10,15 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.data import DEMO
+from evaluators.hardware.profile import Profile
+from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
 from nas.naming.spaces import find_space, relative_to, space_label
+from nas.naming.targets import TargetName, find_target, names_file
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
 
 DEFAULT_SECONDS = 300.0
 SAMPLERS = ("tpe", "nsga2", "random")
+MOST_OBJECTIVES = 3
 MOST_CLASSES = 100_000
 
 _SAMPLER_SPELLINGS = {"nsgaii": "nsga2"}
@@ -28,6 +32,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "data": (str,),
     "time": (str,),
     "minimize": (str, list),
+    "target": (str,),
     "sampler": (str,),
     "trials": (int,),
     "input": (str, list),
@@ -47,6 +52,8 @@ class Settings:
     data: Any  # a path, DEMO, (image, label) pairs, or None to design without data
     seconds: float | None  # None: what the run was last given, or else the default
     minimize: tuple[str, ...]
+    target: Target
+    profile: Profile | None  # if the target was given as one
     sampler: str
     trials: int | None
     input: Shape | None
@@ -64,6 +71,7 @@ def resolve(
     data: Any = None,
     time: str | float | None = None,
     minimize: str | Sequence[str] = (),
+    target: TargetName = None,
     sampler: str = SAMPLERS[0],
     trials: int | None = None,
     input: str | Shape | None = None,
@@ -73,7 +81,8 @@ def resolve(
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
 ) -> Settings:
-    limits = Budget.parse(budget)
+    how, profile = find_target(target)
+    limits = Budget.parse(budget, how.batch)
     shape = None if input is None else parse_shape(input)
     if data is not None and classes is not None:
         raise InputError("--classes is for designing without data; with --data, leave it out")
@@ -89,8 +98,11 @@ def resolve(
         raise InputError(f"there is no sampler {sampler!r}; choose from: {', '.join(SAMPLERS)}")
     names = minimize.split(",") if isinstance(minimize, str) else minimize
     metrics = tuple(dict.fromkeys(parse_metric(str(name)) for name in names))
+    if len(metrics) > MOST_OBJECTIVES:
+        raise InputError(f"--minimize takes up to {MOST_OBJECTIVES} costs; make the others budgets")
     subject = data_name(data) if data is not None else "x".join(map(str, shape or ()))
     amounts = [format_cost(metric, limit) for metric, limit in limits.limits.items()]
+    amounts += [Path(target).stem] if isinstance(target, str | os.PathLike) else []
     return Settings(
         space_label(space),
         find_space(space),
@@ -98,6 +110,8 @@ def resolve(
         data,
         None if time is None else parse_duration(time),
         metrics or (next(iter(limits.limits)),),
+        how,
+        profile,
         sampler_name,
         trials,
         shape,
@@ -143,6 +157,8 @@ def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     for key in {"data", "out"} & options.keys():
         if (key, options[key]) != ("data", DEMO):
             options[key] = Path(path).parent / Path(options[key]).expanduser()
+    if "target" in options and names_file(options["target"], Path(path).parent):
+        options["target"] = Path(path).parent / Path(options["target"]).expanduser()
     if "space" in options:
         options["space"] = relative_to(Path(path).parent, options["space"])
     return options

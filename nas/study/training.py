@@ -12,17 +12,27 @@ from evaluators.data import DEMO
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
 from evaluators.training.checkpoint import Checkpoint
+from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
+from nas.naming.targets import TargetName, find_target
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
 from nas.study.clock import Clock
-from nas.study.opening import data_origin, data_settings, describe_data, finish
+from nas.study.opening import (
+    data_origin,
+    data_settings,
+    describe_data,
+    finish,
+    keep_profile,
+    target_settings,
+)
 from nas.study.planning import LEAST_SECONDS, closing_seconds
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
 from nas.study.workbench import Workbench
+from nas.targets.deployment import open_deployment
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.graph.rewriting import as_logits
@@ -39,6 +49,7 @@ class Request(NamedTuple):
     epochs: int | None
     input: Shape | None
     scratch: bool
+    target: TargetName
     device: str
     seed: int | None
     out: Path | None
@@ -49,6 +60,10 @@ def run_training(request: Request, progress: Progress) -> Path:
     origin = _data_source(request, parent)
     progress.introduce_data(origin)
     device = choose_device(request.device)
+    target, profile = find_target(request.target)
+    if parent and request.target is None:
+        target, profile = parent.target, parent.profile
+    deployment = open_deployment(target, profile, set(), 0, progress)
     progress.status("Getting the network")
     source = find_source(request.source, request.pick, weights=not request.scratch)
 
@@ -85,11 +100,15 @@ def run_training(request: Request, progress: Progress) -> Path:
         "weights_digest": hashlib.sha256(weights).hexdigest()[:16],
         "budget": {},
         "minimize": ["macs"],
+        **target_settings(target, profile),
         "seed": seed,
         "split_seed": split_seed,
         **data_settings(data),
     }
-    with folder.writing(fixed, data_origin(origin) | {"credit": credit}) as record:
+    with folder.writing(
+        fixed, data_origin(origin) | deployment.describe() | {"credit": credit}
+    ) as record:
+        keep_profile(folder, deployment)
         for line in describe_data(data):
             progress.note(line)
         start = (
@@ -99,9 +118,9 @@ def run_training(request: Request, progress: Progress) -> Path:
         folder.write_split(data.split)
         if weights:
             write_atomically(folder.inherited_file, weights)
-        record.add_candidate(found.network, {}, None)
+        record.add_candidate(found.network, deployment.costs(found.network), {}, None)
         with Clock(record, progress.began) as clock:
-            bench = Workbench(folder, record, clock, progress, data, device, seed)
+            bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)
             _train(request, bench, checkpoint)
         finish(folder, record)
     return folder.path
@@ -141,7 +160,7 @@ def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
     how_long = f"{epochs} epochs" if epochs else format_duration(clock.limit)
     bench.progress.note(f"Training {format_cost('macs', candidate.costs.macs)} for {how_long}.")
     bench.run_queued(deadline)
-    bench.measure_front(["macs"])
+    bench.measure_front(["macs"], Budget({}))
 
 
 def _schedule(

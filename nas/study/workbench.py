@@ -10,19 +10,30 @@ from safetensors.torch import load_file, save
 
 from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import describe_device
-from evaluators.hardware.latency import measure_latency
+from evaluators.hardware.target import INT8
 from evaluators.training import TrainingError
 from evaluators.training.checkpoint import Checkpoint
-from evaluators.training.inference import accuracy, trained_module
+from evaluators.training.inference import accuracy, onnx_accuracy, quantize, trained_module
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, train
-from nas.analysis.front import front_of
+from nas.analysis.front import best_filling, front_of
+from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration
 from nas.runs.folder import RunFolder, write_atomically
-from nas.runs.record import COMPLETE, FAILED, RUNNING, TRIAL, Candidate, Evaluation, Record
+from nas.runs.record import (
+    COMPLETE,
+    FAILED,
+    RUNNING,
+    TRIAL,
+    Candidate,
+    Evaluation,
+    Record,
+    designed,
+)
 from nas.study.clock import Clock
 from nas.study.planning import Pace
 from nas.study.progress import Progress
+from nas.targets.deployment import Deployment
 
 
 @dataclass
@@ -36,6 +47,7 @@ class Workbench:
     data: Dataset
     device: torch.device
     seed: int
+    deployment: Deployment
 
     def pace(self) -> Pace:
         """Measured once per device, so that a resumed run proposes what it would have."""
@@ -100,6 +112,12 @@ class Workbench:
             outcome, stale = f"failed: {error}", [plateau]
         else:
             write_atomically(self.folder.weights_file(evaluation.id), save(weights))
+            if self.deployment.target.precision == INT8:
+                # Networks differ in what quantising costs them, so they compete quantised.
+                shape, val = candidate.network.input, self.data.val
+                model = quantize(candidate.network, weights, self.data.train.at(shape))
+                write_atomically(self.folder.int8_file(evaluation.id), model)
+                score = onnx_accuracy(model, val.at(shape), val.labels)
             self.record.update_evaluation(
                 evaluation.id,
                 state=COMPLETE,
@@ -118,14 +136,26 @@ class Workbench:
         suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
         self.progress.note(f"{title}: {outcome}{suffix}")
 
-    def measure_front(self, metrics: Sequence[str]) -> None:
-        """Test accuracy and latency, once every choice has been made."""
-        candidates = self.record.candidates()
-        if not (front := front_of(candidates, metrics)):
+    def measure_front(self, metrics: Sequence[str], budget: Budget) -> None:
+        """Latency and test accuracy, once every choice of what to train has been made."""
+        candidates, facts = self.record.candidates(), self.record.facts()
+        if not any(one.result for one in candidates):
             reasons = {done.failure for one in candidates for done in one.evaluations}
             raise TrainingError(f"no network could be trained ({'; '.join(map(str, reasons))})")
-        self._test(front)
-        self._time(front)
+        self.progress.status("Measuring latency")
+        timed: set[int] = set()
+        while True:  # a new measurement can bring other networks onto the front
+            design = designed(candidates, facts) if "design" in facts else None
+            rivals = filter(None, [design, best_filling(candidates, metrics, budget)])
+            picks = list(dict.fromkeys([*front_of(candidates, metrics, budget), *rivals]))
+            if not (waiting := [one for one in picks if one.id not in timed]):
+                break
+            found = self.deployment.measure([one.network for one in waiting])
+            for candidate, measurement in zip(waiting, found, strict=True):
+                self.record.set_measurement(candidate.id, measurement)
+                timed.add(candidate.id)
+            candidates = self.record.candidates()
+        self._test(picks)
 
     def _test(self, chosen: list[Candidate]) -> None:
         shape, pixels = None, torch.empty(0)
@@ -137,12 +167,9 @@ class Workbench:
             if shape != network.input:
                 shape, pixels = network.input, self.data.test.from_originals(network.input)
             module = trained_module(network, load_file(self.folder.weights_file(result.id)))
-            score = accuracy(module, pixels, self.data.test.labels, self.device)
-            self.record.update_evaluation(result.id, test_accuracy=score)
-
-    def _time(self, chosen: list[Candidate]) -> None:
-        self.progress.status("Measuring latency")
-        untimed = [candidate for candidate in chosen if candidate.latency_ms is None]
-        timings = measure_latency([candidate.network for candidate in untimed])
-        for candidate, milliseconds in zip(untimed, timings, strict=True):
-            self.record.set_latency(candidate.id, milliseconds)
+            scores = {"test_accuracy": accuracy(module, pixels, self.data.test.labels, self.device)}
+            if self.deployment.target.precision == INT8:
+                model = self.folder.int8_file(result.id).read_bytes()
+                scores["float_test_accuracy"] = scores["test_accuracy"]
+                scores["test_accuracy"] = onnx_accuracy(model, pixels, self.data.test.labels)
+            self.record.update_evaluation(result.id, **scores)

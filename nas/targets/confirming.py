@@ -1,0 +1,59 @@
+"""Checking a proposal on the target before anything is spent on it."""
+
+from collections.abc import Callable
+
+from evaluators.hardware.measurement import Measurement
+from nas.budgets.units import ENERGY, LATENCY
+from nas.sampling.fitting import Proposal, Usage
+from nas.sampling.ground import Ground, Scored
+from search_spaces.graph.costs import Costs
+from search_spaces.graph.network import Network
+
+_ROUNDS = 4
+_CLOSE_ENOUGH = 0.92  # a measurement of at least this share of the prediction leaves little to gain
+_EXTRA = 1.015  # on each correction, so that the next does not land on the limit again
+
+
+def confirmed(
+    ground: Ground, scored: Scored, usage: Usage, refit: Callable[[Usage], Proposal]
+) -> tuple[Scored, Measurement | None] | None:
+    """The proposal or, if its prediction was off, a refitted one. None if none is within budget."""
+    if not ground.deployment.bench or not {LATENCY, ENERGY} & {
+        *ground.metrics,
+        *ground.budget.limits,
+    }:
+        return scored, None
+    proposal, found = scored.proposal, None
+    for number in range(1, _ROUNDS + 1):
+        (measurement,) = ground.deployment.measure([proposal.network])
+        assert measurement
+        real = measurement.applied_to(proposal.costs)
+        if ground.budget.usage(real) <= 1:
+            found = proposal, measurement
+            if usage(proposal.network, real) > _CLOSE_ENOUGH * proposal.usage:
+                break
+        elif found:
+            break
+        corrected = _corrected(usage, proposal.costs, real, _EXTRA**number)
+        if corrected(ground.smallest.network, ground.smallest.costs) > 1:
+            if proposal is ground.smallest:
+                break
+            proposal = ground.smallest
+        else:
+            proposal = refit(corrected)
+    if found is None:
+        return None
+    return scored if found[0] is scored.proposal else Scored(
+        found[0], ground.score(found[0])
+    ), found[1]
+
+
+def _corrected(usage: Usage, predicted: Costs, real: Costs, extra: float) -> Usage:
+    keys = [key for key in (LATENCY, ENERGY) if getattr(predicted, key)]
+    factors = {key: extra * getattr(real, key) / getattr(predicted, key) for key in keys}
+
+    def corrected(network: Network, costs: Costs) -> float:
+        scaled = {key: factor * getattr(costs, key) for key, factor in factors.items()}
+        return usage(network, costs._replace(**scaled))
+
+    return corrected

@@ -1,0 +1,79 @@
+"""A kit: ONNX files and a runner, for a device that cannot run this project."""
+
+import json
+from collections.abc import Iterable, Iterator
+from inspect import getsource
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader
+
+from evaluators.hardware import stopwatch
+from evaluators.hardware.latency import drift_reference
+from evaluators.hardware.stand_ins import stand_in
+from evaluators.hardware.target import ONNX, Target
+from nas.exports.folders import write_folder
+from nas.study.progress import Progress
+from nas.targets.samples import sample_networks
+from search_spaces.errors import InputError
+from search_spaces.graph.network import Network
+from search_spaces.graph.serialization import to_json
+
+FORMAT = 1
+INDEX = "kit.json"
+
+_SMALL = (360, 3e8, 5e5)  # networks, and their most MACs and parameters
+_LARGE = (40, 8e8, 4e6)  # few, since weights make up the kit's size
+
+
+class Kit(NamedTuple):
+    folder: Path
+    target: Target
+
+    @classmethod
+    def open(cls, folder: Path) -> "Kit":
+        try:
+            index = json.loads((folder / INDEX).read_bytes())
+            version, target = index["format"], Target.parse(index["target"])
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            raise InputError(
+                f"{folder} is not a kit; give --kit the folder that `nas profile --kit` wrote"
+            ) from None
+        if version != FORMAT:
+            raise InputError(f"{folder} has kit format {version!r}; upgrade nas to open it")
+        return cls(folder, target)
+
+    def networks(self) -> dict[str, Path]:
+        """Each network's JSON file, by name."""
+        return {file.stem: file for file in self.folder.glob("networks/[!.]*.json")}
+
+
+def profiling_networks() -> Iterator[Network]:
+    for seed, (count, macs, params) in enumerate((_SMALL, _LARGE)):
+        yield from (network for _, network in islice(sample_networks(seed, macs, params), count))
+
+
+def write_kit(
+    folder: Path, target: Target, networks: Iterable[Network], progress: Progress
+) -> None:
+    """Files are named by fingerprint, and hold stand-in weights."""
+    if target.runtime != ONNX:
+        raise InputError("a kit holds ONNX files; for PyTorch, run `nas profile` on that machine")
+
+    def files() -> Iterator[tuple[str, bytes]]:
+        yield INDEX, json.dumps({"format": FORMAT, "target": str(target)}).encode()
+        template = Environment(loader=PackageLoader("nas.targets", "."), keep_trailing_newline=True)
+        timing = getsource(stopwatch).partition('"""\n')[2]
+        runner = template.get_template("kit_runner.py.jinja").render(
+            target=target, stopwatch=timing
+        )
+        yield "run.py", runner.encode()
+        yield "reference.onnx", stand_in(drift_reference(), target.precision)
+        for number, network in enumerate(networks, start=1):
+            progress.status(f"Writing network {number}")
+            name = f"networks/net-{network.fingerprint}"
+            yield f"{name}.json", to_json(network).encode()
+            yield f"{name}.onnx", stand_in(network, target.precision)
+
+    write_folder(folder, files())

@@ -1,0 +1,76 @@
+"""Profiling this machine, and keeping the result."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from time import monotonic
+
+from platformdirs import user_cache_path
+
+from evaluators.hardware.latency import Bench, describe_hardware
+from evaluators.hardware.predictor import LEAST_NETWORKS
+from evaluators.hardware.profile import Profile, Sample
+from evaluators.hardware.target import Target
+from nas.budgets.units import format_duration
+from nas.runs.folder import write_atomically
+from nas.study.progress import Progress
+from nas.targets.samples import sample_networks
+from search_spaces.errors import InputError
+
+FULL_SECONDS = 55.0
+
+_MOST_MACS, _MOST_PARAMS = 8e8, 8e6
+_GROUP, _TURNS = 14, 3
+_FITTING_SECONDS = 0.007  # for each network, and each predictor
+_METERED_SHARE = 0.3  # of the time
+_STALE = 0.12  # if the reference is now this much quicker, the machine was busy then
+
+
+def profile_here(target: Target, seconds: float, progress: Progress) -> Profile:
+    """Measures as many networks as the time allows, and replaces any cached profile."""
+    began, hardware, bench = monotonic(), describe_hardware(target), Bench(target)
+    networks = sample_networks(0, max(5e7, _MOST_MACS / target.batch), _MOST_PARAMS)
+    samples: list[Sample] = []
+    metered = 0.0
+    while True:
+        spent = monotonic() - began
+        after_next = (spent / max(1, len(samples)) * _GROUP + spent) + len(samples) * (
+            _FITTING_SECONDS * (2 if bench.meter else 1)
+        )
+        if len(samples) >= LEAST_NETWORKS and after_next > seconds:
+            break
+        progress.status(f"Profiling: {len(samples)} networks", seconds - spent)
+        energy = len(samples) < LEAST_NETWORKS or metered < _METERED_SHARE * spent
+        metered += energy * _GROUP * (bench.meter.window if bench.meter else 0)
+        group = [network for _, network in islice(networks, _GROUP)]
+        samples += zip(group, bench.measure(group, _TURNS, _TURNS, energy), strict=True)
+    profile = Profile.fitted(target, hardware, samples)
+    profile = replace(profile, reference_ms=bench.stopwatch.usual_ms, seconds=seconds)
+    with suppress(OSError):  # without a cache, each search profiles again
+        file = _cache_file(target, hardware)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, profile.to_bytes())
+    return profile
+
+
+def local_profile(
+    target: Target, seconds: float, needs_energy: bool, progress: Progress
+) -> Profile:
+    """The cached one, unless it is stale, or `seconds` would make a far better one."""
+    with suppress(OSError, InputError):
+        cached = Profile.read(_cache_file(target, describe_hardware(target)))
+        if (
+            (cached.energy or not needs_energy)
+            and 2 * (cached.seconds or 0) > seconds
+            and Bench(target).stopwatch.usual_ms > (1 - _STALE) * (cached.reference_ms or 0)
+        ):
+            return cached
+    progress.note(f"Profiling {target} on this machine for {format_duration(seconds)}; it is kept.")
+    return profile_here(target, seconds, progress)
+
+
+def _cache_file(target: Target, hardware: str) -> Path:
+    key = hashlib.sha256(f"{target} {hardware}".encode()).hexdigest()[:16]
+    return user_cache_path("nas", appauthor=False) / f"profile-{key}.json"
