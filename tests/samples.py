@@ -108,7 +108,7 @@ def assert_close(found, expected, tolerance=1e-4):
 
 
 @torch.no_grad()
-def assert_all_forms_agree(module):
+def assert_all_forms_agree(module, tolerance=1e-4):
     """The module, its source, its ONNX file and its JSON."""
     network, images = module.network, varied_images(3, module.network.input)
     expected = module(images)
@@ -121,7 +121,7 @@ def assert_all_forms_agree(module):
     model = to_onnx(network, module.state_dict())
     onnx.checker.check_model(model, full_check=True)
     (logits,) = open_session(model).run(None, {"input": images.numpy()})
-    assert_close(torch.from_numpy(logits), expected)
+    assert_close(torch.from_numpy(logits), expected, tolerance)
 
 
 def torch_counts(module, shape):

@@ -8,6 +8,7 @@ import torch
 from samples import CLASSES, picture
 
 import nas
+from nas.budgets.units import format_count
 
 # Runs where importing this project fails.
 STANDALONE = """
@@ -52,6 +53,8 @@ def test_an_export_stands_alone_and_gives_the_reported_accuracy(run, photos, tmp
     for runtime in ("torch", "onnx"):
         assert np.abs(expected - found[runtime]).max() < 1e-4
         assert np.mean(np.argmax(found[runtime], 1) == labels) == facts["test_accuracy"]
+    card = (out / "README.md").read_text("utf-8")
+    assert f"{format_count(facts['weight_bytes'])}B as fp32" in card
     assert nas.inspect(out / "network.json")["macs"] == facts["macs"]
 
 

@@ -148,7 +148,9 @@ def test_common_idioms_import(idiom):
     theirs, images = around(IDIOMS[idiom]), varied_images(2, SHAPE)
     ours = nas.load(theirs, input=SHAPE)
     assert_close(ours(images), theirs(images))
-    assert costs(ours.network)[:2] == torch_counts(theirs, SHAPE)[:2]
+    macs, params, _ = torch_counts(theirs, SHAPE)
+    constants = 8 if idiom == "sum onto zeros" else 0  # they become weights
+    assert costs(ours.network)[:2] == (macs, params + constants)
     assert_all_forms_agree(ours)
 
 

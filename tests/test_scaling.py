@@ -98,4 +98,4 @@ def test_found_networks_scale(name, tmp_path):
         space.build({"width": 1.0, "depth": 1.0, "resolution": max(network.input[1:])})[0]
         == network
     )
-    assert_all_forms_agree(lively_module(space.build({"width": 0.5, "depth": 1.5}).network))
+    assert_all_forms_agree(lively_module(space.build({"width": 0.5, "depth": 1.5}).network), 1e-3)

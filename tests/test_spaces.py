@@ -19,7 +19,8 @@ from evaluators.training.learner import Learner
 from nas.budgets.budget import Budget
 from nas.sampling.drawing import draw
 from nas.sampling.extremes import reachable, smallest_within
-from nas.sampling.fitting import budget_usage, fit
+from nas.sampling.fitting import budget_usage, built, fit
+from nas.sampling.proportions import promise
 from search_spaces.graph.costs import costs, stage_costs
 from search_spaces.spaces.catalogue import SPACES
 from search_spaces.spaces.space import Task
@@ -137,3 +138,9 @@ def test_every_row_of_the_benchmarks(name, file, count):
     for row in rows:
         network = space.build({key: int(row[key]) for key in row if key[0] == "x"}).network
         assert costs(network)[:2] == (int(row["macs"]), int(row["params"]))
+
+
+def test_cells_that_ignore_the_image_are_not_worth_a_trial():
+    space, usage = named_space("nb201", TASKS[0]), lambda network, cost: 0
+    blind, skip = built(space, {"x0": 3, "x2": 3}, usage), built(space, {"x3": 1}, usage)
+    assert blind.costs.macs > skip.costs.macs and promise(blind) < promise(skip) - 20

@@ -70,7 +70,7 @@ def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
     over = set(again.candidates.query("over_budget").id)
     assert over and not over & {again.best, again.at_budget, *again.front.id}
     machine.slowness = 100
-    with pytest.raises(nas.InputError, match="measures again"):
+    with pytest.raises(nas.InputError, match="within its budget"):
         nas.verify(run).pick()
 
 
@@ -104,6 +104,7 @@ def time_on_a_board(folder, slowness=10):
 
 def test_the_runner_needs_only_onnxruntime_and_numpy(small_kit, tmp_path, capsys):
     folder = shutil.copytree(small_kit, tmp_path / "kit")
+    next(folder.glob("networks/*.onnx")).write_bytes(b"broken")
     blocked = "nas=None, search_spaces=None, evaluators=None, torch=None, onnx=None"
     code = f"import runpy, sys; sys.modules.update({blocked})\n"
     code += "runpy.run_path('run.py', run_name='__main__')"
@@ -122,7 +123,7 @@ def test_the_runner_needs_only_onnxruntime_and_numpy(small_kit, tmp_path, capsys
         == 0
     )
     found = json.loads(capsys.readouterr().out)
-    assert found["hardware"].startswith("my board") and found["latency_errors"]["networks"] == 64
+    assert found["hardware"].startswith("my board") and found["latency_errors"]["networks"] == 63
     with pytest.raises(nas.InputError, match="is not a profile"):
         nas.profile(timings=folder / "timings.csv", out=folder / "run.py")
 
@@ -155,6 +156,17 @@ def test_another_device_is_predicted_until_its_timings_come_back(
         assert verified.row(one)["latency_ms"] == pytest.approx(10 * simulated_ms(one.network))
     assert "mJ (predicted)" not in capsys.readouterr().out
 
+    longer = nas.train(verified, epochs=1, out=tmp_path / "longer", quiet=True)
+    assert (longer.budget, longer.pick().measurement) == (run.budget, verified.pick().measurement)
+    other = next(one for one in verified.records if one.id != verified.best)
+    rows = f"file,latency_ms\nnet-{verified.pick().fingerprint},\nnet-{other.fingerprint}_f32.bin,9"
+    (tmp_path / "bad.csv").write_text(rows)
+    failed = nas.verify(verified, tmp_path / "bad.csv")
+    assert not {failed.best, failed.at_budget} & {verified.best, other.id}
+    assert "over its run's budget" in (
+        failed.export(tmp_path / "o", other.id) / "README.md"
+    ).read_text("utf-8")
+
 
 CLEAN = "file,latency_ms,energy_mj\nnet-a.onnx,1.5,2\nnet-b.onnx,12,30.25\n"
 
@@ -165,6 +177,7 @@ CLEAN = "file,latency_ms,energy_mj\nnet-a.onnx,1.5,2\nnet-b.onnx,12,30.25\n"
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Timings of Tuesday;;\n\nFile;Latency (ms);Energy [mJ]\n"
         "net-a.onnx;1,5;2\n;;\nNET-B.ONNX;12;30,25\n",
+        "model,time_s,noise,file,latency_ms,energy_mj\npi,9,2%,net-a,1.5,2\npi,9,,net-b,12,30.25",
         "sep=;\nfile;latency_ms;energy_mj;\nnet-a;1.5;2;\nnet-b;12;30.25;\nnet-c;;;\n",
         "note\tenergy_j\tmodel\tmedian µs\nx\t0.002\tC:\\kit\\net-a.onnx\t1500\n"
         "\t0.03025\tkit/net-b.rknn\t1.2e4\n",
@@ -191,6 +204,8 @@ def test_timings_as_people_save_them(text, tmp_path):
         (CLEAN.replace("12", "failed").encode(), "line 3.*not a number"),
         (CLEAN.replace("12", "0").encode(), "more than zero"),
         (CLEAN.replace("12", "nan").encode(), "more than zero"),
+        (b"file;latency_us\nnet-a;1.234", "decimals or thousands"),
+        (b"file,latency_ms,device\na,1,pi\na,9,jetson", "several devices"),
         (CLEAN.encode("utf-16"), "as UTF-8"),
     ],
 )

@@ -8,12 +8,12 @@ register, and some layers have to undo that.
 from typing import NamedTuple
 
 from search_spaces.graph import ops
-from search_spaces.graph.network import Network, Node
+from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Op, Shape
 
 _FUSED = {"relu", "relu6", "sigmoid", "hardsigmoid", "tanh", "hardswish"}
 _SHARED = {ops.Activation, ops.Pool, ops.Affine}
-_ZERO, _ADD = ops.Affine(0.0), ops.Add()
+_ADD = ops.Add()
 # What may still be fused into the convolution that made a value; each includes those before.
 _NOTHING, _ACTIVATION, _SUM, _NORM = range(4)
 
@@ -38,10 +38,6 @@ def steps(network: Network, habits: Habits) -> list[Step]:
     return _Execution(network, habits).steps
 
 
-def has_zeros(network: Network) -> bool:
-    return any(type(node.op) is ops.Affine and node.op == _ZERO for node in network.nodes)
-
-
 class _Execution:
     def __init__(self, network: Network, habits: Habits) -> None:
         self.nodes, self.block = network.nodes, habits.block
@@ -49,11 +45,11 @@ class _Execution:
         count = len(self.nodes)
         self.blocked, self.fusable, self.readers = [False] * count, [_NOTHING] * count, [0] * count
         self.converted: set[int] = set()
-        pruned = _unneeded(self.nodes) if habits.prunes and has_zeros(network) else set()
+        pruned = network.unneeded if habits.prunes else frozenset()
         for position, inputs in self._distinct(pruned):
             self._add(position, inputs)
 
-    def _distinct(self, pruned: set[int]) -> list[tuple[int, tuple[int, ...]]]:
+    def _distinct(self, pruned: frozenset[int]) -> list[tuple[int, tuple[int, ...]]]:
         """The nodes that repeat no earlier one, each with its inputs among those."""
         live, readers, shared = [], self.readers, _SHARED if self.block else ()
         seen: dict[tuple[Op, tuple[int, ...]], int] = {}
@@ -155,12 +151,3 @@ def _layouts(op: ops.Conv, channels: int, block: int) -> tuple[bool, bool]:
     else:
         blocked = channels // op.groups % block == op.channels // op.groups % block == 0
     return blocked, blocked
-
-
-def _unneeded(nodes: tuple[Node, ...]) -> set[int]:
-    """The products with zero, and the nodes that feed nothing else."""
-    needed = {len(nodes) - 1}
-    for position in range(len(nodes) - 1, 0, -1):
-        if position in needed:
-            needed.update(at for at in nodes[position].inputs if nodes[at].op != _ZERO)
-    return set(range(len(nodes))) - needed

@@ -18,6 +18,7 @@ from evaluators.hardware.stopwatch import Stopwatch
 from evaluators.hardware.target import CUDA, ONNX, Target
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import INPUT
+from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.references.mobile import mobilenet_v2
 from search_spaces.spaces.space import Task
@@ -33,15 +34,24 @@ def drift_reference() -> Network:
 def describe_hardware(target: Target) -> str:
     """What a profile holds for: the processor and the runtime's version."""
     if target.runtime == CUDA:
-        return f"{torch.cuda.get_device_name(choose_device(CUDA))}, torch {torch.__version__}"
+        if not torch.cuda.is_available():
+            raise InputError(
+                "the target cuda needs a GPU here; give another --target, or a profile"
+            )
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
     # Virtual machines give many generations one name, so the family and model are added.
     facts = {key.strip(): value.strip() for key, _, value in (one.partition(":") for one in lines)}
     name = facts.get("model name") or platform.processor() or platform.machine()
     model = "/".join(facts[key] for key in ("cpu family", "model", "CPU part") if key in facts)
     version = onnxruntime().__version__ if target.runtime == ONNX else torch.__version__
-    processor = f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
-    return f"{processor}, {target.runtime} {version}"
+    chip = f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
+    return f"{chip}, {target.runtime} {version}"
+
+
+def processor(hardware: str) -> str:
+    """Without the runtime."""
+    return hardware.rpartition(", ")[0]
 
 
 class Bench:

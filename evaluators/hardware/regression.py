@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from evaluators.hardware.execution import Habits, has_zeros
+from evaluators.hardware.execution import Habits
 from evaluators.hardware.predictor import Errors, Predictor
 from evaluators.hardware.workload import GENERAL_KINDS, workload
 from search_spaces.graph.network import Network
@@ -21,7 +21,7 @@ Matrix = NDArray[np.float64]
 
 def fit_predictor(networks: Sequence[Network], values: Sequence[float]) -> Predictor:
     """Non-negative prices that make relative errors small, for the habits that predict best."""
-    fits, pruning = [], {False, any(map(has_zeros, networks))}
+    fits, pruning = [], {False, any(network.unneeded for network in networks)}
     for habits in (Habits(block, prunes) for block in _BLOCKS for prunes in pruning):
         loads = [workload(network, habits) for network in networks]
         kinds = sorted({kind for load in loads for kind, amount in load.items() if amount})

@@ -37,6 +37,8 @@ class Target(NamedTuple):
                     f"the target {text!r} is no profile file, and {word!r} is none of: "
                     "onnxruntime, torch, cuda, fp32, int8, threads=N, batch=N"
                 )
+        if target.runtime == CUDA and "cpu" in words:
+            raise InputError(f"the target {text!r} names both cuda and cpu")
         if target.runtime != ONNX and (ONNX in runtimes or target.precision == INT8):
             raise InputError(f"in the target {text!r}, onnxruntime and int8 exclude torch and cuda")
         return target

@@ -24,10 +24,9 @@ def evaluate(run: Run, candidate: Candidate, data: Source, device: str) -> dict[
             f"{seen:,} of these images were used to train or choose this network, "
             "so this accuracy flatters it."
         )
-    assert candidate.result
     if run.target.precision == INT8:
         notes.append("This is the accuracy of the int8 ONNX file.")
-        found = predict_onnx(run.folder.int8_file(candidate.result.id).read_bytes(), images.pixels)
+        found = predict_onnx(run.int8_model(candidate), images.pixels)
     else:
         found = predict(module, images.pixels, choose_device(device))
     right = found == images.labels

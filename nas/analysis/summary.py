@@ -87,10 +87,11 @@ def _best_findings(run: Run) -> list[str]:
 
 
 def _target_findings(run: Run) -> list[str]:
-    hardware, findings = run.settings["hardware"], []
-    measured = [one.measurement for one in run.records if one.measurement]
-    if measured or run.settings["remote"]:
-        findings.append(f"Latency is for {run.target} on {hardware}.")
+    findings, measured = [], [one.measurement for one in run.records if one.measurement]
+    if measured or run.is_remote:
+        findings.append(f"Latency is for {run.target} on {run.hardware}.")
+    if run.facts.get("timed_on") not in (None, run.hardware):
+        findings.append(f"The measured figures come from {run.facts['timed_on']}.")
     if any(
         one.is_predicted(key) and getattr(one.costs, key)
         for one in run.records
@@ -99,6 +100,14 @@ def _target_findings(run: Run) -> list[str]:
         findings.append(f"{PREDICTED} marks a figure that is predicted, not measured.")
     if over := [f"#{one.id}" for one in run.records if run.is_over_budget(one)]:
         findings.append(f"Measured over the budget, and so no pick: {', '.join(over)}.")
+        if run.is_remote:
+            worst = max(run.budget.usage(one.costs) for one in run.records)
+            findings.append(
+                f"They took up to {worst:.2g} times the budget, so the profile does not describe "
+                "them well. Fit it again, or start a new search with a lower budget."
+            )
+    if failed := [f"#{one.id}" for one in run.failed_on_device]:
+        findings.append(f"Failed on the device, and so no pick: {', '.join(failed)}.")
     if (drift := max((one.drift or 0 for one in measured), default=0)) > DRIFT:
         findings.append(
             f"The device ran up to {drift:.0%} slower than usual while it was timed, so latencies "
@@ -145,9 +154,9 @@ def _next_steps(run: Run) -> list[tuple[str, str]]:
     if run.at_budget:
         out = quote([os.path.join("exports", run.path.resolve().name)])
         steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
-    if run.settings["remote"] and run.at_budget and run.pick().measurement is None:
+    if run.is_remote and run.at_budget and run.pick().measurement is None:
         steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))
-    elif any(map(run.is_over_budget, run.records)) and not run.settings["remote"]:
+    elif any(map(run.is_over_budget, run.records)) and not run.is_remote:
         steps.append(("Measure again, if the machine was busy", f"nas profile {path}"))
     if run.limit == "time" and run.at_budget != run.best:
         epochs = run.facts["full_training"]["epochs"]

@@ -59,6 +59,7 @@ def export(network: str, out: str, json: bool, **options: Any) -> None:
         print_json({"out": str(folder), "files": files, **facts})
     else:
         state = " (untrained: its weights are random)" if random else ""
+        state += " (measured over the budget)" if facts["over_budget"] else ""
         print_text(f"Exported {network}{state} to {folder}: {', '.join(files)}")
 
 

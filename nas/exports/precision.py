@@ -23,7 +23,7 @@ def in_precision(
         pixels = torch.from_numpy(255 * noise(4, network.input))
         return quantize(network, module.state_dict(), pixels) if precision == INT8 else None, {}
     if precision == run.target.precision:
-        model = run.folder.int8_file(result.id).read_bytes() if precision == INT8 else None
+        model = run.int8_model(candidate) if precision == INT8 else None
         names = ("val_accuracy", "test_accuracy", "float_test_accuracy")
         return model, {name: getattr(result, name) for name in names}
     if precision == FP32:

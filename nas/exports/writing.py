@@ -55,14 +55,13 @@ def export_pick(
     }
     if precision == run.target.precision:  # or else the run's timings are of another file
         facts |= {key: row[key] for key in _TIMINGS}
-        facts |= {key: run.settings[key] for key in ("target", "hardware")}
+        facts |= {"target": str(run.target), "hardware": run.hardware}
+        facts["over_budget"] = row["over_budget"]
     if facts["test_accuracy"] is not None:
         facts["test_interval"] = confidence_interval(
             facts["test_accuracy"], facts["images"]["test"]
         )
-    files = _files(module, facts, run.settings.get("class_names"), trained)
-    if quantised:
-        files |= {"model.fp32.onnx": files["model.onnx"], "model.onnx": quantised}
+    files = _files(module, facts, run.settings.get("class_names"), trained, quantised)
     return write_folder(out, files.items())
 
 
@@ -78,10 +77,18 @@ def export_found(found: Found, name: str, out: Path) -> Path:
 
 
 def _files(
-    module: NetworkModule, facts: dict[str, Any], class_names: list[str] | None, has_weights: bool
+    module: NetworkModule,
+    facts: dict[str, Any],
+    class_names: list[str] | None,
+    has_weights: bool,
+    quantised: bytes | None = None,
 ) -> dict[str, bytes]:
     network, weights = module.network, module.state_dict()
-    facts = facts | {"classes": class_names or [*map(str, range(network.classes))]}
+    plain = to_onnx(network, weights).SerializeToString()
+    facts = facts | {
+        "onnx_bytes": len(quantised or plain),
+        "classes": class_names or [*map(str, range(network.classes))],
+    }
     templates = Environment(
         loader=PackageLoader("nas.exports"),
         undefined=StrictUndefined,
@@ -91,7 +98,7 @@ def _files(
     templates.globals["has_weights"] = has_weights
     templates.filters |= {
         "count": format_count,
-        "bytes": lambda amount: format_amount("bytes", amount),
+        "bytes": lambda amount: format_amount("weight_bytes", amount),
         "shape": format_shape,
         "percent": "{:.1%}".format,
         "plain": _markdown_text,
@@ -106,7 +113,8 @@ def _files(
     return {
         "model.py": source.encode(),
         "model.safetensors": save(weights),
-        "model.onnx": to_onnx(network, weights).SerializeToString(),
+        "model.onnx": quantised or plain,
+        **({"model.fp32.onnx": plain} if quantised else {}),
         "model.json": json.dumps(facts, indent=2).encode(),
         "network.json": to_json(network).encode(),
         "README.md": templates.get_template("card.md.jinja").render(facts).encode(),
@@ -120,6 +128,7 @@ def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any
         "weights_from": credit or None,
         **dict.fromkeys((*accuracies, *_TIMINGS, "target", "hardware", "epochs", "data", "images")),
         "precision": FP32,
+        "over_budget": False,
     }
 
 

@@ -191,6 +191,14 @@ class Record:
             query = "UPDATE candidates SET measurement = ? WHERE id = ?"
             self._db.execute(query, [json.dumps(measurement._asdict()), candidate])
 
+    def set_hardware(self, hardware: str, remote: bool) -> None:
+        """Measurements of other hardware are dropped, since a run compares its networks on one."""
+        with self.transaction():
+            if self.facts().get("hardware") != hardware:
+                self._db.execute("UPDATE candidates SET measurement = NULL")
+            self.set_fact("hardware", hardware)
+            self.set_fact("remote", remote)
+
     def set_fact(self, name: str, value: Any) -> None:
         self._db.execute("REPLACE INTO facts VALUES (?, ?)", [name, json.dumps(value)])
 

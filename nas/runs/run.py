@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -64,12 +65,17 @@ class Run:
                 record.transaction(),
             ):
                 self.records, self.facts = record.candidates(), record.facts()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, LookupError) as error:
             raise InputError(f"cannot read {self.folder.record_file}: {error}") from None
         self.metrics: list[str] = self.settings["minimize"]
         self.budget = Budget(self.settings["budget"])
         self.target = Target.parse(self.settings["target"])
-        self.front_records = front_of(self.records, self.metrics, self.budget)
+        self.hardware: str | None = self.facts.get("hardware")  # that latencies are for
+        self.is_remote: bool = self.facts.get("remote", False)
+        failed = self.facts.get("failed_on_device", [])
+        self.failed_on_device = [one for one in self.records if one.id in failed]
+        self._usable = [one for one in self.records if one.id not in failed]
+        self.front_records = front_of(self._usable, self.metrics, self.budget)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.records)} candidates, best {self.best}>"
@@ -91,12 +97,12 @@ class Run:
         if "design" not in self.facts or self.limit == "budget":
             return self.best
         design = designed(self.records, self.facts)
-        if self.is_over_budget(design):
+        if self.is_over_budget(design) or design in self.failed_on_device:
             return self.best
         if not design.result:
             return design.id
         # Networks of its size could be trained, so results decide among them.
-        proven = best_filling(self.records, self.metrics, self.budget)
+        proven = best_filling(self._usable, self.metrics, self.budget)
         return proven.id if proven else self.best
 
     @property
@@ -123,7 +129,7 @@ class Run:
             if chosen is None:
                 remedy = "use --pick at-budget" if self.at_budget else "let its search go on"
                 if not self.at_budget and any(map(self.is_over_budget, self.records)):
-                    remedy = f"if the device was busy, `nas profile {self.path}` measures again"
+                    remedy = f"`nas show {self.path}` says what was measured, and what to do"
                 raise InputError(f"{self.path} has no trained network within its budget; {remedy}")
             return by_id[chosen]
         if name.isdecimal():
@@ -134,7 +140,7 @@ class Run:
             raise InputError(f"cannot pick {pick!r}; use best, at-budget, an id or a budget")
         budget = Budget.parse(str(pick), self.target.batch)
         known = [
-            one for one in self.records if all(getattr(one.costs, key) for key in budget.limits)
+            one for one in self._usable if all(getattr(one.costs, key) for key in budget.limits)
         ]
         within = [one for one in known if not self.is_over_budget(one)]
         if (found := most_accurate(front_of(within, self.metrics, budget))) is None:
@@ -144,6 +150,7 @@ class Run:
     def row(self, candidate: Candidate) -> dict[str, Any]:
         result = candidate.result
         failures = [one.failure for one in candidate.evaluations if one.failure]
+        failures += ["failed on the device"] * (candidate in self.failed_on_device)
         values = (
             candidate.id,
             candidate.fingerprint,
@@ -188,7 +195,9 @@ class Run:
             "finished": self.facts.get("finished", False),
             "seconds": self.facts.get("elapsed"),
             "budget": self.settings["budget"],
-            **{key: self.settings[key] for key in ("target", "hardware", "remote")},
+            "target": str(self.target),
+            "hardware": self.hardware,
+            "remote": self.is_remote,
             "best": self.best,
             "at_budget": self.at_budget,
             "cheapest_tie": tie.id if tie else None,
@@ -231,15 +240,20 @@ class Run:
         candidate = self.pick(pick)
         if not weights:
             return NetworkModule(candidate.network).eval()
-        return trained_module(candidate.network, load_file(self._weights_file(candidate)))
+        return trained_module(
+            candidate.network, load_file(self._result_file(candidate, self.folder.weights_file))
+        )
 
-    def _weights_file(self, candidate: Candidate) -> Path:
+    def int8_model(self, candidate: Candidate) -> bytes:
+        return self._result_file(candidate, self.folder.int8_file).read_bytes()
+
+    def _result_file(self, candidate: Candidate, file_of: Callable[[int], Path]) -> Path:
         if candidate.result is None:
             raise InputError(
                 f"#{candidate.id} is not trained; run `nas train {self.path} --pick {candidate.id}`"
                 " or, in Python, ask for it with weights=False"
             )
-        file = self.folder.weights_file(candidate.result.id)
+        file = file_of(candidate.result.id)
         if not file.exists():
             raise InputError(f"{file} is missing; copy the whole run folder")
         return file

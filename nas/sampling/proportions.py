@@ -85,6 +85,7 @@ def misfit(proposal: Proposal, resolution: int) -> float:
         + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
         + _imbalance(_stages(parts), cost.macs)
         + 2 * _thinness(network)
+        + 10 * _waste(proposal)
         + _outside(_dense_macs(network), 0, 0.4 * cost.macs)
         + 0.1 * max(0, len(functions - _GATES) - 2)
     )
@@ -105,6 +106,16 @@ def _imbalance(stages: list[StageCosts], macs: int) -> float:
         + _outside(macs - sum(stage.macs for stage in stages), 0, 0.12 * macs)
         + 0.05 * max(0, sum(a != b for a, b in pairwise(kinds)) - len(stages))
     )
+
+
+def _waste(proposal: Proposal) -> float:
+    """The share of MACs that are only multiplied by zero: all, if the image itself is."""
+    network = proposal.network
+    if 0 in network.unneeded:
+        return 1
+    nodes = [network.nodes[position] for position in network.unneeded]
+    wasted = sum(node.op.macs(network.source_shape(node), node.shape) for node in nodes)
+    return wasted / proposal.costs.macs
 
 
 def _dense_macs(network: Network) -> int:
@@ -139,6 +150,7 @@ def promise(proposal: Proposal) -> float:
     depth = sum(len(stage.blocks) for stage in stages) or usual_depth
     return (
         1.7 * log(proposal.costs.macs)
+        - 50 * _waste(proposal)
         + 4 * log(min(side, _DETAILED_ENOUGH))
         - 3 * _outside(side, 0, max(32, sqrt(proposal.costs.macs / _LEAST_MACS_PER_PIXEL)))
         - 3 * _outside(depth, 0.85 * usual_depth, 1.3 * usual_depth)

@@ -30,6 +30,7 @@ _LATENCY_MARGIN = 0.93  # for the noise of measurement
 
 def design(ground: Ground, record: Record, progress: Progress, count: int, seconds: float) -> None:
     """Refines up to `count` designs, and records the best as `at_budget`."""
+    record.set_hardware(**ground.deployment.describe())
     began = monotonic()
     refine_until = began + 0.6 * seconds
     found: dict[str, tuple[float, Proposal]] = {}

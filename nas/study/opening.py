@@ -16,7 +16,7 @@ from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import Record
 from nas.runs.run import open_run
 from nas.study.settings import data_name
-from nas.targets.deployment import Deployment
+from nas.targets.deployment import MOST_MARGIN, Deployment
 from search_spaces.spaces.space import Task
 
 
@@ -58,6 +58,8 @@ def describe_target(deployment: Deployment, budget: Budget) -> list[str]:
     if (aim := deployment.aim(budget)) != budget:
         reason = "noise" if deployment.bench else "the error of predictions"
         line += f" Aiming at {aim}, to leave room for {reason}."
+    if not deployment.bench and (p95 := profile.latency.errors.p95) > MOST_MARGIN:
+        line += f" One prediction in 20 is off by over {p95:.0%}, which is more than that room."
     return [line]
 
 

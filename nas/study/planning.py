@@ -30,6 +30,7 @@ _TRIALS_PER_FINALIST = 14  # in images seen
 _TIER_RATIO = 2.5
 _TIME_EXPONENT = 0.6  # a network of a tenth the cost trains in about a quarter of the time
 _INFERENCE_SHARE = 0.3  # of a training step
+_WIDENING, _MOST_WIDENINGS = 1.3, 6
 _MOST_TRIALS = 500
 _FIXED_RESERVE = 2.5  # seconds: latency, the report, and exit
 
@@ -137,10 +138,16 @@ def _tiers(
     metric, rng = ground.metrics[0], Random(ground.seed)
     least_cost = getattr(ground.smallest.costs, metric)
     least_time = 1.2 * pace.per_image(ground.smallest.network)
-    top = Tier(inf, max(per_image, least_time))
-    usage = tier_usage(ground, pace, top)
-    pool = islice(styled(ground, rng), ground.affordable(24, seconds=3))
-    best = most_promising(ground, pool, usage, rng)[:4]
+    top, drawn = Tier(inf, max(per_image, least_time)), ground.affordable(24, seconds=3)
+    # Where even the cheapest network is slow, the limit gives way until there is a choice.
+    for _ in range(_MOST_WIDENINGS):
+        pool = islice(styled(ground, rng), drawn)
+        found = most_promising(ground, pool, tier_usage(ground, pace, top), rng)
+        is_binding = any(pace.per_image(one.network) > 0.5 * top.per_image for one in found)
+        if len({one.costs.macs for one in found}) >= min(3, drawn) or not is_binding:
+            break
+        top = Tier(inf, _WIDENING * top.per_image)
+    best = found[:4]
     ceiling = max(getattr(one.costs, metric) for one in best)
     ratio = min(_TIER_RATIO, max(1, ceiling / (1.5 * least_cost)) ** (1 / (count - 1)))
     shares = [ratio**-step for step in range(count)]

@@ -51,9 +51,7 @@ def run_search(settings: Settings, progress: Progress) -> None:
     folder, fixed = RunFolder(settings.out), _fixed_settings(settings)
     folder.check_available(fixed)
     device, data, ground, lines, digests = _prepare(settings, progress)
-    with folder.writing(
-        fixed | digests, data_origin(settings.data) | ground.deployment.describe()
-    ) as record:
+    with folder.writing(fixed | digests, data_origin(settings.data)) as record:
         keep_profile(folder, ground.deployment)
         for line in lines:
             progress.note(line)

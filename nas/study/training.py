@@ -13,7 +13,7 @@ from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
 from evaluators.training.checkpoint import Checkpoint
 from nas.budgets.budget import Budget
-from nas.budgets.units import format_cost, format_duration, format_shape
+from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.targets import TargetName, find_target
 from nas.runs.folder import RunFolder, write_atomically
@@ -63,7 +63,8 @@ def run_training(request: Request, progress: Progress) -> Path:
     target, profile = find_target(request.target)
     if parent and request.target is None:
         target, profile = parent.target, parent.profile
-    deployment = open_deployment(target, profile, set(), 0, progress)
+    metrics = {ENERGY} & {*parent.budget.limits} if parent and request.target is None else set()
+    deployment = open_deployment(target, profile, metrics, 0, progress)
     progress.status("Getting the network")
     source = find_source(request.source, request.pick, weights=not request.scratch)
 
@@ -92,22 +93,28 @@ def run_training(request: Request, progress: Progress) -> Path:
         name = [name[0], str(picked.id), "trained" if same_data else name[1]]
         if same_data and picked.fingerprint == found.network.fingerprint and not request.scratch:
             checkpoint = parent.folder.latest_checkpoint(picked)
+    # A pick that is trained further for the same target is still held to its budget.
+    budget, measurement = Budget({}), None
+    if parent and request.target is None and picked.fingerprint == found.network.fingerprint:
+        measurement = picked.measurement
+        if parent.is_over_budget(picked):
+            progress.note(f"#{picked.id} was measured over its budget of {parent.budget}.")
+        else:
+            budget = parent.budget
     folder = RunFolder(request.out or default_out(*name))
     seed = split_seed if request.seed is None else request.seed
     fixed = {
         "command": "train",
         "network": found.network.fingerprint,
         "weights_digest": hashlib.sha256(weights).hexdigest()[:16],
-        "budget": {},
+        "budget": budget.limits,
         "minimize": ["macs"],
         **target_settings(target, profile),
         "seed": seed,
         "split_seed": split_seed,
         **data_settings(data),
     }
-    with folder.writing(
-        fixed, data_origin(origin) | deployment.describe() | {"credit": credit}
-    ) as record:
+    with folder.writing(fixed, data_origin(origin) | {"credit": credit}) as record:
         keep_profile(folder, deployment)
         for line in describe_data(data):
             progress.note(line)
@@ -118,10 +125,14 @@ def run_training(request: Request, progress: Progress) -> Path:
         folder.write_split(data.split)
         if weights:
             write_atomically(folder.inherited_file, weights)
-        record.add_candidate(found.network, deployment.costs(found.network), {}, None)
+        if not record.candidates():
+            record.set_hardware(**deployment.describe())
+            added = record.add_candidate(found.network, deployment.costs(found.network), {}, None)
+            record.set_measurement(added, None if deployment.bench else measurement)
         with Clock(record, progress.began) as clock:
             bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)
             _train(request, bench, checkpoint)
+            bench.measure_front(["macs"], budget)
         finish(folder, record)
     return folder.path
 
@@ -160,7 +171,6 @@ def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
     how_long = f"{epochs} epochs" if epochs else format_duration(clock.limit)
     bench.progress.note(f"Training {format_cost('macs', candidate.costs.macs)} for {how_long}.")
     bench.run_queued(deadline)
-    bench.measure_front(["macs"], Budget({}))
 
 
 def _schedule(

@@ -14,6 +14,7 @@ from evaluators.hardware.target import INT8
 from evaluators.training import TrainingError
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.inference import accuracy, onnx_accuracy, quantize, trained_module
+from evaluators.training.learner import State
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, train
 from nas.analysis.front import best_filling, front_of
@@ -34,6 +35,7 @@ from nas.study.clock import Clock
 from nas.study.planning import Pace
 from nas.study.progress import Progress
 from nas.targets.deployment import Deployment
+from search_spaces.graph.network import Network
 
 
 @dataclass
@@ -107,17 +109,13 @@ class Workbench:
         )
         try:
             weights, images, seconds, score = train(job, self.data, self.device)
+            if self.deployment.target.precision == INT8:
+                score = self._quantize(candidate.network, weights, evaluation.id)
         except TrainingError as error:
             self.record.update_evaluation(evaluation.id, state=FAILED, failure=str(error))
             outcome, stale = f"failed: {error}", [plateau]
         else:
             write_atomically(self.folder.weights_file(evaluation.id), save(weights))
-            if self.deployment.target.precision == INT8:
-                # Networks differ in what quantising costs them, so they compete quantised.
-                shape, val = candidate.network.input, self.data.val
-                model = quantize(candidate.network, weights, self.data.train.at(shape))
-                write_atomically(self.folder.int8_file(evaluation.id), model)
-                score = onnx_accuracy(model, val.at(shape), val.labels)
             self.record.update_evaluation(
                 evaluation.id,
                 state=COMPLETE,
@@ -136,8 +134,20 @@ class Workbench:
         suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
         self.progress.note(f"{title}: {outcome}{suffix}")
 
+    def _quantize(self, network: Network, weights: State, evaluation: int) -> float:
+        """The int8 file's validation accuracy: networks differ in what quantising costs them."""
+        train, val = self.data.train.at(network.input), self.data.val.at(network.input)
+        try:
+            model = quantize(network, weights, train)
+            score = onnx_accuracy(model, val, self.data.val.labels)
+        except Exception as error:  # ONNX Runtime's errors have no narrower class in common
+            raise TrainingError(f"could not be quantised: {error}") from None
+        write_atomically(self.folder.int8_file(evaluation), model)
+        return score
+
     def measure_front(self, metrics: Sequence[str], budget: Budget) -> None:
         """Latency and test accuracy, once every choice of what to train has been made."""
+        self.record.set_hardware(**self.deployment.describe())
         candidates, facts = self.record.candidates(), self.record.facts()
         if not any(one.result for one in candidates):
             reasons = {done.failure for one in candidates for done in one.evaluations}
@@ -155,7 +165,7 @@ class Workbench:
                 self.record.set_measurement(candidate.id, measurement)
                 timed.add(candidate.id)
             candidates = self.record.candidates()
-        self._test(picks)
+        self._test(picks or candidates)
 
     def _test(self, chosen: list[Candidate]) -> None:
         shape, pixels = None, torch.empty(0)

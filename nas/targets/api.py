@@ -29,6 +29,10 @@ def profile(
     seconds = None if time is None else parse_duration(time)
     if timings and (target or time):
         raise InputError("with --timings the kit sets the target, so leave out --target and --time")
+    if found and time:
+        raise InputError(
+            "--time is for measuring this machine, and the target is a profile already"
+        )
     if out and Path(out).exists():
         _check_replaceable(Path(out))
     with Progress(quiet) as progress:
@@ -41,7 +45,7 @@ def profile(
         elif found is None:
             from nas.targets.profiling import FULL_SECONDS, profile_here
 
-            found = profile_here(how, seconds or FULL_SECONDS, progress)
+            found = profile_here(how, seconds or FULL_SECONDS, True, progress)
     if out:
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(Path(out), found.to_bytes())
@@ -84,7 +88,11 @@ def verify(run: PathLike | Run, timings: PathLike | None = None) -> Run:
     opened = _opened(run)
     from nas.targets import verifying
 
-    return verifying.verify(opened, Path(timings) if timings else None)
+    return (
+        verifying.record_timings(opened, Path(timings))
+        if timings
+        else verifying.measure_again(opened)
+    )
 
 
 def _opened(run: PathLike | Run) -> Run:

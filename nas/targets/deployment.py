@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from evaluators.hardware.energy import REMEDY, find_meter
-from evaluators.hardware.latency import Bench, describe_hardware
+from evaluators.hardware.latency import Bench, describe_hardware, processor
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import INT8, Target
@@ -17,7 +17,7 @@ from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs, costs, int8_costs
 from search_spaces.graph.network import Network
 
-_LEAST_MARGIN, _MOST_MARGIN = 0.05, 0.25
+_LEAST_MARGIN, MOST_MARGIN = 0.05, 0.25
 _NOISE_MARGIN = 4  # times the typical difference between repeats
 
 
@@ -25,6 +25,7 @@ _NOISE_MARGIN = 4  # times the typical difference between repeats
 class Deployment:
     target: Target
     profile: Profile | None = None
+    metered: bool = False  # energy is measured too, which takes far longer
 
     @cached_property
     def bench(self) -> Bench | None:
@@ -32,11 +33,15 @@ class Deployment:
         if self.profile is None:
             return Bench(self.target)
         try:
-            is_here = self.profile.hardware == describe_hardware(self.target)
+            here = describe_hardware(self.target)
         except InputError:  # it is for a GPU, and there is none
             return None
-        reference_ms = self.profile.reference_ms
-        return Bench(self.target, reference_ms) if is_here and reference_ms else None
+        if not self.profile.reference_ms or processor(here) != processor(self.profile.hardware):
+            return None
+        # Another version of the runtime may run the reference at another speed.
+        return Bench(
+            self.target, self.profile.reference_ms if here == self.profile.hardware else None
+        )
 
     def costs(self, network: Network) -> Costs:
         """Latency and energy are predicted, where there is a profile."""
@@ -49,8 +54,7 @@ class Deployment:
     def measure(self, networks: list[Network]) -> list[Measurement | None]:
         if self.bench is None:
             return [None] * len(networks)
-        energy = bool(self.profile and self.profile.energy)
-        return [*self.bench.measure(networks, energy=energy)]
+        return [*self.bench.measure(networks, energy=self.metered)]
 
     def margin(self, metric: str) -> float:
         """The share of a budget that is left for noise or, unmeasured, for a prediction's error."""
@@ -61,7 +65,7 @@ class Deployment:
         doubt = _NOISE_MARGIN * (self.profile.noise or 0)
         if self.bench is None or metric == ENERGY:
             doubt = max(doubt, predictor.errors.p95)
-        return min(_MOST_MARGIN, max(_LEAST_MARGIN, doubt))
+        return min(MOST_MARGIN, max(_LEAST_MARGIN, doubt))
 
     def aim(self, budget: Budget) -> Budget:
         limits = budget.limits.items()
@@ -70,9 +74,9 @@ class Deployment:
         )
 
     def describe(self) -> dict[str, Any]:
-        """For a run's settings."""
-        hardware = self.profile.hardware if self.profile else describe_hardware(self.target)
-        return {"hardware": hardware, "remote": self.bench is None}
+        if self.profile and self.bench is None:
+            return {"hardware": self.profile.hardware, "remote": True}
+        return {"hardware": describe_hardware(self.target), "remote": False}
 
 
 def check_energy(target: Target, profile: Profile | None) -> None:
@@ -88,4 +92,4 @@ def open_deployment(
         describe_hardware(target)  # refuses a missing GPU
     if given is None and metrics & {LATENCY, ENERGY}:
         given = local_profile(target, seconds, ENERGY in metrics, progress)
-    return Deployment(target, given)
+    return Deployment(target, given, ENERGY in metrics)

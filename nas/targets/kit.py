@@ -16,6 +16,7 @@ from evaluators.hardware.target import ONNX, Target
 from nas.exports.folders import write_folder
 from nas.study.progress import Progress
 from nas.targets.samples import sample_networks
+from nas.targets.timings import RUNNER_HEADER
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import to_json
@@ -66,7 +67,7 @@ def write_kit(
         template = Environment(loader=PackageLoader("nas.targets", "."), keep_trailing_newline=True)
         timing = getsource(stopwatch).partition('"""\n')[2]
         runner = template.get_template("kit_runner.py.jinja").render(
-            target=target, stopwatch=timing
+            target=target, stopwatch=timing, header=RUNNER_HEADER
         )
         yield "run.py", runner.encode()
         yield "reference.onnx", stand_in(drift_reference(), target.precision)

@@ -28,24 +28,27 @@ _METERED_SHARE = 0.3  # of the time
 _STALE = 0.12  # if the reference is now this much quicker, the machine was busy then
 
 
-def profile_here(target: Target, seconds: float, progress: Progress) -> Profile:
-    """Measures as many networks as the time allows, and replaces any cached profile."""
+def profile_here(target: Target, seconds: float, energy: bool, progress: Progress) -> Profile:
+    """Measures as many networks as the time allows, and replaces any cached profile.
+
+    `energy` is metered as well, if the machine has a counter.
+    """
     began, hardware, bench = monotonic(), describe_hardware(target), Bench(target)
     networks = sample_networks(0, max(5e7, _MOST_MACS / target.batch), _MOST_PARAMS)
     samples: list[Sample] = []
-    metered = 0.0
+    metered, window = 0.0, bench.meter.window if energy and bench.meter else 0
     while True:
         spent = monotonic() - began
         after_next = (spent / max(1, len(samples)) * _GROUP + spent) + len(samples) * (
-            _FITTING_SECONDS * (2 if bench.meter else 1)
+            _FITTING_SECONDS * (2 if window else 1)
         )
         if len(samples) >= LEAST_NETWORKS and after_next > seconds:
             break
         progress.status(f"Profiling: {len(samples)} networks", seconds - spent)
-        energy = len(samples) < LEAST_NETWORKS or metered < _METERED_SHARE * spent
-        metered += energy * _GROUP * (bench.meter.window if bench.meter else 0)
+        meters = energy and (len(samples) < LEAST_NETWORKS or metered < _METERED_SHARE * spent)
+        metered += meters * _GROUP * window
         group = [network for _, network in islice(networks, _GROUP)]
-        samples += zip(group, bench.measure(group, _TURNS, _TURNS, energy), strict=True)
+        samples += zip(group, bench.measure(group, _TURNS, _TURNS, meters), strict=True)
     profile = Profile.fitted(target, hardware, samples)
     profile = replace(profile, reference_ms=bench.stopwatch.usual_ms, seconds=seconds)
     with suppress(OSError):  # without a cache, each search profiles again
@@ -68,7 +71,7 @@ def local_profile(
         ):
             return cached
     progress.note(f"Profiling {target} on this machine for {format_duration(seconds)}; it is kept.")
-    return profile_here(target, seconds, progress)
+    return profile_here(target, seconds, needs_energy, progress)
 
 
 def _cache_file(target: Target, hardware: str) -> Path:

@@ -11,95 +11,125 @@ from typing import NamedTuple
 from evaluators.hardware.measurement import Measurement
 from search_spaces.errors import InputError
 
+RUNNER_HEADER = ["file", "latency_ms", "p95_ms", "noise", "drift", "threads", "device"]
+
 _LARGEST_FILE = 16_000_000
-_NAMES = {"file", "filename", "name", "network", "model"}
-_UNITS = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
-_ENERGY_UNITS = {"j": 1e3, "mj": 1.0, "uj": 1e-3}
-# A column's heading -> the field of `Measurement`, and what one unit is in that field's.
-_COLUMNS = {
-    **{
-        word + unit: (field, factor)
-        for words, field, units in (
-            (("latency", "median", "time"), "latency_ms", _UNITS),
-            (("p95",), "p95_ms", _UNITS),
-            (("energy",), "energy_mj", _ENERGY_UNITS),
-        )
-        for word in words
-        for unit, factor in units.items()
+_TIMES = {"ms": 1.0, "us": 1e-3, "s": 1e3, "ns": 1e-6}
+_ENERGIES = {"mj": 1.0, "uj": 1e-3, "j": 1e3}
+# For each field: its headings as plain words, best first, and their units in the field's own.
+_HEADINGS: dict[str, dict[str, float]] = {
+    "file": dict.fromkeys(("file", "filename", "network", "model", "name"), 1),
+    "latency_ms": {
+        w + u: size for w in ("latency", "median", "time") for u, size in _TIMES.items()
     },
-    "noise": ("noise", 1.0),
-    "drift": ("drift", 1.0),
-    "threads": ("threads", 1.0),
+    "p95_ms": {f"p95{unit}": size for unit, size in _TIMES.items()},
+    "energy_mj": {f"energy{unit}": size for unit, size in _ENERGIES.items()},
+    "device": {"device": 1},
 }
-_HEADER = "a header with the columns file and latency_ms (or latency_us, latency_s)"
+_RUNNER_HEADINGS = _HEADINGS | {name: {name: 1.0} for name in ("noise", "drift", "threads")}
 
 
 class Timings(NamedTuple):
-    by_name: dict[str, Measurement]  # file names, without folder or extension
+    by_name: dict[str, Measurement]
+    failed: set[str]  # listed without a latency
     device: str | None
     threads: int | None
 
 
+class _Column(NamedTuple):
+    position: int
+    heading: str
+    unit: float
+
+
 def read_timings(path: Path) -> Timings:
-    """Rows of one file are repeats. One without a latency, as for a failed network, is skipped."""
+    """Rows of one file are repeats."""
     header, rows, delimiter = _table(path)
-    if "energy" in header:
-        raise InputError(f"{path}: the energy column needs its unit, as in energy_mj")
+    columns = _columns(header)
+    unread = [one for one in header if _plain(one).startswith("energy")]
+    if unread and "energy_mj" not in columns:
+        raise InputError(f"{path}: the column {unread[0]!r} needs its unit as mj, uj or j")
     repeats: dict[str, list[dict[str, float]]] = defaultdict(list)
-    device = None
+    listed, devices = set(), set()
     for line, row in rows:
-        cells = dict(reversed([*zip(header, map(str.strip, row), strict=False)]))
-        name = PureWindowsPath(next((cells[key] for key in header if key in _NAMES & {*cells}), ""))
-        if any(map(str.strip, row[len(header) :])):
-            raise InputError(
-                f"{path}, line {line}: more cells than the header has; is a decimal comma unquoted?"
-            )
-        numbers = {}
-        for heading in reversed(header):
-            if heading in _COLUMNS and cells.get(heading):
-                field, factor = _COLUMNS[heading]
-                place = f"{path}, line {line}: {heading}"
-                numbers[field] = factor * _number(cells[heading], field, delimiter, place)
-        if "latency_ms" in numbers:
-            repeats[name.name.partition(".")[0].lower()].append(numbers)
-            device = device or cells.get("device")
+        place = f"{path}, line {line}"
+        if any(row[len(header) :]):
+            raise InputError(f"{place}: more cells than headings; is a decimal comma unquoted?")
+        cells = {field: (row + [""] * len(header))[one.position] for field, one in columns.items()}
+        name, device = _network_name(cells.pop("file")), cells.pop("device", "")
+        listed |= {name} - {""}
+        if cells["latency_ms"]:
+            devices |= {device} - {""}
+            numbers = {
+                key: _number(text, columns[key], delimiter, place)
+                for key, text in cells.items()
+                if text
+            }
+            repeats[name].append(numbers)
     threads = {
         int(one["threads"]) for group in repeats.values() for one in group if "threads" in one
     }
-    if len(threads) > 1:
-        raise InputError(f"{path} mixes timings on different numbers of threads; keep one")
+    if len(threads) > 1 or len(devices) > 1:
+        raise InputError(f"{path} mixes timings of several devices or thread counts; keep one")
     by_name = {name: _merged(group) for name, group in repeats.items()}
-    return Timings(by_name, device or None, min(threads, default=None))
+    return Timings(
+        by_name, listed - {*by_name}, min(devices, default=None), min(threads, default=None)
+    )
 
 
 def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]], str]:
-    """The headings as plain words, the numbered rows below them, and the separator."""
+    """The header, the numbered rows below it, and the separator."""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise InputError(f"{path} is over 16 MB, too large for a table of timings")
         lines = path.read_text(encoding="utf-8-sig").splitlines()
         for delimiter in ",;\t|":
-            rows = list(enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 1))
-            for at, (_, row) in enumerate(rows):
-                header = [re.sub("[^a-z0-9]", "", re.sub("[µμ]", "u", one.lower())) for one in row]
-                fields = {_COLUMNS[one][0] for one in header if one in _COLUMNS}
-                if _NAMES & {*header} and "latency_ms" in fields:
-                    return header, [one for one in rows[at + 1 :] if one[1] != row], delimiter
+            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            for at, (_, header) in enumerate(rows):
+                if len(header) > 1 and {"file", "latency_ms"} <= _columns(header).keys():
+                    return header, [one for one in rows[at + 1 :] if one[1] != header], delimiter
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"cannot read {path} as UTF-8 CSV: {error}") from None
-    raise InputError(f"{path} needs {_HEADER}")
+    raise InputError(f"{path} needs a header with the columns file and latency_ms (or _us, or _s)")
 
 
-def _number(text: str, field: str, delimiter: str, place: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) and delimiter != ";":
-        raise InputError(f"{place} is {text!r}, whose comma may mark decimals or thousands")
+def _plain(heading: str) -> str:
+    return re.sub("[^a-z0-9]", "", re.sub("[µμ]", "u", heading.lower()))
+
+
+def _columns(header: list[str]) -> dict[str, _Column]:
+    words, found = [*map(_plain, header)], {}
+    is_runners = {*map(_plain, RUNNER_HEADER)} <= {*words}  # or else those words may mean anything
+    for field, headings in (_RUNNER_HEADINGS if is_runners else _HEADINGS).items():
+        if word := next((word for word in headings if word in words), None):
+            found[field] = _Column(words.index(word), header[words.index(word)], headings[word])
+    return found
+
+
+def _network_name(file: str) -> str:
+    """Converters add folders, suffixes and extensions."""
+    name = PureWindowsPath(file).name.lower()
+    found = re.search("net[-_]([0-9a-f]{16})", name)
+    return f"net-{found[1]}" if found else name.partition(".")[0]
+
+
+def _number(text: str, column: _Column, delimiter: str, line: str) -> float:
+    place = f"{line}: {column.heading} is {text!r}"
+    # Where semicolons part the cells, a comma marks decimals; a point in microseconds may not.
+    grouped = re.fullmatch(r"[1-9]\d{0,2}([,.])\d{3}", text)
+    if grouped and (
+        delimiter != ";" if grouped[1] == "," else delimiter == ";" and column.unit < 1
+    ):
+        raise InputError(f"{place}, whose mark may be for decimals or thousands")
     try:
         number = float(text.replace(",", "."))
     except ValueError:
-        raise InputError(f"{place} is {text!r}, not a number; leave a failed one empty") from None
-    if not isfinite(number) or (number <= 0 and field not in ("noise", "drift")):
-        raise InputError(f"{place} is {text!r}, and must be more than zero")
-    return number
+        raise InputError(f"{place}, not a number; leave a failed one empty") from None
+    least = {"noise": 0, "drift": -1, "threads": 1}.get(_plain(column.heading), 1e-12)
+    if not isfinite(number) or number < least:
+        raise InputError(f"{place}, and must be more than zero")
+    return number * column.unit
 
 
 def _merged(repeats: list[dict[str, float]]) -> Measurement:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.predictor import LEAST_NETWORKS
 from evaluators.hardware.profile import Profile
+from nas.budgets.units import ENERGY
 from nas.dashboard.report import write_report
 from nas.naming.networks import read_network
 from nas.runs.record import Candidate
@@ -42,35 +42,48 @@ def to_verify(run: Run) -> list[Candidate]:
     return list(dict.fromkeys([*first, *trained]))[: max(len(first), _MOST_VERIFIED)]
 
 
-def verify(run: Run, file: Path | None) -> Run:
-    """Records the timings in `file` or, without one, measures again here."""
-    measured: dict[int, Measurement | None]
-    if file:
-        timings = read_timings(file)
-        ids = {f"net-{one.fingerprint}": one.id for one in run.records}
-        _refuse_unknown(file, {*timings.by_name} - {*ids}, f"the run {run.path}")
-        if not timings.by_name:
-            raise InputError(f"{file} has no timings")
-        if timings.threads not in (None, run.target.threads):
-            raise InputError(
-                f"{file} was timed on {timings.threads} threads, and the run is for {run.target}"
-            )
-        measured = {ids[name]: one for name, one in timings.by_name.items()}
+def measure_again(run: Run) -> Run:
+    deployment = Deployment(run.target, run.profile, ENERGY in {*run.metrics, *run.budget.limits})
+    if deployment.bench is None:
+        raise InputError(
+            f"{run.path} is for another device; `nas profile {run.path} --kit DIR` writes its "
+            "networks to time there"
+        )
     with run.folder.amending() as record:
-        if not file:
-            deployment, chosen = Deployment(run.target, run.profile), to_verify(run)
-            if deployment.describe() != {"hardware": run.settings["hardware"], "remote": False}:
-                raise InputError(
-                    f"{run.path} is for another device; `nas profile {run.path} --kit DIR` writes "
-                    "its networks to time there"
-                )
-            found = deployment.measure([one.network for one in chosen])
-            measured = {one.id: result for one, result in zip(chosen, found, strict=True)}
-        with record.transaction():
-            for candidate, measurement in measured.items():
-                record.set_measurement(candidate, measurement)
-    write_report(verified := open_run(run.path))
-    return verified
+        chosen = to_verify(run)
+        found = deployment.measure([one.network for one in chosen])
+        record.set_hardware(**deployment.describe())
+        for candidate, measurement in zip(chosen, found, strict=True):
+            record.set_measurement(candidate.id, measurement)
+    return _reported(run)
+
+
+def record_timings(run: Run, file: Path) -> Run:
+    if not run.is_remote:
+        raise InputError(
+            f"{run.path} was measured on the machine that ran it; for another device, search "
+            "with that device's profile as --target"
+        )
+    timings, ids = read_timings(file), {f"net-{one.fingerprint}": one.id for one in run.records}
+    _refuse_unknown(file, {*timings.by_name, *timings.failed} - {*ids}, f"the run {run.path}")
+    if not timings.by_name:
+        raise InputError(f"{file} has no timings")
+    if timings.threads not in (None, run.target.threads):
+        raise InputError(
+            f"{file} was timed on {timings.threads} threads, and the run is for {run.target}"
+        )
+    with run.folder.amending() as record, record.transaction():
+        for name, measurement in timings.by_name.items():
+            record.set_measurement(ids[name], measurement)
+        failed = {one.id for one in run.failed_on_device} - {ids[name] for name in timings.by_name}
+        record.set_fact("failed_on_device", sorted(failed | {ids[name] for name in timings.failed}))
+        record.set_fact("timed_on", timings.device)
+    return _reported(run)
+
+
+def _reported(run: Run) -> Run:
+    write_report(amended := open_run(run.path))
+    return amended
 
 
 def _refuse_unknown(file: Path, names: set[str], owner: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from search_spaces.graph.ops import Conv, Linear, Op, Shape
+from search_spaces.graph.ops import Affine, Conv, Linear, Op, Shape
 from search_spaces.graph.ops.base import signature
 
 
@@ -57,6 +57,22 @@ class Network:
             if isinstance(op, Linear) or (isinstance(op, Conv) and op.groups == 1):
                 return position
         return None
+
+    @cached_property
+    def unneeded(self) -> frozenset[int]:
+        """The positions of products with zero, and of the nodes that feed nothing else."""
+        zeros = {
+            at
+            for at, (_, op, _, _) in enumerate(self.nodes)
+            if type(op) is Affine and op == Affine(0)
+        }
+        if not zeros:
+            return frozenset()
+        needed = {len(self.nodes) - 1}
+        for position in range(len(self.nodes) - 1, 0, -1):
+            if position in needed:
+                needed.update({*self.nodes[position].inputs} - zeros)
+        return frozenset(range(len(self.nodes))) - needed
 
     def source_shape(self, node: Node) -> Shape:
         """The shape of the node's first input."""
