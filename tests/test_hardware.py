@@ -120,7 +120,7 @@ def test_padding_counts_equal_brute_force():
             inside = [
                 sum(0 <= at + tap * dilation < side for tap in range(kernel)) for at in starts
             ]
-            assert workload._rows_read(op, side, len(starts)) == sum(inside)
+            assert workload._taps_read(op, 0, side, len(starts)) == sum(inside)
             assert workload._edge(op, side, len(starts)) == sum(one < kernel for one in inside)
 
 

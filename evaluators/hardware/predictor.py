@@ -27,11 +27,11 @@ class Predictor:
 
     def __call__(self, network: Network) -> float:
         found = map(self._priced, steps(network, self.habits))
-        total, kernels, matrices = map(sum, zip(*found, strict=True))
-        overall = network_amounts(int(kernels), int(matrices))
+        total, *sizes = map(sum, zip(*found, strict=True))
+        overall = network_amounts(*sizes)
         return float(total + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
 
-    def _price(self, step: Step) -> tuple[float, int, int]:
+    def _price(self, step: Step) -> tuple[float, int, int, int]:
         price = self.prices.get
         amounts = step_amounts(step, self.habits.block)
         return sum([price(kind, 0) * amount for kind, amount in amounts]), *weights(step)

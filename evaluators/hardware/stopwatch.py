@@ -8,8 +8,9 @@ from time import perf_counter
 from typing import NamedTuple
 
 DRIFT = 0.06  # the reference may be this much slower than usual
-_TURN_SECONDS = 0.003
-_MOST_CALLS = 40
+_WARM_UP_CALLS = 4  # the second and third are still up to a quarter slower
+_MOST_CALLS = 30
+_SHORT_MS, _LONG_MS = 2, 30  # calls go on for at least the first, and none repeats past the second
 
 
 class Timing(NamedTuple):
@@ -51,15 +52,20 @@ class Stopwatch:
 
 
 def _turn(call: Callable[[], object]) -> list[float]:
-    """Milliseconds for each call. The first ones only bring the network into the caches."""
-    samples: list[float] = []
-    while len(samples) < 2 or (
-        sum(samples[1:]) < 1000 * _TURN_SECONDS and len(samples) < _MOST_CALLS
-    ):
-        began = perf_counter()
-        call()
-        samples.append(1000 * (perf_counter() - began))
-    return samples[max(1, len(samples) // 3) :]
+    """Milliseconds for each call, once the network is back in the caches."""
+    warm_up: list[float] = []
+    while len(warm_up) < _WARM_UP_CALLS and sum(warm_up) < _LONG_MS:
+        warm_up.append(_timed(call))
+    samples = [_timed(call)]
+    while len(samples) < _MOST_CALLS and sum(samples) < (_SHORT_MS if samples[1:] else _LONG_MS):
+        samples.append(_timed(call))
+    return samples
+
+
+def _timed(call: Callable[[], object]) -> float:
+    began = perf_counter()
+    call()
+    return 1000 * (perf_counter() - began)
 
 
 def _summed_up(turns: list[list[float]], drift: float) -> Timing:

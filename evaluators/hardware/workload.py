@@ -19,7 +19,7 @@ Amounts = Iterator[tuple[str, float]]
 
 # Numbers in one tensor, and in all of a network's weights, past which a cache may overflow.
 _TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)
-_WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 6_000_000)
+_WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 7_000_000, 14_000_000)
 _FILTER_BLOCKS = 4  # computed together
 _POINTWISE_INPUTS = 128  # summed in one pass
 
@@ -34,19 +34,25 @@ def workload(network: Network, habits: Habits) -> Counter[str]:
     return total
 
 
-def weights(step: Step) -> tuple[int, int]:
-    """Those of a convolution, and those of a linear layer."""
-    count = step.op.params(step.source) if isinstance(step.op, ops.Conv | ops.Linear) else 0
-    return (0, count) if isinstance(step.op, ops.Linear) else (count, 0)
+def weights(step: Step) -> tuple[int, int, int]:
+    """Those that a convolution reads, those that it leaves unread, and a linear layer's."""
+    op, source, shape, blocked = step
+    count = op.params(source) if isinstance(op, ops.Conv | ops.Linear) else 0
+    if not isinstance(op, ops.Conv):
+        return 0, 0, count
+    read = (
+        round(count * _share_read(op, source, shape)) if blocked and shape[1:] == (1, 1) else count
+    )
+    return read, count - read, 0
 
 
-def network_amounts(in_convolutions: int, in_linear: int) -> Amounts:
+def network_amounts(kernels: int, unread: int, matrices: int) -> Amounts:
     yield "run", 1
-    total = in_convolutions + in_linear
+    yield "unread kernels", unread
     for size in _WEIGHT_SIZES:
-        overflow = min(1, max(0, total / size - 1))
-        yield f"kernels past {size}", in_convolutions * overflow
-        yield f"matrices past {size}", in_linear * overflow
+        overflow = min(1, max(0, (kernels + matrices) / size - 1))
+        yield f"kernels past {size}", kernels * overflow
+        yield f"matrices past {size}", matrices * overflow
 
 
 def step_amounts(step: Step, block: int) -> Amounts:
@@ -59,7 +65,7 @@ def step_amounts(step: Step, block: int) -> Amounts:
         return
     yield "call", 1
     if isinstance(op, ops.Conv):
-        yield "macs", op.macs(source, shape)
+        yield "macs", op.macs(source, shape) * (_share_read(op, source, shape) if blocked else 1)
         yield from _blocked(op, source, shape, block) if blocked else _plain(op, source, shape)
         return
     name = op.function if isinstance(op, ops.Activation) else type(op).__name__
@@ -112,7 +118,11 @@ def _plain(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
 def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
     """Rows of padding are skipped, and pixels that touch a padded column are done one by one."""
     _, height, width = shape
-    row_taps, edge = _rows_read(op, source[1], height) * op.kernel[1], _edge(op, source[2], width)
+    row_taps, edge = (
+        _taps_read(op, 0, source[1], height) * op.kernel[1],
+        _edge(op, source[2], width),
+    )
+    across = _taps_read(op, 1, source[2], width) / op.kernel[1]  # in whole pixels' worth
     if op.is_depthwise(source):
         name, channels = "depthwise", _blocks(op.channels, block) * block
         yield f"{name} {min(op.kernel[1], 5)} macs", channels * row_taps * (width - edge)
@@ -123,12 +133,14 @@ def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
         inputs = source[0] // op.groups
         inputs = inputs if name == "first" else _blocks(inputs, block) * block
         if name == "pointwise" and op.stride == (1, 1):
-            row_taps, height, width = 1, 1, height * width
+            row_taps, height, width, across = 1, 1, height * width, height * across
         full, rest = divmod(_blocks(op.channels // op.groups, block), _FILTER_BLOCKS)
         for filters, count in ((_FILTER_BLOCKS, full), (rest, rest > 0)):
             if work := op.groups * count * inputs * row_taps:
                 yield f"{name} {filters} macs", work * (width - edge)
-                yield f"{name} {filters} edge macs", work * edge
+                yield f"{filters} macs", work * (width - edge)
+                yield f"{filters} edge macs", work * edge
+                yield f"{filters} edge macs read", work * (across - width + edge)
                 yield f"{name} leftover {(width - edge) % 3}", work  # pixels go three at a time
         sets = full + (rest > 0)
         passes = _blocks(inputs, _POINTWISE_INPUTS if name == "pointwise" else block)
@@ -136,7 +148,7 @@ def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
         yield f"{name} accumulated", prod(shape) * passes
         yield from _traffic(f"{name} reread", prod(source), sets)
     yield f"{name} call", 1
-    yield f"{name} weights", op.params(source)
+    yield f"{name} weights", weights(Step(op, source, shape, True))[0]
     for role, size in (("written", prod(shape)), ("read", prod(source))):
         yield f"{name} {role}", size
         yield from _traffic(f"{name} {role}", size)
@@ -146,11 +158,19 @@ def _blocks(channels: int, block: int) -> int:
     return -(-channels // block)
 
 
-def _rows_read(op: ops.Conv, side: int, count: int) -> int:
-    """Over all rows of the output, how many rows of the kernel fall on the map."""
-    stride, total = op.stride[0], 0
-    for tap in range(op.kernel[0]):
-        offset = tap * op.dilation[0] - op.padding[0]
+def _share_read(op: ops.Conv, source: Shape, shape: Shape) -> float:
+    """Of the kernel's taps, those that fall on the map and not on its padding."""
+    if op.padding == (0, 0):
+        return 1
+    taps = _taps_read(op, 0, source[1], shape[1]) * _taps_read(op, 1, source[2], shape[2])
+    return taps / (prod(op.kernel) * shape[1] * shape[2])
+
+
+def _taps_read(op: ops.Conv, axis: int, side: int, count: int) -> int:
+    """Along one axis and over all outputs, how many of the kernel's taps fall on the map."""
+    stride, total = op.stride[axis], 0
+    for tap in range(op.kernel[axis]):
+        offset = tap * op.dilation[axis] - op.padding[axis]
         total += max(0, min(count, (side - 1 - offset) // stride + 1) - max(0, -(offset // stride)))
     return total
 

@@ -19,11 +19,11 @@ from nas.study.progress import Progress
 from nas.targets.samples import sample_networks
 from search_spaces.errors import InputError
 
-FULL_SECONDS = 55.0
+FULL_SECONDS = 53.0
 
-_MOST_MACS, _MOST_PARAMS = 8e8, 8e6
-_GROUP, _TURNS = 14, 3
-_FITTING_SECONDS = 0.007  # for each network, and each predictor
+_MOST_MACS, _MOST_PARAMS = 8e8, 30e6
+_GROUP, _TURNS = 14, 2
+_FITTING_SECONDS = 0.006  # for each network, and each predictor
 _METERED_SHARE = 0.3  # of the time
 _STALE = 0.12  # if the reference is now this much quicker, the machine was busy then
 

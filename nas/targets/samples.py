@@ -14,6 +14,7 @@ from search_spaces.graph.builder import start
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops.pointwise import ACTIVATIONS
+from search_spaces.graph.rewriting import retargeted
 from search_spaces.references import REFERENCES
 from search_spaces.scaling.depth import deepened
 from search_spaces.scaling.strides import adapted
@@ -46,7 +47,18 @@ _TASKS = (
     *(Task((3, 120, 160), 5), Task((3, 224, 224), 10), Task((3, 224, 224), 1000)),
 )
 _REFERENCES = (
-    *("lenet5", "alexnet_2012", "vgg11", "nin", "googlenet", "resnet18", "resnet20", "resnet50"),
+    *(
+        "resnet18",
+        "resnet34",
+        "lenet5",
+        "alexnet_2012",
+        "vgg11",
+        "nin",
+        "googlenet",
+        "resnet18",
+        "resnet20",
+        "resnet50",
+    ),
     *("resnext50_32x4d", "squeezenet1_1", "mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small"),
     *("shufflenet_v1", "shufflenet_v2_x1_0", "efficientnet_b0"),
 )
@@ -108,7 +120,11 @@ def _from_reference(task: Task, macs: float, rng: Random) -> Network | None:
     build, published = REFERENCES[rng.choice(_REFERENCES)]
     try:
         network = adapted(deepened(build(published), rng.choice((0.3, 0.5, 1))), task.input)
-        return Widths(network).scaled(min(1, (macs / costs(network).macs) ** 0.5))
+        if rng.random() < 0.4:  # with its strides kept, the last maps have only a few pixels
+            network = retargeted(
+                network, task.at(max(task.input[1:]) // rng.choice((2, 4, 7))), None
+            )
+        return Widths(network).scaled(min(1.4, (macs / costs(network).macs) ** 0.5))
     except Unbuildable:
         return None
 
