@@ -56,7 +56,7 @@ class FakeTime:
 
 
 def test_the_stopwatch_warms_up_and_redoes_disturbed_turns(monkeypatch):
-    clock = FakeTime(monkeypatch, busy=lambda now: 0.03 < now < 0.4)
+    clock = FakeTime(monkeypatch, busy=lambda now: 0.05 < now < 0.4)
     watch = stopwatch.Stopwatch(clock.call(0.5))
     quick, slow = watch.time([clock.call(1, first_ms=50), clock.call(8)], turns=5, spare_turns=20)
     assert quick == pytest.approx((1, 1, 0, 0), abs=1e-6)

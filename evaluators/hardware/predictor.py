@@ -26,9 +26,9 @@ class Predictor:
         self._priced = lru_cache(maxsize=1 << 16)(self._price)
 
     def __call__(self, network: Network) -> float:
-        found = map(self._priced, steps(network, self.habits))
+        found = [*map(self._priced, steps(network, self.habits))]
         total, *sizes = map(sum, zip(*found, strict=True))
-        overall = network_amounts(*sizes)
+        overall = network_amounts(len(found), *sizes)
         return float(total + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
 
     def _price(self, step: Step) -> tuple[float, int, int, int]:

@@ -8,9 +8,9 @@ from time import perf_counter
 from typing import NamedTuple
 
 DRIFT = 0.06  # the reference may be this much slower than usual
-_WARM_UP_CALLS = 4  # the second and third are still up to a quarter slower
-_MOST_CALLS = 30
-_SHORT_MS, _LONG_MS = 2, 30  # calls go on for at least the first, and none repeats past the second
+# The least calls and milliseconds. After another network, one of many layers needs over ten calls.
+_WARM_UP, _TIMED = (4, 5.0), (2, 1.5)
+_MOST_CALLS, _MOST_MS = 24, 30.0
 
 
 class Timing(NamedTuple):
@@ -53,19 +53,21 @@ class Stopwatch:
 
 def _turn(call: Callable[[], object]) -> list[float]:
     """Milliseconds for each call, once the network is back in the caches."""
-    warm_up: list[float] = []
-    while len(warm_up) < _WARM_UP_CALLS and sum(warm_up) < _LONG_MS:
-        warm_up.append(_timed(call))
-    samples = [_timed(call)]
-    while len(samples) < _MOST_CALLS and sum(samples) < (_SHORT_MS if samples[1:] else _LONG_MS):
-        samples.append(_timed(call))
+    _repeated(call, *_WARM_UP)
+    return _repeated(call, *_TIMED)
+
+
+def _repeated(call: Callable[[], object], calls: int, ms: float) -> list[float]:
+    samples: list[float] = []
+    while (
+        (len(samples) < calls or sum(samples) < ms)
+        and len(samples) < _MOST_CALLS
+        and sum(samples) < _MOST_MS
+    ):
+        began = perf_counter()
+        call()
+        samples.append(1000 * (perf_counter() - began))
     return samples
-
-
-def _timed(call: Callable[[], object]) -> float:
-    began = perf_counter()
-    call()
-    return 1000 * (perf_counter() - began)
 
 
 def _summed_up(turns: list[list[float]], drift: float) -> Timing:

@@ -20,6 +20,7 @@ Amounts = Iterator[tuple[str, float]]
 # Numbers in one tensor, and in all of a network's weights, past which a cache may overflow.
 _TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)
 _WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 7_000_000, 14_000_000)
+_CALL_COUNTS = (40, 100, 200)
 _FILTER_BLOCKS = 4  # computed together
 _POINTWISE_INPUTS = 128  # summed in one pass
 
@@ -30,7 +31,7 @@ def workload(network: Network, habits: Habits) -> Counter[str]:
         for kind, amount in step_amounts(step, habits.block):
             total[kind] += count * amount  # type: ignore[assignment]
     sizes = [sum(column) for column in zip(*map(weights, found), strict=True)]
-    total.update(dict(network_amounts(*sizes)))
+    total.update(dict(network_amounts(len(found), *sizes)))
     return total
 
 
@@ -46,13 +47,16 @@ def weights(step: Step) -> tuple[int, int, int]:
     return read, count - read, 0
 
 
-def network_amounts(kernels: int, unread: int, matrices: int) -> Amounts:
+def network_amounts(calls: int, kernels: int, unread: int, matrices: int) -> Amounts:
     yield "run", 1
     yield "unread kernels", unread
     for size in _WEIGHT_SIZES:
         overflow = min(1, max(0, (kernels + matrices) / size - 1))
         yield f"kernels past {size}", kernels * overflow
         yield f"matrices past {size}", matrices * overflow
+        yield f"calls past {size}", calls * overflow  # each step's own code and data are pushed out
+    for count in _CALL_COUNTS:
+        yield f"calls past {count} calls", max(0, calls - count)
 
 
 def step_amounts(step: Step, block: int) -> Amounts:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nas.budgets.budget import Budget
 from nas.runs.record import Candidate
 
-FILLS_BUDGET = 0.8
+FILLS_BUDGET = 0.84  # so that another timing still finds four fifths
 
 
 def non_dominated(points: Sequence[Sequence[float]]) -> list[int]:
@@ -39,8 +39,9 @@ def most_accurate(front: Sequence[Candidate]) -> Candidate | None:
 
 
 def best_filling(
-    candidates: Sequence[Candidate], metrics: Sequence[str], budget: Budget
+    candidates: Sequence[Candidate], design: Candidate, metrics: Sequence[str], budget: Budget
 ) -> Candidate | None:
-    """The most accurate of those that use most of the budget."""
-    large = [one for one in candidates if budget.usage(one.costs) > FILLS_BUDGET]
+    """The most accurate of those that use most of the budget, or as much of it as the design."""
+    least = min(FILLS_BUDGET, budget.usage(design.costs))
+    large = [one for one in candidates if budget.usage(one.costs) >= least]
     return most_accurate(front_of(large, metrics, budget))

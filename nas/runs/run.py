@@ -102,7 +102,7 @@ class Run:
         if not design.result:
             return design.id
         # Networks of its size could be trained, so results decide among them.
-        proven = best_filling(self._usable, self.metrics, self.budget)
+        proven = best_filling(self._usable, design, self.metrics, self.budget)
         return proven.id if proven else self.best
 
     @property

@@ -156,7 +156,9 @@ class Workbench:
         timed: set[int] = set()
         while True:  # a new measurement can bring other networks onto the front
             design = designed(candidates, facts) if "design" in facts else None
-            rivals = filter(None, [design, best_filling(candidates, metrics, budget)])
+            rivals = filter(
+                None, [design, design and best_filling(candidates, design, metrics, budget)]
+            )
             picks = list(dict.fromkeys([*front_of(candidates, metrics, budget), *rivals]))
             if not (waiting := [one for one in picks if one.id not in timed]):
                 break

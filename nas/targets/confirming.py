@@ -10,7 +10,7 @@ from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
 _ROUNDS = 4
-_CLOSE_ENOUGH = 0.92  # a measurement of at least this share of the prediction leaves little to gain
+_CLOSE_ENOUGH = 0.96  # a measurement of at least this share of the prediction leaves little to gain
 _EXTRA = 1.015  # on each correction, so that the next does not land on the limit again
 
 

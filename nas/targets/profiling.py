@@ -21,7 +21,7 @@ from search_spaces.errors import InputError
 
 FULL_SECONDS = 53.0
 
-_MOST_MACS, _MOST_PARAMS = 8e8, 30e6
+_MOST_MACS, _MOST_PARAMS = 8e8, 24e6
 _GROUP, _TURNS = 14, 2
 _FITTING_SECONDS = 0.006  # for each network, and each predictor
 _METERED_SHARE = 0.3  # of the time
