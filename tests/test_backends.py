@@ -10,10 +10,14 @@ from samples import (
     lively_module,
     random_network,
     source_model,
+    varied_images,
 )
 from torch import nn
 
+from evaluators.hardware.quantization import quantized
+from evaluators.hardware.runtime import open_session
 from search_spaces.backends.module import NetworkModule
+from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
@@ -71,11 +75,17 @@ def features():
     return start((3, 6, 10)).apply("stem", ops.Conv(12, bias=True))
 
 
-def check_up_to(x):
+def check_up_to(x, in_int8=True):
     flat = x.apply("flatten", ops.Flatten()) if len(x.shape) == 3 else x
     network = flat.apply("classifier", ops.Linear(4)).finish()
     assert_costs_equal_torchs(network)
-    assert_all_forms_agree(lively_module(network))
+    assert_all_forms_agree(module := lively_module(network))
+    if in_int8:
+        images = varied_images(8, network.input)
+        session = open_session(quantized(to_onnx(network, module.state_dict()), images.numpy()))
+        (logits,) = session.run(None, {"input": images.numpy()})
+        expected = module(images).detach()
+        assert (torch.from_numpy(logits) - expected).abs().max() < 0.15 * expected.abs().max()
 
 
 @pytest.mark.parametrize("network", [*NETWORKS, tangled()])
@@ -119,7 +129,7 @@ def test_pools_of_any_geometry(seed):
         with pytest.raises(RuntimeError):
             nn.MaxPool2d(kernel, stride, padding, ceil_mode=ceil)(torch.zeros(1, *x.shape))
     else:
-        check_up_to(x)
+        check_up_to(x, in_int8=seed < 40)
 
 
 @pytest.mark.parametrize("name", REFERENCES)

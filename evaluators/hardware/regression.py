@@ -1,5 +1,6 @@
 """Fitting a predictor to measurements."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,7 @@ from search_spaces.graph.network import Network
 
 _BLOCKS = (0, 8, 16)
 _FOLDS = 5
+_LEAST_PAST = 6
 _RIDGE, _LASSO = 0.03, 0.01
 _OUTLIER = 0.05  # larger errors count only linearly, so that a disturbed timing does little harm
 
@@ -24,7 +26,9 @@ def fit_predictor(networks: Sequence[Network], values: Sequence[float]) -> Predi
     fits, pruning = [], {False, any(network.unneeded for network in networks)}
     for habits in (Habits(block, prunes) for block in _BLOCKS for prunes in pruning):
         loads = [workload(network, habits) for network in networks]
-        kinds = sorted({kind for load in loads for kind, amount in load.items() if amount})
+        seen = Counter(kind for load in loads for kind, amount in load.items() if amount)
+        # A network just past a size would set a price that is absurd for one far past it.
+        kinds = sorted(kind for kind in seen if " past " not in kind or seen[kind] >= _LEAST_PAST)
         # Each row is divided by its measurement, so a perfect fit predicts 1 for all.
         rows = np.array([[load[kind] for kind in kinds] for load in loads]) / np.c_[values]
         fits.append((_held_out_errors(rows, kinds), habits, kinds, rows))

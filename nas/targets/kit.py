@@ -24,8 +24,8 @@ from search_spaces.graph.serialization import to_json
 FORMAT = 1
 INDEX = "kit.json"
 
-_SMALL = (360, 3e8, 5e5)  # networks, and their most MACs and parameters
-_LARGE = (40, 8e8, 4e6)  # few, since weights make up the kit's size
+_SMALL = (350, 2e8, 4e5)  # networks, and their most MACs and parameters
+_LARGE = (50, 8e8, 6e6, 1e8)  # and their least MACs; few, since weights make up the kit's size
 
 
 class Kit(NamedTuple):
@@ -51,8 +51,8 @@ class Kit(NamedTuple):
 
 
 def profiling_networks() -> Iterator[Network]:
-    for seed, (count, macs, params) in enumerate((_SMALL, _LARGE)):
-        yield from (network for _, network in islice(sample_networks(seed, macs, params), count))
+    for seed, (count, *limits) in enumerate((_SMALL, _LARGE)):
+        yield from (network for _, network in islice(sample_networks(seed, *limits), count))
 
 
 def write_kit(

@@ -73,18 +73,17 @@ _RARE: tuple[ops.Op, ...] = (
         *map(ops.Activation, ACTIVATIONS[3:8]),
     ),
 )
-_LEAST_MACS = 2e5
 _TRIES = 12
 
 
 def sample_networks(
-    seed: int, most_macs: float, most_params: float
+    seed: int, most_macs: float, most_params: float, least_macs: float = 2e5
 ) -> Iterator[tuple[str, Network]]:
     """Endless, of MACs over several orders of magnitude, and each with where it came from."""
     rng, seen = Random(seed), set()
     for number in count():
         source = _TURNS[number % len(_TURNS)]
-        macs = _LEAST_MACS * (most_macs / _LEAST_MACS) ** rng.random() ** 0.7
+        macs = least_macs * (most_macs / least_macs) ** rng.random() ** 0.7
         for _ in range(_TRIES):
             if (network := _drawn(source, macs, rng)) and network.fingerprint not in seen:
                 cost = costs(network)

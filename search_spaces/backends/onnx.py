@@ -204,10 +204,11 @@ class _Writer:
                 return emit("MatMul", self.constant(_averaging(source[1], height)), y)
             case ops.Resize(size, bilinear, aligned):
                 smooth = "align_corners" if aligned else "half_pixel"
+                # All four sizes: ONNX Runtime's int8 optimiser mishandles `axes`.
+                sizes = emit("Concat", emit("Shape", x, end=2), self.sizes(*size), axis=0)
                 return emit(
                     "Resize",
-                    *(x, "", "", self.sizes(*size)),
-                    axes=[2, 3],
+                    *(x, "", "", sizes),
                     mode="linear" if bilinear else "nearest",
                     coordinate_transformation_mode=smooth if bilinear else "asymmetric",
                     nearest_mode="floor",
