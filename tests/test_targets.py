@@ -74,6 +74,13 @@ def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
         nas.verify(run).pick()
 
 
+def test_a_design_fills_its_budget_when_predictions_are_high(machine, tmp_path):
+    nas.profile(time="5s", quiet=True)
+    machine.slowness = 0.7
+    run = nas.search(budget="1ms", input="3x64x64", classes=10, trials=2, time="15s", out=tmp_path)
+    assert 0.84 < run.pick().measurement.latency_ms <= 0.95
+
+
 def test_unreachable_latency_and_unreadable_energy_are_refused(machine, photos, tmp_path):
     for budget, reason in (("1us", r"reachable range is [\d.]+ ms"), ("2mJ", "energy_mj column")):
         with pytest.raises(nas.InputError, match=reason):

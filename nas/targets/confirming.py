@@ -9,31 +9,27 @@ from nas.sampling.ground import Ground, Scored
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
-_ROUNDS = 4
-_CLOSE_ENOUGH = 0.96  # a measurement of at least this share of the prediction leaves little to gain
-_EXTRA = 1.015  # on each correction, so that the next does not land on the limit again
+_ROUNDS = 5
+_CLOSE_ENOUGH = 0.95  # a measurement of at least this share of the prediction leaves little to gain
+_EXTRA = 1.01  # on each correction, so that the next does not land on the limit again
 
 
 def confirmed(
     ground: Ground, scored: Scored, usage: Usage, refit: Callable[[Usage], Proposal]
 ) -> tuple[Scored, Measurement | None] | None:
     """The proposal or, if its prediction was off, a refitted one. None if none is within budget."""
-    if not ground.deployment.bench or not {LATENCY, ENERGY} & {
-        *ground.metrics,
-        *ground.budget.limits,
-    }:
+    metrics = {*ground.metrics, *ground.budget.limits}
+    if not (ground.deployment.bench and metrics & {LATENCY, ENERGY}):
         return scored, None
-    proposal, found = scored.proposal, None
+    proposal, within = scored.proposal, list[tuple[float, Proposal, Measurement]]()
     for number in range(1, _ROUNDS + 1):
         (measurement,) = ground.deployment.measure([proposal.network])
         assert measurement
         real = measurement.applied_to(proposal.costs)
         if ground.budget.usage(real) <= 1:
-            found = proposal, measurement
-            if usage(proposal.network, real) > _CLOSE_ENOUGH * proposal.usage:
+            within.append((used := usage(proposal.network, real), proposal, measurement))
+            if used > _CLOSE_ENOUGH * scored.proposal.usage:
                 break
-        elif found:
-            break
         corrected = _corrected(usage, proposal.costs, real, _EXTRA**number)
         if corrected(ground.smallest.network, ground.smallest.costs) > 1:
             if proposal is ground.smallest:
@@ -41,11 +37,11 @@ def confirmed(
             proposal = ground.smallest
         else:
             proposal = refit(corrected)
-    if found is None:
+    if not within:
         return None
-    return scored if found[0] is scored.proposal else Scored(
-        found[0], ground.score(found[0])
-    ), found[1]
+    _, fullest, measured = max(within, key=lambda one: one[0])
+    chosen = scored if fullest is scored.proposal else Scored(fullest, ground.score(fullest))
+    return chosen, measured
 
 
 def _corrected(usage: Usage, predicted: Costs, real: Costs, extra: float) -> Usage:
