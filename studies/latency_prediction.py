@@ -1,6 +1,6 @@
 """Profiles this machine, then predicts networks that the profile has not seen.
 
-python studies/latency_prediction.py [--target T] [--count 100] [--seed 4]
+python studies/latency_prediction.py [--target T] [--count 100] [--seed 5]
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main():
     parser.add_argument("spaces", nargs="*", default=[*SPACES, "scale:resnet18"])
     parser.add_argument("--target")
     parser.add_argument("--count", type=int, default=100, help="three times as many for mobile")
-    parser.add_argument("--seed", type=int, default=4)
+    parser.add_argument("--seed", type=int, default=5)
     options = parser.parse_args()
     began = perf_counter()
     profile = nas.profile(options.target, quiet=True)
