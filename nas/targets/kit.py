@@ -52,7 +52,7 @@ class Kit(NamedTuple):
 
 def profiling_networks() -> Iterator[Network]:
     for seed, (count, *limits) in enumerate((_SMALL, _LARGE)):
-        yield from (network for _, network in islice(sample_networks(seed, *limits), count))
+        yield from (network for _, network in islice(sample_networks(seed, *limits), int(count)))
 
 
 def write_kit(
