@@ -45,9 +45,11 @@ SHAPE = (3, 8, 12)
 @torch.no_grad()
 def test_timm_models_import_with_equal_outputs(name):
     shape = (3, 96, 96) if "inception_v" in name else (3, 64, 64)
-    options = {"depth": 6} if "convmixer" in name else {}  # 32 random layers amplify rounding
     torch.manual_seed(0)
-    theirs, images = enlivened(timm.create_model(name, **options), shape), varied_images(2, shape)
+    theirs = timm.create_model(name)
+    if "convmixer" in name:
+        del theirs.blocks[6:]  # 32 random blocks amplify rounding a thousandfold
+    theirs, images = enlivened(theirs, shape), varied_images(2, shape)
     ours = nas.load(theirs, input=shape)
     assert_close(ours(images), theirs(images))
     assert_all_forms_agree(ours)

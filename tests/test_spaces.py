@@ -88,7 +88,8 @@ def test_every_kind_of_budget_is_kept(name, metric):
     found = [fit(space, draw(space, rng), budget_usage(budget), smallest, rng) for _ in range(12)]
     assert all(budget.usage(costs(space.build(one.used).network)) <= 1 for one in found)
     assert max(one.usage for one in found) > 0.6
-    assert len({one.network.fingerprint for one in found}) > 5
+    # Compound scaling has one network at each cost, so half of a `scale:` space's draws are alike.
+    assert len({one.network.fingerprint for one in found}) > (3 if "scale" in name else 5)
 
 
 @pytest.mark.parametrize("name", SPACES)
