@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from nas.analysis.inspection import inspect
     from nas.api import export, load, open_space, plan, search, space, train
     from nas.runs.run import Run, open_run
+    from nas.sampling.front.sampler import FrontSampler
     from nas.targets.api import profile, verify, write_kit
     from search_spaces.graph.builder import Value, block
 
 __all__ = [
+    "FrontSampler",
     "InputError",
     "Run",
     "Value",
@@ -42,6 +44,7 @@ _HOMES = {
     **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
     **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
+    "FrontSampler": "nas.sampling.front.sampler",
     "inspect": "nas.analysis.inspection",
 }
 

@@ -39,7 +39,8 @@ def search(study: PathLike | None = None, *, quiet: bool = False, **options: Any
     """Runs or resumes a search.
 
     The options are those of `nas search`: space, budget, data, time, minimize, target, sampler,
-    trials, input, classes, decisions, device, seed and out. They override those of a `study` file.
+    evaluator, trials, input, classes, decisions, device, seed and out. They override those of a
+    `study` file.
     """
     settings = _settings(study, options)
     with Progress(quiet) as progress:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from evaluators.hardware.device import keep_freed_memory
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.muon import Muon
+from evaluators.training.sharing import inherit
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
@@ -24,7 +25,7 @@ State = dict[str, Tensor]
 
 
 class Learner:
-    """`inherited` holds trained weights to start from. The classifier always starts anew."""
+    """`inherited` holds trained weights to start from: the network's own, or a supernet's."""
 
     def __init__(
         self,
@@ -43,17 +44,15 @@ class Learner:
             ]
         self.module, *self.heads = parts
         set_normalization(self.module, pixels)
+        head = []
         for part in parts:
             initialise(part)
-        if inherited:
-            self.module.load_state_dict(inherited, strict=False)
+            head += prepare(part, device)
+        inherit(self.module, inherited or {})
 
         kernels: State = {}
-        depthwise, head = set(), []
+        depthwise = set()
         for number, part in enumerate(parts):
-            _use_in_place_activations(part)
-            head += _classifier_weights(part)
-            part.channels_last().to(device)
             for node in inner_layers(part.network):
                 weight, name = part.get_parameter(f"{node.name}.weight"), f"{number}.{node.name}"
                 kernels |= {name: weight} if weight.any() else {}  # zeros have no direction to turn
@@ -66,21 +65,26 @@ class Learner:
             [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
         )
 
-    def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
-        """One update at `rate` times the full learning rates. Returns the loss."""
+    def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Finds the gradients. Returns the loss and the logits."""
         auxiliaries = self.network.auxiliaries
         *maps, logits = self.module.tapped(images, [one.source for one in auxiliaries])
         loss = _loss(logits, labels)
         for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=True):
             loss = loss + auxiliary.weight * _loss(head(features), labels)
         torch.autograd.backward(loss)
+        return loss.detach(), logits.detach()
+
+    def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
+        """One update at `rate` times the full learning rates. Returns the loss."""
+        loss, _ = self.backward(images, labels)
         rates = (CLASSIFIER_RATE, OTHER_RATE * self.body_rate)
         for group, full in zip(self.adam.param_groups, rates, strict=True):
             group["lr"] = full * rate
         self.adam.step()
         self.muon.step(KERNEL_ANGLE * self.body_rate * rate)
         self.parts.zero_grad()
-        return loss.detach()
+        return loss
 
     @torch.no_grad()
     def settle(self, batches: Iterable[Tensor]) -> None:
@@ -99,7 +103,7 @@ class Learner:
             if isinstance(layer, _WhitenedLinear):
                 weights = {key: weights[key] for key in weights if not key.startswith(name + ".")}
                 weights[f"{name}.weight"], weights[f"{name}.bias"] = layer.folded()
-        return _snapshot(weights)
+        return snapshot(weights)
 
     def state(self) -> State:
         """Everything that the next step depends on."""
@@ -107,7 +111,7 @@ class Learner:
         state |= {f"muon/{key}": value for key, value in self.muon.momentum.items()}
         for index, moments in self.adam.state_dict()["state"].items():
             state |= {f"adam/{index}/{key}": value for key, value in moments.items()}
-        return _snapshot(state)
+        return snapshot(state)
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         def section(prefix: str) -> State:
@@ -156,6 +160,14 @@ def _loss(logits: Tensor, labels: Tensor) -> Tensor:
     return F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
 
 
+def prepare(module: NetworkModule, device: torch.device) -> list[nn.Parameter]:
+    """Puts a module in the form that trains best. Returns its classifier's weights."""
+    _use_in_place_activations(module)
+    weights = _classifier_weights(module)
+    module.channels_last().to(device)
+    return weights
+
+
 def _classifier_weights(module: NetworkModule) -> list[nn.Parameter]:
     """Also whitens the classifier, if it has a bias and sees one pixel at a time."""
     network = module.network
@@ -179,7 +191,7 @@ def _use_in_place_activations(module: NetworkModule) -> None:
             module.set_submodule(node.name, nn.ReLU(inplace=in_place))
 
 
-def _snapshot(state: Mapping[str, Tensor]) -> State:
+def snapshot(state: Mapping[str, Tensor]) -> State:
     return {
         key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, value in state.items()

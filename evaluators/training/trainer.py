@@ -1,6 +1,6 @@
 """The training loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf, prod
 from time import monotonic
@@ -15,6 +15,7 @@ from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.inference import accuracy, as_input
 from evaluators.training.learner import Learner, State
+from evaluators.training.sandwich import Sandwich
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
 from search_spaces.graph.network import Network
 
@@ -44,6 +45,7 @@ class Job:
     seed: int = 0
     start: Checkpoint | None = None
     inherited: State | None = None  # trained weights to fine-tune
+    subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
     on_progress: Callable[[float], None] = _ignore
@@ -75,7 +77,11 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         start = Checkpoint({}, 0)
     pixels = data.train.at(job.network.input)
     batches = Batches(pixels, data.train.labels, data.mirrorable, size, job.seed)
-    learner = Learner(job.network, pixels, device, job.seed, job.inherited)
+    learner = (
+        Sandwich(job.network, job.subnets, pixels, device, job.seed)
+        if job.subnets
+        else Learner(job.network, pixels, device, job.seed, job.inherited)
+    )
     if start.state:
         learner.restore(start.state)
 
@@ -103,7 +109,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         job.on_progress(min(progress, 1))
 
     # Running averages lag behind the weights, and come from augmented images.
-    count = min(_STATISTICS_BATCHES, batches.per_epoch, step // 8 + 1)
+    count = min(_STATISTICS_BATCHES, batches.per_epoch, step // 8 + (8 if job.inherited else 1))
     plain = pixels[:: len(pixels) // (count * size)][: count * size]
     learner.settle(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()

@@ -22,6 +22,7 @@ from nas.runs.run import Run
 
 IMAGENET_COMMAND = "nas search --space mobile --budget 300M-MACs --input 3x224x224 --classes 1000"
 _FEW_EPOCHS = 3
+_FEW_PAIRS = 10
 
 
 class Summary(NamedTuple):
@@ -40,13 +41,13 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
         tables.append(comparison_table(design, run.facts["reference"]))
         findings.append(
             f"at-budget is #{design.id}, which uses {run.budget.usage(design.costs):.0%} of the "
-            "budget. It is untrained: it was chosen by its proportions, its NWOT score and its "
-            "latency, and its accuracy is unknown."
+            "budget. It is untrained: it was chosen by its proportions, its training-free "
+            "score and its latency, and its accuracy is unknown."
         )
     elif run.best:
         shown = list(dict.fromkeys([*run.front_records, run.pick("at-budget")]))
         tables.append(candidate_table("The front, and the picks", run, shown))
-        findings += [*_best_findings(run), *_limit_findings(run)]
+        findings += [*_best_findings(run), *_limit_findings(run), *_estimate_findings(run)]
     if every_candidate and not designing and len(run.records) > 1:
         tables.append(candidate_table("Every candidate", run, run.records))
     findings += _target_findings(run)
@@ -77,11 +78,39 @@ def _best_findings(run: Run) -> list[str]:
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
     findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
-    if row["epochs"] < _FEW_EPOCHS:
+    if row["epochs"] < _FEW_EPOCHS and "supernet" not in run.facts:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
     if tie and tie is not best:
         findings.append(
             f"#{tie.id} ties it on validation, within the noise, at {cost_in_words(tie, metric)}."
+        )
+    return findings
+
+
+def _estimate_findings(run: Run) -> list[str]:
+    findings, supernet = [], run.facts.get("supernet")
+    if supernet:
+        epochs = supernet.get("images", 0) / run.settings["images"]["train"]
+        origin = f", from the run {supernet['from']}," if "from" in supernet else ""
+        findings.append(
+            f"These networks began as parts of a supernet{origin} that trained for {epochs:.1f} "
+            "epochs. Their own epochs come on top."
+        )
+    names = {"score": "The training-free score", "trial": "The supernet" if supernet else "Trials"}
+    for one in run.agreement:
+        name, trained = (
+            names[one.estimate],
+            "training" if one.estimate == "score" else "longer training",
+        )
+        if not one.decided:
+            findings.append(f"{name} cannot be judged: after {trained}, every pair was a tie.")
+            continue
+        findings.append(
+            f"{name} ordered {one.agreed} of {one.decided} pairs of networks as {trained} did "
+            f"(MACs alone: {one.macs_agreed})"
+            + ", which is too few to judge by" * (one.decided < _FEW_PAIRS)
+            + f"; {one.tied} more tied within the noise" * bool(one.tied)
+            + "."
         )
     return findings
 

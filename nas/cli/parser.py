@@ -48,8 +48,12 @@ _OPTIONS: dict[str, dict[str, object]] = {
         "help": "write networks to time on another device; or, with --timings, their folder",
     },
     "--timings": {"metavar": "CSV", "help": "the timings that came back from that device"},
-    "--sampler": {"metavar": "S", "help": "tpe (default), nsga2 or random"},
-    "--trials": {"metavar": "N", "type": int, "help": "train this many candidates, time allowing"},
+    "--sampler": {
+        "metavar": "S",
+        "help": "front (default), tpe, nsga2, gp, random, nni-tpe or nni-evolution",
+    },
+    "--evaluator": {"metavar": "E", "help": "auto (default), proxy, train or supernet"},
+    "--trials": {"metavar": "N", "type": int, "help": "try this many candidates, time allowing"},
     "--input": {"metavar": "CxHxW", "help": "the image size, as in 3x224x224"},
     "--classes": {"metavar": "N", "type": int, "help": "the number of classes, without data"},
     "--device": {"metavar": "D", "help": "cpu, cuda, cuda:1… (default: CUDA if there is one)"},
@@ -77,7 +81,7 @@ _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
         "study --space --decision --budget --data --time --minimize --target --sampler "
-        "--trials --input --classes --device --seed --out --dry-run --quiet",
+        "--evaluator --trials --input --classes --device --seed --out --dry-run --quiet",
     ),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (

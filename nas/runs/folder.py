@@ -51,6 +51,10 @@ class RunFolder:
         return self.path / "inherited.safetensors"
 
     @property
+    def supernet_file(self) -> Path:
+        return self.path / "supernet.safetensors"
+
+    @property
     def profile_file(self) -> Path:
         return self.path / "profile.json"
 
@@ -67,9 +71,9 @@ class RunFolder:
         """The state just before the training's decay, from which a longer one continues."""
         return self.path / "checkpoints" / f"{evaluation}.safetensors"
 
-    def progress_file(self, evaluation: int) -> Path:
+    def progress_file(self, training: int | str) -> Path:
         """The latest state of a training under way."""
-        return self.path / "checkpoints" / f"{evaluation}.progress.safetensors"
+        return self.path / "checkpoints" / f"{training}.progress.safetensors"
 
     def latest_checkpoint(self, candidate: Candidate) -> Path | None:
         files = (self.checkpoint_file(done.id) for done in reversed(candidate.evaluations))

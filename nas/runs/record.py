@@ -17,7 +17,7 @@ from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.space import Choices
 
 RUNNING, COMPLETE, FAILED, UNTRAINED = "running", "complete", "failed", "untrained"
-TRIAL, FINAL = "trial", "final"
+TRIAL, PROMOTION, FINAL = "trial", "promotion", "final"
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS candidates (
@@ -87,6 +87,11 @@ class Candidate:
     def trial(self) -> Evaluation | None:
         """The first, short training, which is as long for every candidate of a run."""
         return next((done for done in self.finished if done.phase == TRIAL), None)
+
+    @property
+    def rungs(self) -> list[Evaluation]:
+        """The trial, and the longer trainings that it earned before the finalists were chosen."""
+        return [done for done in self.finished if done.phase != FINAL]
 
     @property
     def result(self) -> Evaluation | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
+from nas.analysis.agreement import Agreement, agreements
 from nas.analysis.front import FILLS_BUDGET, best_filling, front_of, most_accurate
 from nas.analysis.uncertainty import confidence_interval, ties
 from nas.budgets.budget import Budget
@@ -39,7 +40,7 @@ COLUMNS = (
     "predicted_latency_ms",
     "energy_mj",
     "predicted_energy_mj",
-    "nwot",
+    "score",
     "epochs",
     "val_accuracy",
     "test_accuracy",
@@ -187,6 +188,11 @@ class Run:
         )
         return next(tied, None)
 
+    @cached_property
+    def agreement(self) -> list[Agreement]:
+        """How well the cheap estimates foretold the trained results."""
+        return agreements(self.records, self.settings.get("images", {}).get("val", 1))
+
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
         tie = self.cheapest_tie()
@@ -203,6 +209,8 @@ class Run:
             "cheapest_tie": tie.id if tie else None,
             "limit": self.limit,
             "test_interval": self.test_interval(self.pick()) if self.best else None,
+            "evaluator": self.facts.get("evaluator"),
+            "agreement": [one._asdict() for one in self.agreement],
             "reference": self.facts.get("reference"),
             "candidates": [self.row(candidate) for candidate in self.records],
         }

@@ -51,18 +51,13 @@ def mutate(space: Space, choices: Choices, used: Choices, rng: Random) -> Choice
     }
 
 
-def graft(space: Space, used: Choices, idea: Choices, rng: Random) -> Choices:
-    """A known network, with a few kinds of decision taken from `idea`.
-
-    Blocks that the network lacks repeat the one before them, in case the idea is deeper.
-    """
-    kinds = sorted({role(name) for name in idea})
-    taken = rng.sample(kinds, min(len(kinds), rng.randint(1, 3)))
+def completed(space: Space, used: Choices, rng: Random) -> Choices:
+    """Every decision of a known network. Blocks that it lacks repeat the one before them."""
     latest: dict[str, Option] = {}
-    choices = dict(idea)
+    choices = {}
     for name, options in space.decisions.items():
-        if name in used:
-            latest[role(name)] = used[name]
-        if role(name) not in taken and latest.get(role(name)) in options:
-            choices[name] = latest[role(name)]
+        choice = used.get(name, latest.get(role(name)))
+        if choice is None or choice not in options:
+            choice = rng.choice(options)
+        choices[name] = latest[role(name)] = choice
     return choices

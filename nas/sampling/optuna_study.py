@@ -3,14 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from random import Random
+from warnings import catch_warnings
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
-from optuna.samplers import BaseSampler, NSGAIISampler, TPESampler
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
 from optuna.study import StudyDirection
 
 from nas.runs.record import Candidate
 from nas.sampling.drawing import draw
+from nas.sampling.history import Outcome
+from search_spaces.graph.costs import Costs
 from search_spaces.spaces.space import Choices, Option, Space
 
 START_UP = 8  # trials before a sampler has anything to learn from
@@ -34,8 +38,8 @@ def _empty_study(metrics: Sequence[str], sampler: BaseSampler | None = None) -> 
         return optuna.create_study(directions=directions, sampler=sampler)
 
 
-def _values(accuracy: float, candidate: Candidate, metrics: Sequence[str]) -> list[float]:
-    return [accuracy, *(getattr(candidate.costs, metric) for metric in metrics)]
+def _values(accuracy: float, costs: Costs, metrics: Sequence[str]) -> list[float]:
+    return [accuracy, *(getattr(costs, metric) for metric in metrics)]
 
 
 def results_study(
@@ -47,7 +51,7 @@ def results_study(
         optuna.trial.create_trial(
             params=one.choices,
             distributions={name: CategoricalDistribution(decisions[name]) for name in one.choices},
-            values=_values(one.val_accuracy, one, metrics),
+            values=_values(one.val_accuracy, one.costs, metrics),
             user_attrs={"id": one.id, "fingerprint": one.fingerprint},
         )
         for one in candidates
@@ -56,31 +60,21 @@ def results_study(
     return study
 
 
-def proposals(
-    sampler: str, space: Space, candidates: Sequence[Candidate], metrics: Sequence[str], rng: Random
+def optuna_proposals(
+    sampler: str, space: Space, history: Sequence[Outcome], metrics: Sequence[str], rng: Random
 ) -> Iterator[Choices]:
-    """Endless choices from TPE or NSGA-II, not yet fitted to any limit.
-
-    It learns from first trials alone: those all saw the same number of images.
-    """
-    trials = [(one, one.trial.val_accuracy or 0) for one in candidates if one.trial]
-    seed = rng.getrandbits(32)
-    engine = (
-        NSGAIISampler(population_size=START_UP, seed=seed)
-        if sampler == "nsga2"
-        else TPESampler(n_startup_trials=0, seed=seed, multivariate=True, constant_liar=False)
-    )
+    """Endless choices from one of Optuna's samplers, not yet fitted to any limit."""
     # Samplers see positions, so that they know that a width of 0.5 is near one of 0.53.
     distributions = {name: _positions(options) for name, options in space.decisions.items()}
-    study = _empty_study(metrics, engine)
-    for number, (one, score) in enumerate(trials):
+    study = _empty_study(metrics, _engine(sampler, rng.getrandbits(32)))
+    for number, one in enumerate(history):
         # Unused decisions are filled at random: they then carry no signal, yet can be crossed.
         choices = draw(space, rng) | one.choices
         study.add_trial(
             optuna.trial.create_trial(
                 params={name: space.decisions[name].index(choices[name]) for name in distributions},
                 distributions=distributions,
-                values=_values(score, one, metrics),
+                values=_values(one.value, one.costs, metrics),
                 system_attrs={"NSGAIISampler:generation": number // START_UP},
             )
         )
@@ -88,6 +82,20 @@ def proposals(
         with _quiet():
             positions = study.ask(distributions).params
         yield {name: space.decisions[name][at] for name, at in positions.items()}
+
+
+def _engine(sampler: str, seed: int) -> BaseSampler:
+    with catch_warnings(action="ignore", category=ExperimentalWarning):
+        match sampler:
+            case "tpe":
+                return TPESampler(
+                    n_startup_trials=0, seed=seed, multivariate=True, constant_liar=False
+                )
+            case "nsga2":
+                return NSGAIISampler(population_size=START_UP, seed=seed)
+            case "gp":
+                return GPSampler(n_startup_trials=0, seed=seed)
+    return RandomSampler(seed)
 
 
 def _positions(options: Sequence[Option]) -> BaseDistribution:

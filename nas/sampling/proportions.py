@@ -1,6 +1,6 @@
 """How far a design strays from the proportions of networks that are known to train and run well.
 
-A training-free score that is maximised alone gets gamed: NWOT buys huge early feature maps. So
+A training-free score that is maximised alone gets gamed: it buys huge early feature maps. So
 designs are first held to MobileNetV2 at equal MACs, and only then ranked by score.
 """
 
@@ -85,7 +85,7 @@ def misfit(proposal: Proposal, resolution: int) -> float:
         + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
         + _imbalance(_stages(parts), cost.macs)
         + 2 * _thinness(network)
-        + 10 * _waste(proposal)
+        + 10 * _waste(network, cost.macs)
         + _outside(_dense_macs(network), 0, 0.4 * cost.macs)
         + 0.1 * max(0, len(functions - _GATES) - 2)
     )
@@ -108,14 +108,13 @@ def _imbalance(stages: list[StageCosts], macs: int) -> float:
     )
 
 
-def _waste(proposal: Proposal) -> float:
+def _waste(network: Network, macs: int) -> float:
     """The share of MACs that are only multiplied by zero: all, if the image itself is."""
-    network = proposal.network
     if 0 in network.unneeded:
         return 1
     nodes = [network.nodes[position] for position in network.unneeded]
     wasted = sum(node.op.macs(network.source_shape(node), node.shape) for node in nodes)
-    return wasted / proposal.costs.macs
+    return wasted / macs
 
 
 def _dense_macs(network: Network) -> int:
@@ -140,19 +139,20 @@ def _thinness(network: Network) -> float:
     return sum(shortfalls) / max(1, len(shortfalls))
 
 
-def promise(proposal: Proposal) -> float:
+def promise(network: Network) -> float:
     """A rough guess, in points of accuracy, at how networks of equal training time compare.
 
     It only orders proposals for a closer look, and is never shown.
     """
-    stages = _stages(stage_costs(proposal.network))
-    usual_depth, side = _usual_depth(proposal.costs.macs), max(proposal.network.input[1:])
+    parts = stage_costs(network)
+    stages, macs = _stages(parts), max(1, sum(part.macs for part in parts))
+    usual_depth, side = _usual_depth(macs), max(network.input[1:])
     depth = sum(len(stage.blocks) for stage in stages) or usual_depth
     return (
-        1.7 * log(proposal.costs.macs)
-        - 50 * _waste(proposal)
+        1.7 * log(macs)
+        - 50 * _waste(network, macs)
         + 4 * log(min(side, _DETAILED_ENOUGH))
-        - 3 * _outside(side, 0, max(32, sqrt(proposal.costs.macs / _LEAST_MACS_PER_PIXEL)))
+        - 3 * _outside(side, 0, max(32, sqrt(macs / _LEAST_MACS_PER_PIXEL)))
         - 3 * _outside(depth, 0.85 * usual_depth, 1.3 * usual_depth)
         - 2 * _outside(min((stage.output[0] for stage in stages), default=16), 16, inf)
     )

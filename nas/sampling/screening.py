@@ -1,25 +1,33 @@
-"""From many proposals to the one worth training: first by the graph alone, then by NWOT."""
+"""From many proposals to the one worth training: first by the graph alone, then by score."""
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, count, islice
 from random import Random
 
-from evaluators.scores.nwot import BATCH
 from nas.sampling.drawing import draw, draw_styled
 from nas.sampling.fitting import Proposal, Usage, fit
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.proportions import promise
+from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices
 
-_SCORED_SHARE = 0.25
-_SCORE_WEIGHT = 0.6 / BATCH  # points of accuracy per unit of NWOT, at equal training time
+SCORED_SHARE = 0.25
+
+_SCORE_WEIGHT = (
+    1.0  # points of accuracy per unit of the training-free score, at equal training time
+)
 _FRESH_DRAWS = 32  # tried when everything proposed has been trained already
 
 
-def styled(ground: Ground, rng: Random, style: int | None = None) -> Iterator[Choices]:
-    """Endless draws in one of the space's styles, or in each by turns."""
+def prior(network: Network, score: float) -> float:
+    """What is believed of a network before any training, in points of accuracy. Never shown."""
+    return promise(network) + _SCORE_WEIGHT * score
+
+
+def styled(ground: Ground, rng: Random) -> Iterator[Choices]:
+    """Endless draws, in each of the space's styles by turns."""
     for number in count():
-        yield draw_styled(ground.space, number if style is None else style, rng)
+        yield draw_styled(ground.space, number, rng)
 
 
 def most_promising(
@@ -39,11 +47,10 @@ def most_promising(
                 found[proposal.network.fingerprint] = proposal
         if found:
             break
-    return sorted(found.values(), key=promise, reverse=True)
+    return sorted(found.values(), key=lambda one: promise(one.network), reverse=True)
 
 
-def best_scored(ground: Ground, ranked: list[Proposal]) -> Scored:
-    """NWOT decides among the most promising."""
-    shortlist = islice(ranked, max(1, round(len(ranked) * _SCORED_SHARE)))
-    scored = [Scored(proposal, ground.score(proposal)) for proposal in shortlist]
-    return max(scored, key=lambda one: promise(one.proposal) + _SCORE_WEIGHT * one.score)
+def best_scored(ranked: list[Proposal]) -> Scored:
+    """The training-free score decides among the most promising."""
+    shortlist = map(Scored.of, islice(ranked, max(1, round(len(ranked) * SCORED_SHARE))))
+    return max(shortlist, key=lambda one: prior(one.proposal.network, one.score))

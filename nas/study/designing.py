@@ -46,7 +46,7 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
         if strayed > least + _MISFIT_SLACK or (scored and monotonic() > began + 0.85 * seconds):
             break
         progress.status(f"Scoring designs: {len(scored) + 1}")
-        scored.append(Scored(proposal, ground.score(proposal)))
+        scored.append(Scored.of(proposal))
     scored.sort(key=lambda one: -one.score)
     progress.status("Timing the best designs")
     first, measurement, yardstick = _quick_enough(ground, scored)

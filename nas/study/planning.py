@@ -15,18 +15,19 @@ from nas.budgets.units import format_cost, format_duration
 from nas.sampling.fitting import Usage
 from nas.sampling.ground import Ground
 from nas.sampling.screening import most_promising, styled
+from nas.study.evaluating import PROXY, SUPERNET, TRAIN, Evaluator
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
 FULL_EPOCHS = 40  # what "fully trained" means in estimates
 MOST_EPOCHS = 100
+HALVING = 3  # one in this many is promoted, to this many times the images
 LEAST_SECONDS = 4.0  # for training and closing, even if reading the data took all the time
 
 _ENOUGH_EPOCHS = 60  # past this, more time buys a larger network only
-_TRIALS_SHARE = 0.3
-_LARGEST_FINALIST_SHARE = 0.42
 _IMAGES_PER_ROOT_SECOND = 17_000  # more time buys a larger network and more images in equal parts
-_TRIALS_PER_FINALIST = 14  # in images seen
+_TRIALS_PER_FINALIST = 30  # in images seen
+_TRIALS_PER_TIER = 4  # at least, if they can be made that short
 _TIER_RATIO = 2.5
 _TIME_EXPONENT = 0.6  # a network of a tenth the cost trains in about a quarter of the time
 _INFERENCE_SHARE = 0.3  # of a training step
@@ -48,6 +49,11 @@ class Pace(NamedTuple):
     def validation(self, per_image: float) -> float:
         return per_image * _INFERENCE_SHARE * self.val_images
 
+    def images_worth(self, seconds: float) -> float:
+        """Those that a network should see, if it is to be as accurate as this time allows."""
+        images = _IMAGES_PER_ROOT_SECOND * sqrt(seconds / self.speed.arithmetic)
+        return min(images, _ENOUGH_EPOCHS * self.train_images)
+
 
 class Tier(NamedTuple):
     """One stretch of the front, which gets one finalist."""
@@ -58,13 +64,16 @@ class Tier(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    evaluator: str
     seconds: float  # the run's whole time
     sized_for: float  # the seconds that set the tiers' sizes
     trials: int | None  # as the user asked
     tiers: list[Tier]  # largest first
     trial_images: int
+    most_promoted_images: int
     screened: int  # proposals looked at for each trial
-    trials_until: float  # on the run's clock, like the next
+    trials_until: float  # on the run's clock, like the next two
+    promotions_until: float
     finalists_until: float
 
     @property
@@ -92,6 +101,7 @@ def make_plan(
     ground: Ground,
     pace: Pace,
     data: Dataset,
+    evaluator: Evaluator,
     seconds: float,
     elapsed: float,
     trials: int | None,
@@ -100,35 +110,49 @@ def make_plan(
     """A plan for the rest of `seconds`. One that extends a run keeps its trials comparable."""
     left = max(seconds - elapsed, LEAST_SECONDS)
     sized_for = max(left, earlier.sized_for if earlier else 1.0)
-    largest_seconds = _LARGEST_FINALIST_SHARE * sized_for
-    final_images = _IMAGES_PER_ROOT_SECOND * sqrt(largest_seconds / pace.speed.arithmetic)
-    final_images = min(final_images, _ENOUGH_EPOCHS * pace.train_images)
-    tiers, typical = _tiers(
-        ground, pace, largest_seconds / final_images, 4 if sized_for > 100 else 3
-    )
+    final_images = pace.images_worth(evaluator.largest * sized_for)
+    per_image = evaluator.largest * sized_for / final_images
+    if evaluator is SUPERNET:  # its subnets are trained already, however large they are
+        largest = {name: options[-1] for name, options in ground.space.decisions.items()}
+        per_image = pace.per_image(ground.space.build(largest).network)
+    count = 4 if sized_for > 100 and evaluator is not PROXY else 3
+    tiers, typical = _tiers(ground, pace, per_image, count)
 
     working = max(left - closing_seconds(data, typical), left / 2)
-    # Time that the finalists cannot use, on small data, goes to more trials.
-    trial_seconds = max(
-        _TRIALS_SHARE * working, working - 1.3 * sum(typical) * MOST_EPOCHS * pace.train_images
-    )
-    mean = sum(typical) / len(typical)
-    each = trial_seconds / (trials or 2 * len(tiers))
-    trial_images = min(
-        final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
-    )
-    trial_images = max(trial_images, 12 * usual_batch_size(pace.train_images))
+    trial_seconds, promotion_seconds = evaluator.trials * working, evaluator.promotions * working
+    batch, mean = usual_batch_size(pace.train_images), sum(typical) / len(typical)
+    trial_images = float(batch)  # a subnet needs no more than its batch norms' statistics
+    if evaluator is TRAIN:
+        # Time that the finalists cannot use, on small data, goes to more trials.
+        spare = working - 1.3 * sum(typical) * MOST_EPOCHS * pace.train_images
+        growth = max(1, spare / (trial_seconds + promotion_seconds))
+        trial_seconds, promotion_seconds = growth * trial_seconds, growth * promotion_seconds
+        each = trial_seconds / (trials or _TRIALS_PER_TIER * len(tiers))
+        trial_images = min(
+            final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
+        )
+        trial_images = max(trial_images, 12 * batch)
+    if earlier and earlier.evaluator == evaluator.name:
+        trial_images = earlier.trial_images
     one_trial = trial_images * mean
     return Plan(
+        evaluator=evaluator.name,
         seconds=seconds,
         sized_for=sized_for,
         trials=trials,
         tiers=tiers,
-        trial_images=earlier.trial_images if earlier else round(trial_images),
-        screened=ground.affordable(round(min(96, max(8, 12 * one_trial))), max(1, one_trial / 2)),
+        trial_images=round(trial_images),
+        most_promoted_images=round(final_images / HALVING) if evaluator.promotions else 0,
+        screened=ground.affordable(round(min(96, max(12, 16 * one_trial))), max(1, one_trial / 2)),
         trials_until=elapsed + (0.8 * working if trials else trial_seconds),
+        promotions_until=elapsed + trial_seconds + promotion_seconds,
         finalists_until=elapsed + working,
     )
+
+
+def largest_tier(ground: Ground, pace: Pace, seconds: float) -> Tier:
+    """For one network that is to train for this long."""
+    return _tiers(ground, pace, seconds / pace.images_worth(seconds), 2)[0][0]
 
 
 def _tiers(
@@ -173,15 +197,23 @@ def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> lis
     metric = ground.metrics[0]
     limit = ground.budget.limits.get(metric, inf)
     sizes = ", ".join(format_cost(metric, min(tier.cost, limit)) for tier in reversed(plan.tiers))
-    trials = f"{plan.trials} trials" if plan.trials else "trials"
+    count, spent = f"{plan.trials} " if plan.trials else "", plan.trials_until - elapsed
+    trying = {
+        PROXY.name: f"ranking {count}candidates by their graphs and training-free scores",
+        SUPERNET.name: f"validating {count}subnets, with the weights that they inherit",
+        TRAIN.name: f"{count}trials, {plan.trial_images / pace.train_images:.2g} epochs each, "
+        f"each screened from {plan.screened} proposals by its graph and training-free score",
+    }
     lines = [
         f"Plan for {format_duration(plan.seconds)}: networks of up to {sizes}.",
-        f"  Up to {format_duration(plan.trials_until - elapsed)} of {trials}, "
-        f"{plan.trial_images / pace.train_images:.2g} epochs each, "
-        f"each screened from {plan.screened} proposals by its graph and NWOT.",
-        f"  Then, for the remaining {format_duration(plan.finalists_until - plan.trials_until)} "
-        "or more, the best of each size trains on.",
+        f"  Up to {format_duration(spent)} of {trying[plan.evaluator]}.",
     ]
+    if (promoting := plan.promotions_until - plan.trials_until) > 1:
+        lines.append(f"  Up to {format_duration(promoting)} of longer trials for the best third.")
+    rest = plan.finalists_until - max(plan.trials_until, plan.promotions_until)
+    lines.append(
+        f"  For the remaining {format_duration(rest)} or more, the best of each size trains."
+    )
     if plan.tiers[0].cost < 0.7 * limit < inf:
         lines.append("  Larger networks would not train far enough in this time: see --time.")
     if plan.seconds - elapsed < LEAST_SECONDS:

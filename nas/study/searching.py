@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from random import Random
 from time import perf_counter
 from typing import Any
 
@@ -9,17 +10,21 @@ import torch
 
 from evaluators.data.dataset import Dataset, load_dataset
 from evaluators.hardware.device import choose_device, describe_device, keep_freed_memory
-from evaluators.scores.nwot import BATCH, noise_images
 from evaluators.training.speed import Speed
 from nas.budgets.units import ENERGY, format_duration
 from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
 from nas.runs.folder import RunFolder
-from nas.runs.record import TRIAL, designed
+from nas.runs.record import TRIAL, Record, designed
+from nas.runs.run import Run
+from nas.sampling.drawing import completed
 from nas.sampling.extremes import smallest_within
-from nas.sampling.fitting import Proposal
+from nas.sampling.fitting import Proposal, budget_usage, built
 from nas.sampling.ground import Ground
+from nas.sampling.nni_tuners import tuner_modules
+from nas.study import supernet
 from nas.study.clock import Clock
 from nas.study.designing import design
+from nas.study.evaluating import AUTO, EVALUATORS, PROXY, SUPERNET, Evaluator, choose_evaluator
 from nas.study.funnel import Funnel
 from nas.study.opening import (
     data_origin,
@@ -31,7 +36,7 @@ from nas.study.opening import (
     keep_profile,
     target_settings,
 )
-from nas.study.planning import FULL_EPOCHS, Pace, Plan, describe_plan, make_plan
+from nas.study.planning import FULL_EPOCHS, LEAST_SECONDS, Pace, Plan, describe_plan, make_plan
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.workbench import Workbench
@@ -74,14 +79,21 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
         pace = Pace(Speed.measure(device), len(data.train), len(data.val))
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
-        plan = make_plan(ground, pace, data, seconds, spent, settings.trials)
-        lines += describe_plan(plan, ground, pace, spent)
-        planned = plan.to_fact()
+        evaluator, reason, source = _evaluator(settings, ground, pace, seconds - spent, fixed)
+        lines.append(_describe_evaluator(evaluator, reason))
+        if evaluator is SUPERNET:
+            how = f"train a supernet for {format_duration(supernet.SHARE * (seconds - spent))}"
+            how = f"reuse the supernet of {source.path}" if source else how
+            lines.append(f"Plan: {how}, rank its subnets, and train the best of each size on.")
+        else:
+            plan = make_plan(ground, pace, data, evaluator, seconds, spent, settings.trials)
+            lines += describe_plan(plan, ground, pace, spent)
+            planned = plan.to_fact()
     else:
         count, seconds = _design_effort(settings, 0)
         lines.append(
             f"Plan: refine up to {count} designs in at most {format_duration(seconds)}, score them "
-            "by NWOT, and time the best beside MobileNetV2. Nothing is trained."
+            "without training, and time the best beside MobileNetV2."
         )
     folder.check_available(fixed)
     if folder.settings_file.exists():
@@ -99,6 +111,7 @@ def _fixed_settings(settings: Settings) -> dict[str, Any]:
         "minimize": settings.minimize,
         **target_settings(settings.target, settings.profile),
         "sampler": settings.sampler,
+        "evaluator": settings.evaluator,
         "seed": settings.seed,
         "split_seed": settings.seed,
         "input": settings.input,
@@ -116,6 +129,8 @@ def _prepare(
     given = settings.profile or RunFolder(settings.out).read_profile()
     if ENERGY in metrics:
         check_energy(settings.target, given)
+    if settings.sampler.startswith("nni"):
+        tuner_modules()
 
     @cache
     def deployment() -> Deployment:
@@ -136,12 +151,11 @@ def _prepare(
     if settings.data is None:
         assert settings.input and settings.classes
         data, task = None, Task(settings.input, settings.classes)
-        images = noise_images(task.input)
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         progress.status("Reading the images")
         data = load_dataset(settings.data, settings.seed, settings.input, accept=accept)
-        task, images, lines = data.task, data.train.pixels[:BATCH], describe_data(data)
+        task, lines = data.task, describe_data(data)
     space, smallest = searchable(task)
     keep_freed_memory()
     flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
@@ -157,7 +171,6 @@ def _prepare(
         deployment(),
         settings.minimize,
         smallest,
-        images,
         settings.seed,
         build_seconds,
     )
@@ -177,6 +190,7 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     changed = True
     if plan:
         done = sum(evaluation.phase == TRIAL for evaluation in record.evaluations())
+        done = len(record.candidates()) - 1 if settings.evaluator == PROXY.name else done
         more_trials = settings.trials != plan.trials and (settings.trials or 0) > done
         if settings.seconds is None:
             clock.limit = max(plan.seconds, clock.elapsed + DEFAULT_SECONDS if more_trials else 0)
@@ -193,15 +207,55 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     if "design" not in facts:
         seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
         design(ground, record, progress, _DESIGNS, seconds)
+    source, opening = None, None
+    # Trials and subnets stay comparable only under one evaluator; scores leave the choice open.
+    if "evaluator" not in facts or (changed and facts["evaluator"]["name"] == PROXY.name):
+        fixed = bench.folder.read_settings()
+        evaluator, reason, source = _evaluator(settings, ground, pace, clock.left, fixed)
+        if evaluator is SUPERNET and plan:
+            evaluator, reason = PROXY, facts["evaluator"]["reason"]
+        record.set_fact("evaluator", {"name": evaluator.name, "reason": reason})
+        progress.note(_describe_evaluator(evaluator, reason))
+    evaluator = EVALUATORS[record.facts()["evaluator"]["name"]]
+    if evaluator is SUPERNET:
+        ground, opening = supernet.open_supernet(ground, pace, bench, source)
     if changed or plan is None:
         plan = make_plan(
-            ground, pace, bench.data, clock.limit, clock.elapsed, settings.trials, plan
+            ground, pace, bench.data, evaluator, clock.limit, clock.elapsed, settings.trials, plan
         )
         _adopt(plan, pace, bench)
         for line in describe_plan(plan, ground, pace, clock.elapsed):
             progress.note(line)
-    Funnel(ground, plan, pace, bench, settings.sampler).run()
+    if evaluator is not SUPERNET:
+        opening = _affordable_design(ground, plan, pace, record)
+    Funnel(ground, plan, pace, bench, settings.sampler, opening).run()
     bench.measure_front(settings.minimize, settings.budget)
+
+
+def _evaluator(
+    settings: Settings, ground: Ground, pace: Pace, seconds: float, fixed: dict[str, Any]
+) -> tuple[Evaluator, str, Run | None]:
+    """Also why, and the run whose supernet can be reused."""
+    source, seconds = None, max(seconds, LEAST_SECONDS)
+    if settings.evaluator in (AUTO, SUPERNET.name):
+        source = supernet.find_supernet(ground, pace, seconds, RunFolder(settings.out), fixed)
+    if settings.evaluator != AUTO:
+        return EVALUATORS[settings.evaluator], "it was asked for", source
+    epochs = pace.images_worth(seconds) / pace.train_images
+    trained = source.facts["supernet"]["seconds"] if source else 0
+    return *choose_evaluator(epochs, settings.trials, seconds, trained), source
+
+
+def _describe_evaluator(evaluator: Evaluator, reason: str) -> str:
+    return f"Evaluator: {evaluator.name}, because {reason}."
+
+
+def _affordable_design(ground: Ground, plan: Plan, pace: Pace, record: Record) -> Proposal | None:
+    design = designed(record.candidates(), record.facts())
+    if pace.per_image(design.network) > plan.tiers[0].per_image:
+        return None
+    choices = completed(ground.space, design.choices, Random(0))
+    return built(ground.space, choices, budget_usage(ground.budget))
 
 
 def _adopt(plan: Plan, pace: Pace, bench: Workbench) -> None:

@@ -16,16 +16,18 @@ from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
 from nas.naming.spaces import find_space, relative_to, space_label
 from nas.naming.targets import TargetName, find_target, names_file
+from nas.study.evaluating import AUTO, EVALUATORS, PROXY
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
 
 DEFAULT_SECONDS = 300.0
-SAMPLERS = ("tpe", "nsga2", "random")
+FRONT, RANDOM = "front", "random"
+SAMPLERS = (FRONT, "tpe", "nsga2", "gp", RANDOM, "nni-tpe", "nni-evolution")
 MOST_OBJECTIVES = 3
 MOST_CLASSES = 100_000
 
-_SAMPLER_SPELLINGS = {"nsgaii": "nsga2"}
+_SPELLINGS = {"nsgaii": "nsga2", "frontsampler": FRONT}
 _KEYS: dict[str, tuple[type, ...]] = {
     "space": (str,),
     "budget": (str, list),
@@ -34,6 +36,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "minimize": (str, list),
     "target": (str,),
     "sampler": (str,),
+    "evaluator": (str,),
     "trials": (int,),
     "input": (str, list),
     "classes": (int,),
@@ -55,6 +58,7 @@ class Settings:
     target: Target
     profile: Profile | None  # if the target was given as one
     sampler: str
+    evaluator: str
     trials: int | None
     input: Shape | None
     classes: int | None
@@ -72,7 +76,8 @@ def resolve(
     time: str | float | None = None,
     minimize: str | Sequence[str] = (),
     target: TargetName = None,
-    sampler: str = SAMPLERS[0],
+    sampler: str = FRONT,
+    evaluator: str = AUTO,
     trials: int | None = None,
     input: str | Shape | None = None,
     classes: int | None = None,
@@ -92,10 +97,9 @@ def resolve(
     check_range("trials", trials, 1, 10**6)
     check_seed(seed)
     data = DEMO if data is None and shape is None else data
-    sampler_name = re.sub("[-_ ]", "", sampler.lower())
-    sampler_name = _SAMPLER_SPELLINGS.get(sampler_name, sampler_name)
-    if sampler_name not in SAMPLERS:
-        raise InputError(f"there is no sampler {sampler!r}; choose from: {', '.join(SAMPLERS)}")
+    evaluator = _named("evaluator", evaluator, [AUTO, *EVALUATORS])
+    if data is None and evaluator not in (AUTO, PROXY.name):
+        raise InputError(f"the {evaluator} evaluator needs images; give --data, or use proxy")
     names = minimize.split(",") if isinstance(minimize, str) else minimize
     metrics = tuple(dict.fromkeys(parse_metric(str(name)) for name in names))
     if len(metrics) > MOST_OBJECTIVES:
@@ -112,7 +116,8 @@ def resolve(
         metrics or (next(iter(limits.limits)),),
         how,
         profile,
-        sampler_name,
+        _named("sampler", sampler, SAMPLERS),
+        evaluator,
         trials,
         shape,
         classes,
@@ -121,6 +126,14 @@ def resolve(
         seed,
         Path(out) if out else default_out(space_label(space), subject, *amounts),
     )
+
+
+def _named(kind: str, given: str, names: Sequence[str]) -> str:
+    plain = re.sub("[-_: ]", "", str(given).lower())
+    for name in names:
+        if name.replace("-", "") == _SPELLINGS.get(plain, plain):
+            return name
+    raise InputError(f"there is no {kind} {given!r}; choose from: {', '.join(names)}")
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:

@@ -24,6 +24,8 @@ from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import (
     COMPLETE,
     FAILED,
+    FINAL,
+    PROMOTION,
     RUNNING,
     TRIAL,
     Candidate,
@@ -36,6 +38,8 @@ from nas.study.planning import Pace
 from nas.study.progress import Progress
 from nas.targets.deployment import Deployment
 from search_spaces.graph.network import Network
+
+_ROLES = {TRIAL: "Trial", PROMOTION: "Longer trial", FINAL: "Full training"}
 
 
 @dataclass
@@ -81,14 +85,10 @@ class Workbench:
         plateau = self.folder.checkpoint_file(evaluation.id)
         source = snapshot if snapshot.exists() else self.folder.latest_checkpoint(candidate)
         start = Checkpoint.read(source) if source else Checkpoint({}, 0)
-        role = "Trial" if evaluation.phase == TRIAL else "Full training"
-        title = f"{role} of #{candidate.id}, {format_cost('macs', candidate.costs.macs)}"
+        size = format_cost("macs", candidate.costs.macs)
+        title = f"{_ROLES[evaluation.phase]} of #{candidate.id}, {size}"
         began = self.clock.elapsed
         first = max(start.progress, start.images / evaluation.planned_images)
-
-        def keep(file: Path, checkpoint: Checkpoint) -> None:
-            write_atomically(file, checkpoint.to_bytes())
-            self.clock.save()
 
         def show(done: float) -> None:
             left = self.clock.left
@@ -102,9 +102,9 @@ class Workbench:
             min(evaluation.allowed_seconds, start.seconds + deadline - began),
             evaluation.seed,
             start,
-            load_file(inherited) if (inherited := self.folder.inherited_file).exists() else None,
-            on_plateau_end=lambda checkpoint: keep(plateau, checkpoint),
-            on_snapshot=lambda checkpoint: keep(snapshot, checkpoint),
+            self._inherited(),
+            on_plateau_end=lambda checkpoint: self.keep(plateau, checkpoint),
+            on_snapshot=lambda checkpoint: self.keep(snapshot, checkpoint),
             on_progress=show,
         )
         try:
@@ -125,6 +125,8 @@ class Workbench:
                 val_accuracy=score,
             )
             outcome = f"{score:.1%} on validation after {images / len(self.data.train):.1f} epochs"
+            if evaluation.phase == TRIAL and job.inherited:
+                outcome = f"{score:.1%} on validation with the supernet's weights"
             earlier = candidate.finished if plateau.exists() else []
             stale = [self.folder.checkpoint_file(done.id) for done in earlier]
         self.clock.save()
@@ -133,6 +135,14 @@ class Workbench:
         left = self.clock.left
         suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
         self.progress.note(f"{title}: {outcome}{suffix}")
+
+    def keep(self, file: Path, checkpoint: Checkpoint) -> None:
+        write_atomically(file, checkpoint.to_bytes())
+        self.clock.save()
+
+    def _inherited(self) -> State | None:
+        files = (self.folder.inherited_file, self.folder.supernet_file)
+        return next((load_file(file) for file in files if file.exists()), None)
 
     def _quantize(self, network: Network, weights: State, evaluation: int) -> float:
         """The int8 file's validation accuracy: networks differ in what quantising costs them."""

@@ -40,7 +40,7 @@ def confirmed(
     if not within:
         return None
     _, fullest, measured = max(within, key=lambda one: one[0])
-    chosen = scored if fullest is scored.proposal else Scored(fullest, ground.score(fullest))
+    chosen = scored if fullest is scored.proposal else Scored.of(fullest)
     return chosen, measured
 
 

@@ -1,0 +1,89 @@
+"""Training-free scores, from one pass of noise through a network with random weights.
+
+Each is the logarithm of something that a network can have too little of, so they are simply added.
+They depend on the network alone: noise ranks networks as well as real images do.
+"""
+
+from collections.abc import Callable
+from math import inf, log, prod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from search_spaces.backends.module import NetworkModule
+from search_spaces.graph import ops
+from search_spaces.graph.network import Network
+
+_BATCH = 8
+_SAMPLED_PIXELS, _SAMPLED_CHANNELS = 1024, 128
+_TRAINABLE_DEPTH = 16  # plain networks get worse at about this many layers (He et al., 2016)
+_NONLINEAR = ops.Activation | ops.ELU | ops.LeakyReLU | ops.PReLU
+
+
+class Scores(NamedTuple):
+    """A layer's rank is the number of independent channels that its output is worth."""
+
+    capacity: float  # rank times pixels, summed over the activations
+    expressivity: float  # rank, summed over the convolutions
+    flow: float  # the geometric mean of those ranks, which one narrow layer lowers
+    trainability: float  # zero, unless even the shortest path to the output is deep
+
+    @property
+    def combined(self) -> float:
+        return sum(self)
+
+
+@torch.no_grad()
+def training_free_scores(network: Network) -> Scores:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        module = NetworkModule(network).channels_last().use_batch_statistics()
+        noise = torch.randn(_BATCH, *network.input).contiguous(memory_format=torch.channels_last)
+    units: list[float] = []
+    ranks: list[float] = []
+
+    def noting(found: list[float], weight: int, whiten: bool) -> Callable[..., None]:
+        def note(layer: nn.Module, inputs: object, output: Tensor) -> None:
+            if not torch.equal(output[0], output[1]):  # or else the image does not reach it
+                found.append(weight * effective_rank(output, whiten))
+
+        return note
+
+    for position, (name, op, _, shape) in enumerate(network.nodes):
+        pixels = prod(shape[1:])
+        if (
+            position not in network.unneeded
+            and pixels > 1
+            and isinstance(op, ops.Conv | _NONLINEAR)
+        ):
+            is_conv = isinstance(op, ops.Conv)
+            hook = noting(ranks, 1, True) if is_conv else noting(units, pixels, False)
+            module.get_submodule(name).register_forward_hook(hook)
+    module(noise)
+    return Scores(
+        log(1 + sum(units)),
+        log(1 + sum(ranks)),
+        sum(map(log, ranks)) / max(1, len(ranks)),
+        -log(max(1, _shortest_depth(network) / _TRAINABLE_DEPTH)),
+    )
+
+
+def effective_rank(maps: Tensor, whiten: bool) -> float:
+    """The participation ratio of the channels' covariance, or of their correlation."""
+    pixels = maps.movedim(1, -1).flatten(0, -2)
+    # An odd stride does not keep to a few columns of the maps.
+    sample = pixels[:: len(pixels) // _SAMPLED_PIXELS | 1, :_SAMPLED_CHANNELS]
+    sample = sample - sample.mean(0)
+    sample = sample / ((sample.norm(dim=0) if whiten else sample.norm()) + 1e-30)
+    covariance = sample.T @ sample
+    return max(1.0, float((covariance.trace() ** 2 / covariance.square().sum()).nan_to_num(1, 1)))
+
+
+def _shortest_depth(network: Network) -> float:
+    """The fewest activations that the image passes on its way to the logits; 0 if it has none."""
+    depths = [0.0]
+    for _, op, inputs, _ in network.nodes[1:]:
+        least = inf if op == ops.Affine(0) else min(depths[source] for source in inputs)
+        depths.append(least + isinstance(op, _NONLINEAR))
+    return depths[-1] if depths[-1] < inf else 0

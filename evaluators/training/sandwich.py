@@ -1,0 +1,52 @@
+"""Training a supernet by the sandwich rule, with in-place distillation (Yu and Huang, 2019)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+from torch.nn import functional as F
+
+from evaluators.data.dataset import resize
+from evaluators.training.learner import Learner, State, prepare, snapshot
+from evaluators.training.sharing import inherit, shared_part
+from search_spaces.backends.module import NetworkModule
+from search_spaces.graph.network import Network
+
+STEP_COST = 2.0  # in steps of the largest network alone
+
+
+class Sandwich(Learner):
+    """Each step also trains the first of `subnets`, which is the smallest, and one of the others.
+
+    They run on parts of the largest network's weights, and learn from its predictions.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        subnets: Sequence[Network],
+        pixels: Tensor,
+        device: torch.device,
+        seed: int,
+    ) -> None:
+        super().__init__(network, pixels, device, seed)
+        self.subnets = [NetworkModule(one) for one in subnets]
+        for subnet in self.subnets:
+            prepare(subnet, device)
+            inherit(subnet, self.module.state_dict())  # for the buffers
+
+    def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        loss, logits = super().backward(images, labels)
+        targets, whole = logits.softmax(1), dict(self.module.named_parameters())
+        smallest, *others = self.subnets
+        drawn = [others[int(torch.randint(len(others), ()))]] if others else []
+        for subnet in (smallest, *drawn):
+            parts = {key: shared_part(whole[key], own) for key, own in subnet.named_parameters()}
+            answers = functional_call(subnet, parts, resize(images, subnet.network.input[1:]))
+            torch.autograd.backward(F.cross_entropy(answers, targets))
+        return loss, logits
+
+    def weights(self) -> State:
+        """With the classifier unfolded, since each subnet standardises its own features."""
+        return snapshot(self.module.state_dict())

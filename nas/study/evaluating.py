@@ -1,0 +1,38 @@
+"""The ways to tell candidates apart, how each divides the time, and `auto`'s choice of one."""
+
+from typing import NamedTuple
+
+from nas.budgets.units import format_duration
+
+
+class Evaluator(NamedTuple):
+    name: str
+    trials: float  # these three are shares of the time; a supernet's own training comes before
+    promotions: float
+    largest: float  # for the largest finalist
+    emphasis: float  # it is the likeliest `best`, and sees this many times the others' images
+
+
+PROXY = Evaluator("proxy", 0.025, 0, 0.8, 8)
+TRAIN = Evaluator("train", 0.17, 0.18, 0.4, 2)
+SUPERNET = Evaluator("supernet", 0.4, 0, 0.35, 2)
+EVALUATORS = {one.name: one for one in (PROXY, TRAIN, SUPERNET)}
+AUTO = "auto"
+
+_EPOCHS_TO_SPARE = 12  # short of these, a finalist gains more from the time than trials give back
+_SUPERNET_LEAD = 2  # subnets are worth having if their supernet had this many times the run's time
+
+
+def choose_evaluator(
+    epochs: float, trials: int | None, seconds: float, supernet_seconds: float
+) -> tuple[Evaluator, str]:
+    """And the reason. `epochs` are what all the time would give one network of a suitable size."""
+    if supernet_seconds > _SUPERNET_LEAD * seconds:
+        had = format_duration(supernet_seconds)
+        return SUPERNET, f"one for this data has trained for {had}, far longer than this run has"
+    if trials:
+        return TRAIN, "--trials asks for trained candidates"
+    reach = f"this time, data and hardware give one network about {max(1, round(epochs))} epoch(s)"
+    if epochs < _EPOCHS_TO_SPARE:
+        return PROXY, f"{reach}, so trials would cost it more than they could gain"
+    return TRAIN, f"{reach}, which leaves time for trials"

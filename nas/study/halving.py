@@ -1,0 +1,88 @@
+"""Where each candidate stands among those of its size, and which of them train on."""
+
+from collections.abc import Sequence
+from math import ceil, isnan, log, nan
+from typing import NamedTuple
+
+from nas.runs.record import FAILED, Candidate
+from nas.sampling.history import Outcome, graph_features
+from nas.sampling.proportions import promise
+from nas.sampling.screening import prior
+from nas.study.planning import HALVING, Tier
+
+_PRIOR_WEIGHT = 1.0  # beside a first trial; each longer one halves it
+_RISE_WEIGHT = 0.3  # of what a network gained from its last promotion
+_USUAL_FILL = 0.75  # networks fall a little short of their tier's limit
+
+
+class Entry(NamedTuple):
+    candidate: Candidate
+    outcome: Outcome
+    rungs: int  # its trial and promotions
+    standing: float
+
+
+def standing(accuracies: Sequence[float], believed: float) -> float:
+    """In points, from the accuracy at each rung and the prior.
+
+    Short training favours fast learners. The prior, which is blind to speed, offsets that at
+    first; later, a network that is still rising steeply is credited with some of its rise.
+    """
+    if not accuracies:
+        return believed
+    rise = accuracies[-1] - accuracies[-2:][0]
+    trust = _PRIOR_WEIGHT * 0.5 ** (len(accuracies) - 1)
+    return 100 * (accuracies[-1] + _RISE_WEIGHT * rise) + trust * believed
+
+
+class Standings:
+    def __init__(self, tiers: Sequence[Tier], metric: str) -> None:
+        self._tiers, self._metric = tiers, metric
+        self._outcomes: dict[int, Outcome] = {}  # reading a network's graph is slow
+
+    def entry(self, candidate: Candidate) -> Entry:
+        if candidate.id not in self._outcomes:
+            self._outcomes[candidate.id] = self._untried(candidate)
+        outcome = self._outcomes[candidate.id]
+        accuracies = [done.val_accuracy or 0 for done in candidate.rungs]
+        has_failed = any(done.state == FAILED for done in candidate.evaluations)
+        value = nan if has_failed else standing(accuracies[:1], outcome.prior)
+        now = nan if has_failed else standing(accuracies, outcome.prior)
+        return Entry(candidate, outcome._replace(value=value), len(accuracies), now)
+
+    def _untried(self, candidate: Candidate) -> Outcome:
+        network, costs = candidate.network, candidate.costs
+        cost = getattr(costs, self._metric)
+        tier = min(self._tiers, key=lambda tier: abs(log(_USUAL_FILL * tier.cost / cost)))
+        return Outcome(
+            candidate.choices,
+            costs,
+            self._tiers.index(tier),
+            graph_features(network, costs),
+            promise(network),
+            prior(network, candidate.score or 0),
+            nan,
+        )
+
+
+def leading(entries: Sequence[Entry], tier: int) -> list[Entry]:
+    """The tier's sound candidates, best first. Only those on one rung are compared by accuracy."""
+    sound = [one for one in entries if one.outcome.tier == tier and not isnan(one.standing)]
+    return sorted(sound, key=lambda one: (-one.rungs, -one.standing, one.candidate.id))
+
+
+def promoted(entries: Sequence[Entry], tier: int, rung: int) -> list[Candidate]:
+    """Those that are yet to go from `rung` to the next, rung 1 being the trial.
+
+    Each tier has a race of its own, so that large networks do not crowd the cheap ones out.
+    """
+    reached = [one for one in leading(entries, tier) if one.rungs >= rung]
+    if len(reached) < HALVING:
+        return []
+
+    def standing_then(one: Entry) -> float:
+        accuracies = [done.val_accuracy or 0 for done in one.candidate.rungs[:rung]]
+        return standing(accuracies, one.outcome.prior)
+
+    kept = sorted(reached, key=standing_then, reverse=True)[: max(2, ceil(len(reached) / HALVING))]
+    return [one.candidate for one in kept if one.rungs == rung]

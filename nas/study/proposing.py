@@ -1,0 +1,101 @@
+"""The next network for a tier, from whichever sampler the search uses."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from math import isnan
+from random import Random
+
+from evaluators.hardware.measurement import Measurement
+from nas.sampling.drawing import completed, mutate
+from nas.sampling.fitting import Proposal, Usage, fit
+from nas.sampling.front.gain import LEAST_RESULTS
+from nas.sampling.ground import Ground, Scored
+from nas.sampling.guided import most_gainful
+from nas.sampling.history import Outcome
+from nas.sampling.nni_tuners import nni_proposals
+from nas.sampling.optuna_study import START_UP, optuna_proposals
+from nas.sampling.screening import SCORED_SHARE, best_scored, most_promising, styled
+from nas.study.evaluating import PROXY
+from nas.study.planning import Pace, Plan, tier_usage
+from nas.study.settings import FRONT, RANDOM
+from nas.targets.confirming import confirmed
+from search_spaces.spaces.space import Choices
+
+_PARENTS = 3  # the tier's best, and the best of each other tier, are varied
+_FRESH_SHARE = 0.4
+_ASKS = 8  # of another library's sampler, while it repeats itself
+
+
+@dataclass(frozen=True)
+class Proposer:
+    ground: Ground
+    plan: Plan
+    pace: Pace
+    sampler: str
+
+    def propose(
+        self, tier: int, history: Sequence[Outcome], tried: Collection[str]
+    ) -> tuple[Scored, Measurement | None] | None:
+        """None if the tier has no untried network."""
+        ground = self.ground
+        rng = Random(f"{ground.seed} trial {len(history)} {tier}")
+        usage = tier_usage(ground, self.pace, self.plan.tiers[tier])
+        if not (first := self._chosen(tier, history, tried, usage, rng)):
+            return None
+
+        def refit(corrected: Usage) -> Proposal:
+            choices = first.proposal.choices
+            return fit(ground.space, choices, corrected, ground.smallest.choices, rng)
+
+        found = confirmed(ground, first, usage, refit)
+        return found if found and found[0].proposal.network.fingerprint not in tried else None
+
+    def _chosen(
+        self,
+        tier: int,
+        history: Sequence[Outcome],
+        tried: Collection[str],
+        usage: Usage,
+        rng: Random,
+    ) -> Scored | None:
+        ground, plan = self.ground, self.plan
+        results = [one for one in history if not isnan(one.value)]
+        start_up = max(LEAST_RESULTS, len(plan.tiers)) if self.sampler == FRONT else START_UP
+        is_starting = len(results) < start_up and self.sampler != RANDOM
+        if not is_starting and self.sampler != FRONT:
+            for choices in islice(self._foreign(results, rng), _ASKS):
+                proposal = fit(ground.space, choices, usage, ground.smallest.choices, rng)
+                if proposal.network.fingerprint not in tried:
+                    return Scored.of(proposal)
+        is_guided = not is_starting and self.sampler == FRONT
+        ideas = self._varied(tier, results, rng) if is_guided else styled(ground, rng)
+        if not (pool := most_promising(ground, islice(ideas, plan.screened), usage, rng, tried)):
+            return None
+        if not is_guided:
+            return best_scored(pool)
+        if plan.evaluator == PROXY.name:  # the score is then the trial, and training takes no time
+            return most_gainful(ground, history, pool, [1] * len(pool), scored=1)
+        # A trial is also screened and validated, so its time grows more slowly than its training.
+        seconds = [self.pace.per_image(one.network) ** 0.5 for one in pool]
+        return most_gainful(ground, history, pool, seconds, max(1, round(SCORED_SHARE * len(pool))))
+
+    def _foreign(self, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
+        if self.sampler.startswith("nni"):
+            return nni_proposals(self.sampler, self.ground.space, results, rng)
+        return optuna_proposals(self.sampler, self.ground.space, results, self.ground.metrics, rng)
+
+    def _varied(self, tier: int, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
+        """Endless variations of the best networks so far, among fresh draws from the styles."""
+        space, best_first = self.ground.space, sorted(results, key=lambda one: -one.value)
+        parents = [one for one in best_first if one.tier == tier][:_PARENTS]
+        parents += {one.tier: one for one in reversed(best_first)}.values()
+        for fresh in styled(self.ground, rng):
+            if rng.random() < _FRESH_SHARE:
+                yield fresh
+                continue
+            used = rng.choice(parents).choices
+            choices = completed(space, used, rng)
+            for _ in range(rng.randint(1, 3)):
+                choices = mutate(space, choices, used, rng)
+            yield choices

@@ -1,0 +1,157 @@
+"""A run's supernet: taken from a run beside it or else trained, and its subnets as a space."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+from random import Random
+from typing import Any
+
+from safetensors.torch import save
+
+from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.sandwich import STEP_COST
+from evaluators.training.sharing import is_subnet
+from evaluators.training.trainer import RECIPE, Job, train
+from nas.budgets.budget import Budget
+from nas.budgets.units import format_cost, format_duration
+from nas.runs.folder import RunFolder, write_atomically
+from nas.runs.run import Run, open_run
+from nas.sampling.drawing import completed, draw
+from nas.sampling.extremes import smallest_within
+from nas.sampling.fitting import Proposal, budget_usage, built, fit
+from nas.sampling.ground import Ground
+from nas.sampling.screening import best_scored, most_promising, styled
+from nas.study.planning import MOST_EPOCHS, Pace, largest_tier, tier_usage
+from nas.study.workbench import Workbench
+from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.network import Network
+from search_spaces.spaces.space import Choices, Choose, Space, Task
+
+SHARE = 0.65  # of the time, for training one
+
+_ELASTIC_KERNELS = {"stage*.block1.kernel": 5}  # where maps shrink, and a wide kernel helps most
+_RESOLUTIONS = 3
+_SUBNETS = 48  # that training draws from
+_RANGE = 16  # the largest network's MACs, over those of the smallest that is trained
+_LARGE_ENOUGH = 0.5  # of the MACs of the supernet that this run would train
+
+
+def family(space: Space, largest: Choices) -> Space:
+    """The networks that can take all their weights from the largest: its numbers, or lower ones."""
+    parent, decisions = space.build(largest).network, {}
+    for name, options in space.decisions.items():
+        own = options.index(largest[name])
+        first = own if isinstance(largest[name], str | bool) else 0
+        first = max(first, own + 1 - _RESOLUTIONS) if name == "resolution" else first
+        decisions[name] = options[first : own + 1]
+
+    def assemble(choose: Choose, task: Task) -> Network:
+        if not is_subnet(network := space.assemble(choose, task), parent):
+            raise Unbuildable("they need a layer that the supernet lacks")
+        return network
+
+    return replace(space, decisions=decisions, assemble=assemble, styles=())
+
+
+def _within(ground: Ground, largest: Choices) -> Ground:
+    space = family(ground.space, largest)
+    return replace(ground, space=space, smallest=smallest_within(space, ground.budget))
+
+
+def _largest(ground: Ground, pace: Pace, seconds: float) -> Proposal:
+    """Of a supernet that would train well in this time."""
+    rng, space = Random(f"{ground.seed} supernet"), ground.space
+    usage = tier_usage(ground, pace, largest_tier(ground, pace, seconds / STEP_COST))
+    wide = replace(space, styles=tuple({**one, **_ELASTIC_KERNELS} for one in space.styles or [{}]))
+    ideas = islice(styled(replace(ground, space=wide), rng), ground.affordable(48, seconds=2))
+    return best_scored(most_promising(ground, ideas, usage, rng)).proposal
+
+
+def find_supernet(
+    ground: Ground, pace: Pace, seconds: float, folder: RunFolder, settings: Mapping[str, Any]
+) -> Run | None:
+    """The run beside this one whose supernet suits it, and has had the most training."""
+    stored = sorted(_siblings(folder, settings), key=lambda run: -run.facts["supernet"]["seconds"])
+    least = _LARGE_ENOUGH * _largest(ground, pace, SHARE * seconds).costs.macs if stored else 0
+    for run in stored:
+        with suppress(InputError):  # none of its subnets fits the budget
+            _within(ground, run.facts["supernet"]["choices"])
+            if run.facts["supernet"]["macs"] >= least:
+                return run
+    return None
+
+
+def _siblings(folder: RunFolder, settings: Mapping[str, Any]) -> Iterator[Run]:
+    """The data's digest covers the split, so their supernets have not seen our test images."""
+    for file in sorted(folder.path.resolve().parent.glob(f"*/{folder.supernet_file.name}")):
+        with suppress(InputError):
+            run = open_run(file.parent)
+            alike = all(run.settings.get(k) == settings[k] for k in ("space_digest", "data_digest"))
+            if alike and run.facts.get("supernet", {}).get("recipe") == RECIPE:
+                yield run
+
+
+def open_supernet(
+    ground: Ground, pace: Pace, bench: Workbench, source: Run | None
+) -> tuple[Ground, Proposal | None]:
+    """The ground for a search of its subnets, and the largest if that is within the budget."""
+    record, file = bench.record, bench.folder.supernet_file
+    if "supernet" not in record.facts():
+        if source:
+            write_atomically(file, source.folder.supernet_file.read_bytes())
+            record.set_fact("supernet", source.facts["supernet"] | {"from": source.path.name})
+            bench.progress.note(f"Reusing the supernet of {source.path}, without training it.")
+        else:
+            file.unlink(missing_ok=True)  # from a copying that was stopped
+            seconds = SHARE * max(bench.clock.left, 1)
+            chosen = _largest(ground, pace, seconds)
+            choices = completed(ground.space, chosen.used, Random(0))
+            fact = {"choices": choices, "macs": chosen.costs.macs, "seconds": seconds}
+            record.set_fact("supernet", fact | {"recipe": RECIPE})
+    fact = record.facts()["supernet"]
+    within = _within(ground, fact["choices"])
+    largest = built(within.space, fact["choices"], budget_usage(ground.budget))
+    if not file.exists():
+        _train(within, largest, bench)
+    return within, largest if largest.usage <= 1 else None
+
+
+def _train(within: Ground, largest: Proposal, bench: Workbench) -> None:
+    fact, file = bench.record.facts()["supernet"], bench.folder.progress_file("supernet")
+    title = f"Supernet of up to {format_cost('macs', largest.costs.macs)}"
+    bench.progress.note(f"{title}: training for up to {format_duration(fact['seconds'])}.")
+    job = Job(
+        largest.network,
+        MOST_EPOCHS * len(bench.data.train),
+        fact["seconds"],
+        bench.seed,
+        Checkpoint.read(file) if file.exists() else None,
+        subnets=_subnets(within, largest),
+        on_snapshot=lambda checkpoint: bench.keep(file, checkpoint),
+        on_progress=lambda done: bench.progress.status(f"{title}: {done:.0%}", bench.clock.left),
+    )
+    weights, images, seconds, score = train(job, bench.data, bench.device)
+    bench.record.set_fact("supernet", fact | {"images": images, "seconds": seconds})
+    write_atomically(bench.folder.supernet_file, save(weights))
+    file.unlink(missing_ok=True)
+    epochs = images / len(bench.data.train)
+    bench.progress.note(f"{title}: {score:.1%} on validation after {epochs:.1f} epochs")
+
+
+def _subnets(within: Ground, largest: Proposal) -> list[Network]:
+    """Smallest first, and evenly spread in the logarithm of their MACs."""
+    rng, space, count = (
+        Random(f"{within.seed} subnets"),
+        within.space,
+        within.affordable(_SUBNETS, 2),
+    )
+    found = {}
+    for step in range(count):
+        macs = largest.costs.macs * _RANGE ** (step / count - 1)
+        usage = budget_usage(Budget({"macs": max(macs, within.smallest.costs.macs)}))
+        # The larger a subnet, the more of its choices are the largest's.
+        kept = {name: one for name, one in largest.choices.items() if rng.random() < step / count}
+        proposal = fit(space, draw(space, rng) | kept, usage, within.smallest.choices, rng)
+        found[proposal.network.fingerprint] = proposal
+    return [one.network for one in sorted(found.values(), key=lambda one: one.costs.macs)]
