@@ -45,13 +45,14 @@ def distinct_draw(name, folder, count, seed):
 
 def report(name, networks, accuracies, short=None):
     began = perf_counter()
-    scores = [training_free_scores(network).combined for network in networks]
+    parts = [training_free_scores(network) for network in networks]
+    scores = [one.combined for one in parts]
     seconds = (perf_counter() - began) / len(networks)
     macs, params = np.array([costs(network)[:2] for network in networks], float).T
     estimates = {"score": scores, "MACs": macs, "parameters": params}
     if short:
-        priors = [*map(prior, networks, scores)]
-        corrected = [standing([one], known) for one, known in zip(short, priors, strict=True)]
+        priors = [*map(prior, networks, parts)]
+        corrected = [standing([one], known) for one, known in zip(short, scores, strict=True)]
         estimates |= {"prior": priors, "short training": short, "both": corrected}
     every = np.triu(np.ones((len(networks),) * 2, bool), 1)
     close = every & (np.abs(np.log(np.divide.outer(macs, macs))) <= np.log(1.1))

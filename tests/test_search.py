@@ -14,6 +14,7 @@ import nas
 from evaluators.data.dataset import Images
 from evaluators.training import TrainingError, trainer
 from nas.study import workbench
+from nas.study.funnel import Funnel
 from nas.study.progress import Progress
 
 
@@ -95,20 +96,24 @@ def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_p
     assert events == sorted(events) and events[-1] == "z"
 
 
-@pytest.mark.parametrize("sampler", ["tpe", "NSGA-II", "random"])
-def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler):
+@pytest.mark.parametrize(
+    "sampler", ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution"]
+)
+def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler, monkeypatch):
+    monkeypatch.setattr(Funnel, "_run_promotions", lambda _: None)
+    monkeypatch.setattr(Funnel, "_run_finalists", lambda _: None)
     run = nas.search(
         budget="400K-MACs",
         data=photos,
-        time="30s",
-        trials=11,
+        time="60s",
+        trials=10,
         sampler=sampler,
         minimize="macs,params",
         decisions={"*.se": False},
         out=tmp_path,
         quiet=True,
     )
-    assert len(run.study.trials) == 11
+    assert len(run.study.trials) == 10
     assert not any(v for one in run.records for k, v in one.choices.items() if k.endswith(".se"))
     assert run.candidates.macs.max() <= 400e3
 

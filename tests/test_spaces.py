@@ -144,4 +144,6 @@ def test_every_row_of_the_benchmarks(name, file, count):
 def test_cells_that_ignore_the_image_are_not_worth_a_trial():
     space, usage = named_space("nb201", TASKS[0]), lambda network, cost: 0
     blind, skip = built(space, {"x0": 3, "x2": 3}, usage), built(space, {"x3": 1}, usage)
-    assert blind.costs.macs > skip.costs.macs and promise(blind) < promise(skip) - 20
+    assert (
+        blind.costs.macs > skip.costs.macs and promise(blind.network) < promise(skip.network) - 20
+    )

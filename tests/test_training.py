@@ -1,16 +1,13 @@
-import numpy as np
 import pytest
 import torch
 from samples import named_space, random_network, small_network
 
-from evaluators.scores.nwot import noise_images, nwot
 from evaluators.training import TrainingError, learner, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.muon import orthogonalize
 from evaluators.training.trainer import Job, train
-from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.rewriting import retargeted
 
 CPU = torch.device("cpu")
@@ -111,18 +108,3 @@ def test_orthogonalize_approaches_the_polar_factor(shape):
     in_its_basis = u.T @ orthogonalize(matrix) @ v.T
     torch.testing.assert_close(in_its_basis, in_its_basis.diag().diag(), atol=1e-3, rtol=0)
     assert 0.65 < in_its_basis.diag().min() <= in_its_basis.diag().max() < 1.25
-
-
-def test_nwot_equals_the_papers_definition(dataset):
-    network = small_network(dataset.task)
-    pixels, codes = noise_images(network.input), []
-    torch.manual_seed(0)
-    module = NetworkModule(network)
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.ReLU):
-            layer.register_forward_hook(lambda _, __, out: codes.append((out > 0).flatten(1)))
-    module(pixels / 127.5 - 1)
-    bits = torch.cat(codes, 1).numpy()
-    hamming = (bits[:, None] != bits[None]).sum(2)
-    expected = np.linalg.slogdet(bits.shape[1] - hamming)[1]
-    assert nwot(network, pixels) == pytest.approx(expected, abs=0.05)

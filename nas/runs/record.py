@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,7 +22,7 @@ TRIAL, PROMOTION, FINAL = "trial", "promotion", "final"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS candidates (
     id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL UNIQUE, network TEXT NOT NULL,
-    choices TEXT NOT NULL, costs TEXT NOT NULL, score REAL, measurement TEXT
+    choices TEXT NOT NULL, costs TEXT NOT NULL, scores TEXT NOT NULL, measurement TEXT
 );
 CREATE TABLE IF NOT EXISTS evaluations (
     id INTEGER PRIMARY KEY, candidate INTEGER NOT NULL REFERENCES candidates,
@@ -63,7 +63,7 @@ class Candidate:
     network_json: str
     choices: Choices
     expected: Costs  # latency and energy are predicted
-    score: float | None  # training-free
+    scores: list[float]  # training-free; none, outside a search
     measurement: Measurement | None  # on the target
     evaluations: list[Evaluation] = field(default_factory=list)
 
@@ -71,6 +71,10 @@ class Candidate:
     def costs(self) -> Costs:
         """The best that is known: measured, or else predicted."""
         return self.measurement.applied_to(self.expected) if self.measurement else self.expected
+
+    @property
+    def score(self) -> float | None:
+        return sum(self.scores) if self.scores else None
 
     def is_predicted(self, metric: str) -> bool:
         return metric in Measurement._fields and not getattr(self.measurement, metric, None)
@@ -150,7 +154,7 @@ class Record:
                 row["network"],
                 json.loads(row["choices"]),
                 Costs(**json.loads(row["costs"])),
-                row["score"],
+                json.loads(row["scores"]),
                 Measurement(**json.loads(row["measurement"])) if row["measurement"] else None,
             )
             for row in self._db.execute("SELECT * FROM candidates ORDER BY id")
@@ -167,7 +171,7 @@ class Record:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM facts")}
 
     def add_candidate(
-        self, network: Network, costs: Costs, choices: Choices, score: float | None
+        self, network: Network, costs: Costs, choices: Choices, scores: Sequence[float]
     ) -> int:
         """The new candidate's id, or that of the one with the same fingerprint."""
         query = "SELECT id FROM candidates WHERE fingerprint = ?"
@@ -179,7 +183,7 @@ class Record:
             network=to_json(network),
             choices=json.dumps(choices),
             costs=json.dumps(costs._asdict()),
-            score=score,
+            scores=json.dumps(scores),
         )
 
     def add_evaluation(self, **columns: Any) -> int:

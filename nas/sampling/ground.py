@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evaluators.scores.proxy import training_free_scores
+from evaluators.scores.proxy import Scores, training_free_scores
 from nas.budgets.budget import Budget
 from nas.sampling.fitting import Proposal
 from nas.targets.deployment import Deployment
@@ -14,11 +14,11 @@ _BUILDS_PER_FIT = 8
 
 class Scored(NamedTuple):
     proposal: Proposal
-    score: float
+    scores: Scores
 
     @classmethod
     def of(cls, proposal: Proposal) -> "Scored":
-        return cls(proposal, training_free_scores(proposal.network).combined)
+        return cls(proposal, training_free_scores(proposal.network))
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,6 @@ def most_gainful(
     if len(shortlist) == 1:
         return shortlist[0]
     tried = tried._replace(prior=np.array([one.prior for one in history]))
-    priors = np.array([prior(one.proposal.network, one.score) for one in shortlist])
+    priors = np.array([prior(one.proposal.network, one.scores) for one in shortlist])
     fresh = fresh.take(rows)._replace(prior=priors)
     return shortlist[int(ranked(encoding, tried, values, fresh, aim, times[rows])[0])]

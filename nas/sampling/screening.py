@@ -2,26 +2,32 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, count, islice
+from math import log
 from random import Random
 
+from evaluators.scores.proxy import Scores
 from nas.sampling.drawing import draw, draw_styled
 from nas.sampling.fitting import Proposal, Usage, fit
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.proportions import promise
+from search_spaces.graph.costs import stage_costs
 from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices
 
-SCORED_SHARE = 0.25
+SCORED_SHARE = 0.33
 
-_SCORE_WEIGHT = (
-    1.0  # points of accuracy per unit of the training-free score, at equal training time
-)
 _FRESH_DRAWS = 32  # tried when everything proposed has been trained already
 
 
-def prior(network: Network, score: float) -> float:
-    """What is believed of a network before any training, in points of accuracy. Never shown."""
-    return promise(network) + _SCORE_WEIGHT * score
+def prior(network: Network, scores: Scores) -> float:
+    """A guess, in points of accuracy, at how networks compare after equal training time.
+
+    Activations take most of that time, so what counts is the capacity got from each. The weights
+    are rounded from a fit to 59 short trainings on CIFAR-10. It is never shown.
+    """
+    activations = log(1 + sum(stage.activations for stage in stage_costs(network)))
+    learnt = 4.5 * scores.capacity + 3 * scores.flow + 3 * scores.trainability - 5 * activations
+    return learnt + 0.4 * promise(network)
 
 
 def styled(ground: Ground, rng: Random) -> Iterator[Choices]:
@@ -53,4 +59,4 @@ def most_promising(
 def best_scored(ranked: list[Proposal]) -> Scored:
     """The training-free score decides among the most promising."""
     shortlist = map(Scored.of, islice(ranked, max(1, round(len(ranked) * SCORED_SHARE))))
-    return max(shortlist, key=lambda one: prior(one.proposal.network, one.score))
+    return max(shortlist, key=lambda one: prior(one.proposal.network, one.scores))

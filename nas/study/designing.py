@@ -47,7 +47,7 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
             break
         progress.status(f"Scoring designs: {len(scored) + 1}")
         scored.append(Scored.of(proposal))
-    scored.sort(key=lambda one: -one.score)
+    scored.sort(key=lambda one: -one.scores.combined)
     progress.status("Timing the best designs")
     first, measurement, yardstick = _quick_enough(ground, scored)
     rng = Random(f"{ground.seed} design again")
@@ -60,9 +60,9 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
             f"even the smallest network was measured over {ground.budget}, which is the budget "
             "less its margin. Raise the budget or, if the machine was busy, run again"
         )
-    (proposal, score), checked = found_again
+    (proposal, scores), checked = found_again
     with record.transaction():
-        chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, score)
+        chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, scores)
         record.set_measurement(chosen, checked or measurement)
         record.set_fact("design", {"id": chosen, "refined": len(found), "scored": len(scored)})
         record.set_fact("reference", yardstick)

@@ -13,7 +13,7 @@ class Evaluator(NamedTuple):
     emphasis: float  # it is the likeliest `best`, and sees this many times the others' images
 
 
-PROXY = Evaluator("proxy", 0.025, 0, 0.8, 8)
+PROXY = Evaluator("proxy", 0.03, 0, 0.8, 10)
 TRAIN = Evaluator("train", 0.17, 0.18, 0.4, 2)
 SUPERNET = Evaluator("supernet", 0.4, 0, 0.35, 2)
 EVALUATORS = {one.name: one for one in (PROXY, TRAIN, SUPERNET)}
@@ -32,7 +32,8 @@ def choose_evaluator(
         return SUPERNET, f"one for this data has trained for {had}, far longer than this run has"
     if trials:
         return TRAIN, "--trials asks for trained candidates"
-    reach = f"this time, data and hardware give one network about {max(1, round(epochs))} epoch(s)"
+    about = f"about {epochs:.0f} epochs" if epochs >= 1.5 else "an epoch or less"
+    reach = f"this time, data and hardware give one network {about}"
     if epochs < _EPOCHS_TO_SPARE:
         return PROXY, f"{reach}, so trials would cost it more than they could gain"
     return TRAIN, f"{reach}, which leaves time for trials"

@@ -81,9 +81,9 @@ class Funnel:
             exhausted = 0 if len(self._entries()) > len(entries) else exhausted + 1
 
     def _enter(self, scored: Scored, measurement: Measurement | None) -> None:
-        (proposal, score), record = scored, self.bench.record
+        (proposal, scores), record = scored, self.bench.record
         with record.transaction():
-            chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, score)
+            chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, scores)
             record.set_measurement(chosen, measurement)
             if self._trains_trials:
                 self._queue(

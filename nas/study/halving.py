@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from math import ceil, isnan, log, nan
 from typing import NamedTuple
 
+from evaluators.scores.proxy import Scores
 from nas.runs.record import FAILED, Candidate
 from nas.sampling.history import Outcome, graph_features
 from nas.sampling.proportions import promise
 from nas.sampling.screening import prior
 from nas.study.planning import HALVING, Tier
 
-_PRIOR_WEIGHT = 1.0  # beside a first trial; each longer one halves it
+_SCORE_POINTS = 2.0  # for each unit of score, beside a first trial; each longer one halves it
 _RISE_WEIGHT = 0.3  # of what a network gained from its last promotion
 _USUAL_FILL = 0.75  # networks fall a little short of their tier's limit
 
@@ -22,17 +23,22 @@ class Entry(NamedTuple):
     standing: float
 
 
-def standing(accuracies: Sequence[float], believed: float) -> float:
-    """In points, from the accuracy at each rung and the prior.
+def standing(accuracies: Sequence[float], score: float) -> float:
+    """In points, from the accuracy at each rung and the training-free score.
 
-    Short training favours fast learners. The prior, which is blind to speed, offsets that at
+    Short training favours fast learners. The score, which is blind to speed, offsets that at
     first; later, a network that is still rising steeply is credited with some of its rise.
     """
-    if not accuracies:
-        return believed
     rise = accuracies[-1] - accuracies[-2:][0]
-    trust = _PRIOR_WEIGHT * 0.5 ** (len(accuracies) - 1)
-    return 100 * (accuracies[-1] + _RISE_WEIGHT * rise) + trust * believed
+    trust = _SCORE_POINTS * 0.5 ** (len(accuracies) - 1)
+    return 100 * (accuracies[-1] + _RISE_WEIGHT * rise) + trust * score
+
+
+def _standing_at(rung: int, candidate: Candidate, prior: float) -> float:
+    if any(done.state == FAILED for done in candidate.evaluations):
+        return nan
+    accuracies = [done.val_accuracy or 0 for done in candidate.rungs[:rung]]
+    return standing(accuracies, candidate.score or 0) if accuracies else prior
 
 
 class Standings:
@@ -43,12 +49,9 @@ class Standings:
     def entry(self, candidate: Candidate) -> Entry:
         if candidate.id not in self._outcomes:
             self._outcomes[candidate.id] = self._untried(candidate)
-        outcome = self._outcomes[candidate.id]
-        accuracies = [done.val_accuracy or 0 for done in candidate.rungs]
-        has_failed = any(done.state == FAILED for done in candidate.evaluations)
-        value = nan if has_failed else standing(accuracies[:1], outcome.prior)
-        now = nan if has_failed else standing(accuracies, outcome.prior)
-        return Entry(candidate, outcome._replace(value=value), len(accuracies), now)
+        outcome, rungs = self._outcomes[candidate.id], len(candidate.rungs)
+        first, now = (_standing_at(rung, candidate, outcome.prior) for rung in (1, rungs))
+        return Entry(candidate, outcome._replace(value=first), rungs, now)
 
     def _untried(self, candidate: Candidate) -> Outcome:
         network, costs = candidate.network, candidate.costs
@@ -60,7 +63,7 @@ class Standings:
             self._tiers.index(tier),
             graph_features(network, costs),
             promise(network),
-            prior(network, candidate.score or 0),
+            prior(network, Scores(*candidate.scores)),
             nan,
         )
 
@@ -79,10 +82,6 @@ def promoted(entries: Sequence[Entry], tier: int, rung: int) -> list[Candidate]:
     reached = [one for one in leading(entries, tier) if one.rungs >= rung]
     if len(reached) < HALVING:
         return []
-
-    def standing_then(one: Entry) -> float:
-        accuracies = [done.val_accuracy or 0 for done in one.candidate.rungs[:rung]]
-        return standing(accuracies, one.outcome.prior)
-
-    kept = sorted(reached, key=standing_then, reverse=True)[: max(2, ceil(len(reached) / HALVING))]
+    reached.sort(key=lambda one: -_standing_at(rung, one.candidate, one.outcome.prior))
+    kept = reached[: max(2, ceil(len(reached) / HALVING))]
     return [one.candidate for one in kept if one.rungs == rung]

@@ -16,7 +16,7 @@ from nas.sampling.history import Outcome
 from nas.sampling.nni_tuners import nni_proposals
 from nas.sampling.optuna_study import START_UP, optuna_proposals
 from nas.sampling.screening import SCORED_SHARE, best_scored, most_promising, styled
-from nas.study.evaluating import PROXY
+from nas.study.evaluating import TRAIN
 from nas.study.planning import Pace, Plan, tier_usage
 from nas.study.settings import FRONT, RANDOM
 from nas.targets.confirming import confirmed
@@ -74,10 +74,9 @@ class Proposer:
             return None
         if not is_guided:
             return best_scored(pool)
-        if plan.evaluator == PROXY.name:  # the score is then the trial, and training takes no time
-            return most_gainful(ground, history, pool, [1] * len(pool), scored=1)
         # A trial is also screened and validated, so its time grows more slowly than its training.
-        seconds = [self.pace.per_image(one.network) ** 0.5 for one in pool]
+        exponent = 0.5 if plan.evaluator == TRAIN.name else 0
+        seconds = [self.pace.per_image(one.network) ** exponent for one in pool]
         return most_gainful(ground, history, pool, seconds, max(1, round(SCORED_SHARE * len(pool))))
 
     def _foreign(self, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:

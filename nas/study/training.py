@@ -127,7 +127,7 @@ def run_training(request: Request, progress: Progress) -> Path:
             write_atomically(folder.inherited_file, weights)
         if not record.candidates():
             record.set_hardware(**deployment.describe())
-            added = record.add_candidate(found.network, deployment.costs(found.network), {}, None)
+            added = record.add_candidate(found.network, deployment.costs(found.network), {}, ())
             record.set_measurement(added, None if deployment.bench else measurement)
         with Clock(record, progress.began) as clock:
             bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)

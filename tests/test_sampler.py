@@ -1,0 +1,168 @@
+from itertools import product
+
+import numpy as np
+import optuna
+import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from scipy.stats import multivariate_normal
+
+import nas
+from nas.sampling.front import gain, surrogate
+
+SPACE = {f"x{at}": CategoricalDistribution(["none", "small", "large"]) for at in range(6)}
+COSTS, WORTH = {"none": 0, "small": 1, "large": 3}, {"none": 0, "small": 1.5, "large": 2}
+QUANTILES = np.linspace(0.1, 1, 10)
+
+
+def cost(params):
+    return 1 + sum(COSTS[choice] * (1 + at / 7) for at, choice in enumerate(params.values()))
+
+
+def accuracy(params):
+    return 100 - 50 / (1 + sum(WORTH[one] * (6 - at) / 6 for at, one in enumerate(params.values())))
+
+
+def everything():
+    return [dict(zip(SPACE, row, strict=True)) for row in product(COSTS, repeat=len(SPACE))]
+
+
+def studied(sampler, trials, space=SPACE, score=accuracy, price=cost, directions=None):
+    study = optuna.create_study(directions=directions or ["maximize", "minimize"], sampler=sampler)
+    for _ in range(trials):
+        trial = study.ask(space)
+        study.tell(trial, [score(trial.params), price(trial.params)][: len(study.directions)])
+    return study
+
+
+def rows(study):
+    return [tuple(trial.params.values()) for trial in study.trials]
+
+
+def regret(tried, budget):
+    def best(among, ceiling):
+        return max((accuracy(one) for one in among if cost(one) <= ceiling), default=50)
+
+    ceilings = np.quantile([cost(one) for one in everything() if cost(one) <= budget], QUANTILES)
+    return np.mean([best(everything(), ceiling) - best(tried, ceiling) for ceiling in ceilings])
+
+
+def test_it_finds_the_front_sooner_than_chance_with_three_times_the_trials():
+    within, ours, chance = [one for one in everything() if cost(one) <= 11], [], []
+    for seed in range(4):
+        study = studied(nas.FrontSampler(SPACE, cost, 11, seed), 25)
+        assert len(set(rows(study))) == 25
+        assert max(trial.values[1] for trial in study.trials) <= 11
+        ours.append(regret([trial.params for trial in study.trials], 11))
+        chance.append(regret(np.random.default_rng(seed).permutation(within)[:75], 11))
+    assert np.mean(ours) < np.mean(chance) / 2
+
+
+def test_a_seed_gives_one_sequence_whichever_the_direction():
+    def sequence(seed, sign, direction):
+        sampler, directions = nas.FrontSampler(SPACE, cost, 11, seed), [direction, "minimize"]
+        return rows(studied(sampler, 8, score=lambda p: sign * accuracy(p), directions=directions))
+
+    assert sequence(0, 1, "maximize") == sequence(0, -1, "minimize") != sequence(1, 1, "maximize")
+
+
+def test_running_failed_and_enqueued_trials_are_not_repeated_even_by_another_worker():
+    storage, first = optuna.storages.InMemoryStorage(), dict.fromkeys(SPACE, "none")
+    options = {"storage": storage, "study_name": "a", "load_if_exists": True}
+    workers = [
+        optuna.create_study(
+            directions=["maximize", "minimize"],
+            sampler=nas.FrontSampler(SPACE, cost, 6, 0),
+            **options,
+        )
+        for _ in range(2)
+    ]
+    workers[0].enqueue_trial(first)
+    count = sum(cost(one) <= 6 for one in everything())
+    for number in range(count):
+        trial = (study := workers[number % 2]).ask(SPACE)
+        if number % 3 == 0:
+            study.tell(trial, [accuracy(trial.params), cost(trial.params)])
+        elif number % 7 == 0:
+            study.tell(trial, state=optuna.trial.TrialState.FAIL)
+    assert set(rows(study)) == {tuple(one.values()) for one in everything() if cost(one) <= 6}
+    with pytest.raises(nas.InputError, match="has been tried"):
+        study.ask(SPACE)
+
+
+def test_optimize_ends_with_a_conditional_space_and_leaves_other_params_to_chance():
+    space = {"deep": CategoricalDistribution([False, True]), "extra": IntDistribution(1, 4)}
+
+    def objective(trial):
+        trial.suggest_float("rate", 0, 1)
+        deep = trial.suggest_categorical("deep", [False, True])
+        return trial.suggest_int("extra", 1, 4) if deep else 0
+
+    sampler = nas.FrontSampler(space, lambda params: params["deep"] * params["extra"], 3, seed=0)
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    study.optimize(objective, n_trials=20)
+    assert sorted(trial.value for trial in study.trials) == [0, 1, 2, 3]
+
+
+def test_a_huge_space_with_a_tight_budget():
+    space = {f"w{at}": IntDistribution(8, 128, step=8) for at in range(30)}
+    space["rate"] = FloatDistribution(1e-4, 1, log=True)
+
+    def price(params):
+        return sum(params[f"w{at}"] for at in range(30))
+
+    def score(params):
+        return np.log(params["w0"] * params["w1"]) - abs(np.log10(params["rate"]) + 2)
+
+    sampler = nas.FrontSampler(space, price, budget=600, seed=0)  # a random draw costs 2,040
+    study = studied(sampler, 60, space, score, price, ["maximize"])
+    assert len(set(rows(study))) == 60
+    assert max(price(trial.params) for trial in study.trials) <= 600
+    assert study.best_value > np.log(128 * 128) - 0.7
+
+
+def test_a_prior_features_and_training_times_all_steer():
+    table = dict(zip(product(COSTS, repeat=6), np.random.default_rng(0).random(3**6), strict=True))
+
+    def hidden(params):  # nothing in the choices foretells it
+        return table[tuple(params.values())]
+
+    def mean(of, **options):
+        sampler = nas.FrontSampler(SPACE, cost, 30, 0, **options)
+        study = studied(sampler, 20, score=hidden, directions=["maximize"])
+        return np.mean([of(trial.params) for trial in study.trials[5:]])
+
+    def is_slow(params):
+        return params["x0"] != "small"
+
+    assert mean(hidden, prior=hidden) > 0.8 > 0.7 > mean(hidden)
+    assert mean(hidden, features=lambda params: [hidden(params)]) > 0.8
+    assert mean(is_slow, seconds=lambda params: 1 + 999 * is_slow(params)) == 0
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(nas.InputError, match=r"cost at most 0\.5"):
+        studied(nas.FrontSampler(SPACE, cost, 0.5), 1)
+    with pytest.raises(nas.InputError, match="Optuna distribution"):
+        nas.FrontSampler({"x": [1, 2]}, cost, 5)
+
+
+def test_expected_improvement_equals_a_simulation():
+    warped = np.random.default_rng(0).normal(0.3, 0.8, 400_000)
+    expected = gain._improvement(np.array([0.3]), np.array([0.8]), gap=0.6)
+    assert expected[0] == pytest.approx(np.maximum(0.6 - np.exp(-warped), 0).mean(), rel=0.01)
+
+
+def test_fitted_weights_are_the_most_probable_nearby(monkeypatch):
+    monkeypatch.setattr(surrogate, "_FITTING_STEPS", 100)
+    rng = np.random.default_rng(0)
+    views = rng.normal(size=(2, 30, 3))
+    stack = np.array([*(view @ view.T for view in views), np.eye(30)])
+    values, believed = views[0] @ rng.normal(size=3) + rng.normal(size=30) / 4, np.full(3, -1.0)
+
+    def probability(weights):
+        likelihood = multivariate_normal(cov=np.tensordot(weights, stack, 1) + 1).logpdf(values)
+        return likelihood - np.square((np.log(weights) - believed) / surrogate._DOUBT).sum() / 2
+
+    best = surrogate._fitted(stack, values, believed)
+    assert best[0] > 5 * best[1]
+    assert all(probability(best) > probability(best * rng.lognormal(0, 0.2, 3)) for _ in range(20))
