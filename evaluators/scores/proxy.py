@@ -4,7 +4,7 @@ Each is the logarithm of something that a network can have too little of, so the
 They depend on the network alone: noise ranks networks as well as real images do.
 """
 
-from collections.abc import Callable
+from functools import partial
 from math import inf, log, prod
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
-from search_spaces.graph.network import Network
+from search_spaces.graph.network import Network, Node
 
 _BATCH = 8
 _SAMPLED_PIXELS, _SAMPLED_CHANNELS = 1024, 128
@@ -27,6 +27,7 @@ class Scores(NamedTuple):
     capacity: float  # rank times pixels, summed over the activations
     expressivity: float  # rank, summed over the convolutions
     flow: float  # the geometric mean of those ranks, which one narrow layer lowers
+    width: float  # the root of their number of weights
     trainability: float  # zero, unless even the shortest path to the output is deep
 
     @property
@@ -40,32 +41,24 @@ def training_free_scores(network: Network) -> Scores:
         torch.default_generator.manual_seed(0)
         module = NetworkModule(network).channels_last().use_batch_statistics()
         noise = torch.randn(_BATCH, *network.input).contiguous(memory_format=torch.channels_last)
-    units: list[float] = []
-    ranks: list[float] = []
+    ranks: dict[Node, float] = {}
 
-    def noting(found: list[float], weight: int, whiten: bool) -> Callable[..., None]:
-        def note(layer: nn.Module, inputs: object, output: Tensor) -> None:
-            if not torch.equal(output[0], output[1]):  # or else the image does not reach it
-                found.append(weight * effective_rank(output, whiten))
+    def note(node: Node, layer: nn.Module, inputs: object, output: Tensor) -> None:
+        if not torch.equal(output[0], output[1]):  # or else the image does not reach it
+            ranks[node] = effective_rank(output, whiten=isinstance(node.op, ops.Conv))
 
-        return note
-
-    for position, (name, op, _, shape) in enumerate(network.nodes):
-        pixels = prod(shape[1:])
-        if (
-            position not in network.unneeded
-            and pixels > 1
-            and isinstance(op, ops.Conv | _NONLINEAR)
-        ):
-            is_conv = isinstance(op, ops.Conv)
-            hook = noting(ranks, 1, True) if is_conv else noting(units, pixels, False)
-            module.get_submodule(name).register_forward_hook(hook)
+    for position, node in enumerate(network.nodes):
+        is_map = prod(node.shape[1:]) > 1 and position not in network.unneeded
+        if is_map and isinstance(node.op, ops.Conv | _NONLINEAR):
+            module.get_submodule(node.name).register_forward_hook(partial(note, node))
     module(noise)
+    convs = {node: rank for node, rank in ranks.items() if isinstance(node.op, ops.Conv)}
     return Scores(
-        log(1 + sum(units)),
-        log(1 + sum(ranks)),
-        sum(map(log, ranks)) / max(1, len(ranks)),
-        -log(max(1, _shortest_depth(network) / _TRAINABLE_DEPTH)),
+        log(1 + sum(ranks[node] * prod(node.shape[1:]) for node in ranks if node not in convs)),
+        log(1 + sum(convs.values())),
+        sum(map(log, convs.values())) / max(1, len(convs)),
+        log(1 + sum(node.op.params(network.source_shape(node)) for node in convs)) / 2,
+        -2 * log(max(1, _shortest_depth(network) / _TRAINABLE_DEPTH)),
     )
 
 

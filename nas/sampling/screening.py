@@ -26,7 +26,7 @@ def prior(network: Network, scores: Scores) -> float:
     are rounded from a fit to 59 short trainings on CIFAR-10. It is never shown.
     """
     activations = log(1 + sum(stage.activations for stage in stage_costs(network)))
-    learnt = 4.5 * scores.capacity + 3 * scores.flow + 3 * scores.trainability - 5 * activations
+    learnt = 4.5 * scores.capacity + 3 * scores.flow + 2 * scores.trainability - 5 * activations
     return learnt + 0.4 * promise(network)
 
 
