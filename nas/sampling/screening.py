@@ -23,11 +23,12 @@ def prior(network: Network, scores: Scores) -> float:
     """A guess, in points of accuracy, at how networks compare after equal training time.
 
     Activations take most of that time, so what counts is the capacity got from each. The weights
-    are rounded from a fit to 59 short trainings on CIFAR-10. It is never shown.
+    come from a fit to 59 short trainings on CIFAR-10, and `promise` holds it to sound proportions.
+    It is never shown.
     """
     activations = log(1 + sum(stage.activations for stage in stage_costs(network)))
     learnt = 4.5 * scores.capacity + 3 * scores.flow + 2 * scores.trainability - 5 * activations
-    return learnt + 0.4 * promise(network)
+    return learnt + 0.7 * promise(network)
 
 
 def styled(ground: Ground, rng: Random) -> Iterator[Choices]:

@@ -13,7 +13,7 @@ class Evaluator(NamedTuple):
     emphasis: float  # it is the likeliest `best`, and sees this many times the others' images
 
 
-PROXY = Evaluator("proxy", 0.03, 0, 0.8, 10)
+PROXY = Evaluator("proxy", 0.03, 0, 0.85, 14)
 TRAIN = Evaluator("train", 0.17, 0.18, 0.4, 2)
 SUPERNET = Evaluator("supernet", 0.4, 0, 0.35, 2)
 EVALUATORS = {one.name: one for one in (PROXY, TRAIN, SUPERNET)}

@@ -25,15 +25,15 @@ HALVING = 3  # one in this many is promoted, to this many times the images
 LEAST_SECONDS = 4.0  # for training and closing, even if reading the data took all the time
 
 _ENOUGH_EPOCHS = 60  # past this, more time buys a larger network only
-_IMAGES_PER_ROOT_SECOND = 17_000  # more time buys a larger network and more images in equal parts
+_IMAGES_PER_ROOT_SECOND = 19_000  # more time buys a larger network and more images in equal parts
 _TRIALS_PER_FINALIST = 30  # in images seen
 _TRIALS_PER_TIER = 4  # at least, if they can be made that short
 _TIER_RATIO = 2.5
 _TIME_EXPONENT = 0.6  # a network of a tenth the cost trains in about a quarter of the time
-_INFERENCE_SHARE = 0.3  # of a training step
+_INFERENCE_SHARE = 0.22  # of a training step
 _WIDENING, _MOST_WIDENINGS = 1.3, 6
 _MOST_TRIALS = 500
-_FIXED_RESERVE = 2.5  # seconds: latency, the report, and exit
+_FIXED_RESERVE = 2.0  # seconds: latency, the report, and exit
 
 
 class Pace(NamedTuple):
@@ -185,11 +185,11 @@ def _tiers(
 
 def closing_seconds(data: Dataset, per_image: list[float]) -> float:
     """To test networks of these training speeds, on the original images, and write the report."""
-    sample = data.test.examples[:8]
+    sample = data.test.examples[: max(8, len(data.test) // 100)]
     began = perf_counter()
     decode(sample, data.task.input, exact=True)
     decoding = (perf_counter() - began) / len(sample) * (len(per_image) + 1) / 2  # sizes recur
-    inference = 1.5 * _INFERENCE_SHARE * sum(per_image)  # some trials are on the front too
+    inference = 1.25 * _INFERENCE_SHARE * sum(per_image)  # some trials are on the front too
     return _FIXED_RESERVE + (decoding + inference) * len(data.test)
 
 

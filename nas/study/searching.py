@@ -47,7 +47,7 @@ from search_spaces.spaces.space import Space, Task
 
 _DESIGN_SECONDS = 80.0  # at most
 _DESIGNS = 48
-_DESIGN_SHARE = 0.025  # of a search with data
+_DESIGN_SHARE = 0.02  # of a search with data
 _PROFILING_SHARE = 0.25  # at most, on first use
 _LEAST_PROFILING_SECONDS = 5.0
 
