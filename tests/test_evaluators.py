@@ -103,8 +103,9 @@ def test_agreement_is_kendalls_count_without_the_ties():
     (found,) = agreements(trained, val_images=10**6)
     assert (found.agreed - found.disagreed) / 66 == pytest.approx(kendalltau(scores, accuracies)[0])
     assert found.macs_agreed / 33 - 1 == pytest.approx(kendalltau(range(12), accuracies)[0])
-    close = [candidate(1, 0.5, 0.901, last=FINAL), candidate(2, 0.6, 0.9, last=FINAL)]
-    assert [one[:4] for one in agreements(close, val_images=1000)] == [("trial", 0, 0, 1)]
+    close = [candidate(1, 0.5, 0.901, last=FINAL), candidate(2, 0.6, 0.9, last=FINAL, score=1)]
+    found = [one[:4] for one in agreements(close, val_images=1000)]
+    assert found == [("score", 1, 0, 0), ("trial", 0, 0, 1)]
 
 
 @pytest.mark.parametrize(
@@ -193,6 +194,8 @@ def test_a_supernet_serves_a_new_budget_without_training_again(photos, tmp_path,
     assert second.facts["supernet"]["from"] == "first"
     assert second.candidates.macs.max() <= limit
     assert second.pick().val_accuracy > 0.8
+    longer = nas.train(second, epochs=1, out=tmp_path / "longer", quiet=True)
+    assert longer.settings["credit"] == "the supernet of second"
     with pytest.raises(
         TypeError, match="not callable"
     ):  # another split: it has seen its test images

@@ -1,3 +1,4 @@
+import pickle
 from itertools import product
 
 import numpy as np
@@ -137,6 +138,26 @@ def test_a_prior_features_and_training_times_all_steer():
     assert mean(hidden, prior=hidden) > 0.8 > 0.7 > mean(hidden)
     assert mean(hidden, features=lambda params: [hidden(params)]) > 0.8
     assert mean(is_slow, seconds=lambda params: 1 + 999 * is_slow(params)) == 0
+
+
+def test_hyperband_pruning_half_enqueued_trials_and_pickling():
+    def objective(trial):
+        params = {name: trial.suggest_categorical(name, list(COSTS)) for name in SPACE}
+        trial.report(accuracy(params), 1)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+        return accuracy(params)
+
+    pruner = optuna.pruners.HyperbandPruner(max_resource=27)
+    sampler = nas.FrontSampler(SPACE, cost, 8, 0, prior=accuracy)
+    study = optuna.create_study(direction="maximize", sampler=sampler, pruner=pruner)
+    for _ in range(2):
+        study.enqueue_trial({"x5": "large"})
+    study.optimize(objective, n_trials=15)
+    study.sampler = pickle.loads(pickle.dumps(sampler))
+    study.optimize(objective, n_trials=15)
+    assert len(set(rows(study))) == 30
+    assert max(cost(trial.params) for trial in study.trials) <= 8
 
 
 def test_bad_input_is_refused():

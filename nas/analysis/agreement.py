@@ -5,18 +5,19 @@ from itertools import combinations
 from typing import NamedTuple
 
 from nas.analysis.uncertainty import ties
-from nas.runs.record import FINAL, Candidate, Evaluation
+from nas.runs.record import Candidate, Evaluation
 
 _MOST_COMPARED = 300  # pairs grow with the square of it
+_ALIKE = 1.3  # trainings are comparable if their images differ by less than this factor
 
 
 class Agreement(NamedTuple):
-    """Counts of pairs of networks that had the same kind of training."""
+    """Counts of pairs of networks that saw about as many images."""
 
     estimate: str  # "score", or "trial"
     agreed: int
     disagreed: int
-    tied: int  # their accuracies are within the noise of each other
+    tied: int  # their accuracies are within the noise, or their estimates equal
     macs_agreed: int  # for comparison: the pairs in which the one with more MACs was better
 
     @property
@@ -32,7 +33,7 @@ def agreements(candidates: Sequence[Candidate], val_images: int) -> list[Agreeme
         (one, one.trial.val_accuracy or 0, later)
         for one in trained
         if one.trial
-        for later in one.finished[1:]
+        for later in one.finished[1:2]
     ]
     found = (_counted("score", scored, val_images), _counted("trial", continued, val_images))
     return [one for one in found if one.decided or one.tied]
@@ -44,16 +45,13 @@ def _counted(
     agreed = disagreed = tied = macs_agreed = 0
     rising = sorted(rows, key=lambda row: row[2].val_accuracy or 0)
     for (worse, low, below), (better, high, above) in combinations(rising, 2):
-        if worse is better or _kind(below) != _kind(above):
+        fewer, more = sorted((below.images or 0, above.images or 0))
+        if more > _ALIKE * fewer:
             continue
-        if ties(below.val_accuracy or 0, above.val_accuracy or 0, val_images):
+        if high == low or ties(below.val_accuracy or 0, above.val_accuracy or 0, val_images):
             tied += 1
             continue
         agreed += high > low
-        disagreed += high <= low
+        disagreed += high < low
         macs_agreed += better.costs.macs > worse.costs.macs
     return Agreement(estimate, agreed, disagreed, tied, macs_agreed)
-
-
-def _kind(evaluation: Evaluation) -> int | None:
-    return None if evaluation.phase == FINAL else evaluation.planned_images

@@ -70,7 +70,7 @@ def _title(run: Run) -> str:
 
 def _best_findings(run: Run) -> list[str]:
     best, tie, metric = run.pick("best"), run.cheapest_tie(), run.metrics[0]
-    row = run.row(best)
+    row, supernet = run.row(best), "supernet" in run.facts
     result = f"{row['val_accuracy']:.1%} on validation"
     if interval := run.test_interval(best):
         result = (
@@ -78,8 +78,13 @@ def _best_findings(run: Run) -> list[str]:
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
     findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
-    if row["epochs"] < _FEW_EPOCHS and "supernet" not in run.facts:
+    if row["epochs"] < _FEW_EPOCHS and not supernet:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
+    elif not supernet and any(run.row(one)["epochs"] < 1 for one in run.front_records):
+        findings.append(
+            "Smaller networks on the front had under an epoch, and can do much better: train one "
+            "on with `nas train --pick ID`."
+        )
     if tie and tie is not best:
         findings.append(
             f"#{tie.id} ties it on validation, within the noise, at {cost_in_words(tie, metric)}."
@@ -96,14 +101,17 @@ def _estimate_findings(run: Run) -> list[str]:
             f"These networks began as parts of a supernet{origin} that trained for {epochs:.1f} "
             "epochs. Their own epochs come on top."
         )
-    names = {"score": "The training-free score", "trial": "The supernet" if supernet else "Trials"}
+    first = "the supernet" if supernet else "training"
+    words = {
+        "score": ("The training-free score", first),
+        "trial": ("The supernet" if supernet else "Trials", "longer training"),
+    }
+    if run.settings["command"] == "search" and not run.agreement:
+        findings.append("No two networks trained alike, so the estimates could not be checked.")
     for one in run.agreement:
-        name, trained = (
-            names[one.estimate],
-            "training" if one.estimate == "score" else "longer training",
-        )
+        name, trained = words[one.estimate]
         if not one.decided:
-            findings.append(f"{name} cannot be judged: after {trained}, every pair was a tie.")
+            findings.append(f"{name} cannot be judged against {trained}: every pair was a tie.")
             continue
         findings.append(
             f"{name} ordered {one.agreed} of {one.decided} pairs of networks as {trained} did "

@@ -100,11 +100,8 @@ class Run:
         design = designed(self.records, self.facts)
         if self.is_over_budget(design) or design in self.failed_on_device:
             return self.best
-        if not design.result:
-            return design.id
-        # Networks of its size could be trained, so results decide among them.
-        proven = best_filling(self._usable, design, self.metrics, self.budget)
-        return proven.id if proven else self.best
+        # Where networks of its size could be trained, results decide among them.
+        return (best_filling(self._usable, design, self.metrics, self.budget) or design).id
 
     @property
     def limit(self) -> str | None:
@@ -114,7 +111,9 @@ class Run:
             return None
         if self.budget.usage(best.costs) > FILLS_BUDGET:
             return "budget"
-        return "neither" if designed(self.records, self.facts).result else "time"
+        design = designed(self.records, self.facts)
+        proven = design.result or best_filling(self._usable, design, self.metrics, self.budget)
+        return "neither" if proven else "time"
 
     def is_over_budget(self, candidate: Candidate) -> bool:
         """Only a measurement can have shown it to be."""

@@ -34,9 +34,10 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
     began = monotonic()
     refine_until = began + 0.6 * seconds
     found: dict[str, tuple[float, Proposal]] = {}
+    resolution = usual_resolution(ground.space, ground.budget)
     for number in range(count):
         progress.status(f"Designing for the whole budget: {number + 1} of {count}")
-        strayed, proposal = _refined(ground, number, refine_until)
+        strayed, proposal = _refined(ground, resolution, number, refine_until)
         found[proposal.network.fingerprint] = strayed, proposal
         if monotonic() > refine_until:
             break
@@ -53,7 +54,9 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
     rng = Random(f"{ground.seed} design again")
 
     def refit(usage: Usage) -> Proposal:
-        return _climbed(ground, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS)[1]
+        return _climbed(
+            ground, resolution, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS
+        )[1]
 
     if not (found_again := confirmed(ground, first, budget_usage(ground.budget), refit)):
         raise InputError(
@@ -68,18 +71,19 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
         record.set_fact("reference", yardstick)
 
 
-def _refined(ground: Ground, number: int, deadline: float) -> tuple[float, Proposal]:
+def _refined(
+    ground: Ground, resolution: int, number: int, deadline: float
+) -> tuple[float, Proposal]:
     rng = Random(f"{ground.seed} design {number}")
-    resolution = usual_resolution(ground.space, ground.budget)
     drawn = draw_styled(ground.space, -1 - number, rng) | {"resolution": resolution}
-    return _climbed(ground, drawn, budget_usage(ground.budget), rng, deadline)
+    return _climbed(ground, resolution, drawn, budget_usage(ground.budget), rng, deadline)
 
 
 def _climbed(
-    ground: Ground, choices: Choices, usage: Usage, rng: Random, deadline: float
+    ground: Ground, resolution: int, choices: Choices, usage: Usage, rng: Random, deadline: float
 ) -> tuple[float, Proposal]:
     """The design, changed step by step towards good proportions, and how far it stays from them."""
-    space, resolution = ground.space, usual_resolution(ground.space, ground.budget)
+    space = ground.space
     best = fit(space, choices, usage, ground.smallest.choices, rng)
     least = misfit(best, resolution)
     for _ in range(_STEPS):

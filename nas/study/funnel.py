@@ -13,6 +13,7 @@ from nas.study.evaluating import EVALUATORS, PROXY
 from nas.study.halving import Entry, Standings, leading, promoted
 from nas.study.planning import HALVING, MOST_EPOCHS, Pace, Plan
 from nas.study.proposing import Proposer
+from nas.study.settings import Settings
 from nas.study.workbench import Workbench
 
 _PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
@@ -26,12 +27,12 @@ class Funnel:
     plan: Plan
     pace: Pace
     bench: Workbench
-    sampler: str
+    settings: Settings
     opening: Proposal | None  # to try before any other
 
     @cached_property
     def _standings(self) -> Standings:
-        return Standings(self.plan.tiers, self.ground.metrics[0])
+        return Standings(self.plan.tiers, self.ground.metrics[0], self.settings.budget)
 
     @property
     def _trains_trials(self) -> bool:
@@ -60,9 +61,9 @@ class Funnel:
 
     def _run_trials(self) -> None:
         bench, plan = self.bench, self.plan
-        proposer, exhausted = Proposer(self.ground, plan, self.pace, self.sampler), 0
-        if self.opening and not self._entries():
-            self._enter(Scored.of(self.opening), None)
+        proposer, exhausted = Proposer(self.ground, plan, self.pace, self.settings.sampler), 0
+        if self.opening and not self._entries() and (found := proposer.confirm(self.opening)):
+            self._enter(*found)
         while exhausted < len(plan.tiers):
             entries = self._entries()
             # Until each tier has been tried, and something has worked, trials go on overtime.
@@ -97,6 +98,8 @@ class Funnel:
     def _run_promotions(self) -> None:
         """Successive halving, rung by rung, and the largest tier first."""
         bench, plan = self.bench, self.plan
+        now = bench.clock.elapsed
+        until = now + min(plan.promotion_seconds, (plan.finalists_until - now) / 2)
         for rung in count(1):
             images = plan.trial_images * HALVING**rung
             if images > plan.most_promoted_images:
@@ -106,7 +109,7 @@ class Funnel:
                 paces = [self._per_image(one) for one in chosen]
                 seconds = sum(images * pace + self.pace.validation(pace) for pace in paces)
                 # All or none: one that trained on alone would lead without having been compared.
-                if bench.clock.elapsed + 0.7 * seconds < plan.promotions_until:
+                if bench.clock.elapsed + 0.7 * seconds < until:
                     with bench.record.transaction():
                         for candidate, pace in zip(chosen, paces, strict=True):
                             self._queue(candidate.id, PROMOTION, images, pace)

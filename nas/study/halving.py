@@ -5,6 +5,7 @@ from math import ceil, isnan, log, nan
 from typing import NamedTuple
 
 from evaluators.scores.proxy import Scores
+from nas.budgets.budget import Budget
 from nas.runs.record import FAILED, Candidate
 from nas.sampling.history import Outcome, graph_features
 from nas.sampling.proportions import promise
@@ -42,8 +43,8 @@ def _standing_at(rung: int, candidate: Candidate, prior: float) -> float:
 
 
 class Standings:
-    def __init__(self, tiers: Sequence[Tier], metric: str) -> None:
-        self._tiers, self._metric = tiers, metric
+    def __init__(self, tiers: Sequence[Tier], metric: str, budget: Budget) -> None:
+        self._tiers, self._metric, self._budget = tiers, metric, budget
         self._outcomes: dict[int, Outcome] = {}  # reading a network's graph is slow
 
     def entry(self, candidate: Candidate) -> Entry:
@@ -51,6 +52,9 @@ class Standings:
             self._outcomes[candidate.id] = self._untried(candidate)
         outcome, rungs = self._outcomes[candidate.id], len(candidate.rungs)
         first, now = (_standing_at(rung, candidate, outcome.prior) for rung in (1, rungs))
+        now = now if self._budget.usage(candidate.costs) <= 1 else nan
+        # Without trials, having been a finalist is what sets a candidate apart.
+        rungs = rungs or min(1, len(candidate.finished))
         return Entry(candidate, outcome._replace(value=first), rungs, now)
 
     def _untried(self, candidate: Candidate) -> Outcome:

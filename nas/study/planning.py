@@ -72,9 +72,9 @@ class Plan:
     trial_images: int
     most_promoted_images: int
     screened: int  # proposals looked at for each trial
-    trials_until: float  # on the run's clock, like the next two
-    promotions_until: float
+    trials_until: float  # on the run's clock, like the next
     finalists_until: float
+    promotion_seconds: float
 
     @property
     def most_trials(self) -> int:
@@ -132,8 +132,7 @@ def make_plan(
             final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
         )
         trial_images = max(trial_images, 12 * batch)
-    if earlier and earlier.evaluator == evaluator.name:
-        trial_images = earlier.trial_images
+    trial_images = earlier.trial_images if earlier else trial_images
     one_trial = trial_images * mean
     return Plan(
         evaluator=evaluator.name,
@@ -145,14 +144,15 @@ def make_plan(
         most_promoted_images=round(final_images / HALVING) if evaluator.promotions else 0,
         screened=ground.affordable(round(min(96, max(12, 16 * one_trial))), max(1, one_trial / 2)),
         trials_until=elapsed + (0.8 * working if trials else trial_seconds),
-        promotions_until=elapsed + trial_seconds + promotion_seconds,
+        promotion_seconds=promotion_seconds,
         finalists_until=elapsed + working,
     )
 
 
-def largest_tier(ground: Ground, pace: Pace, seconds: float) -> Tier:
-    """For one network that is to train for this long."""
-    return _tiers(ground, pace, seconds / pace.images_worth(seconds), 2)[0][0]
+def largest_tier(ground: Ground, pace: Pace, seconds: float) -> tuple[Tier, float]:
+    """For one network that is to train for this long, and the epochs that it would get."""
+    (tier, _), (per_image, _) = _tiers(ground, pace, seconds / pace.images_worth(seconds), 2)
+    return tier, seconds / per_image / pace.train_images
 
 
 def _tiers(
@@ -208,11 +208,11 @@ def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> lis
         f"Plan for {format_duration(plan.seconds)}: networks of up to {sizes}.",
         f"  Up to {format_duration(spent)} of {trying[plan.evaluator]}.",
     ]
-    if (promoting := plan.promotions_until - plan.trials_until) > 1:
+    rest = plan.finalists_until - plan.trials_until
+    if (promoting := min(plan.promotion_seconds, rest / 2)) > 1:
         lines.append(f"  Up to {format_duration(promoting)} of longer trials for the best third.")
-    rest = plan.finalists_until - max(plan.trials_until, plan.promotions_until)
     lines.append(
-        f"  For the remaining {format_duration(rest)} or more, the best of each size trains."
+        f"  For {format_duration(rest - promoting)} or more, the best of each size trains."
     )
     if plan.tiers[0].cost < 0.7 * limit < inf:
         lines.append("  Larger networks would not train far enough in this time: see --time.")

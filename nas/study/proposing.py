@@ -8,7 +8,7 @@ from random import Random
 
 from evaluators.hardware.measurement import Measurement
 from nas.sampling.drawing import completed, mutate
-from nas.sampling.fitting import Proposal, Usage, fit
+from nas.sampling.fitting import Proposal, Usage, budget_usage, fit
 from nas.sampling.front.gain import LEAST_RESULTS
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.guided import most_gainful
@@ -21,6 +21,8 @@ from nas.study.planning import Pace, Plan, tier_usage
 from nas.study.settings import FRONT, RANDOM
 from nas.targets.confirming import confirmed
 from search_spaces.spaces.space import Choices
+
+Found = tuple[Scored, Measurement | None]
 
 _PARENTS = 3  # the tier's best, and the best of each other tier, are varied
 _FRESH_SHARE = 0.4
@@ -36,20 +38,28 @@ class Proposer:
 
     def propose(
         self, tier: int, history: Sequence[Outcome], tried: Collection[str]
-    ) -> tuple[Scored, Measurement | None] | None:
+    ) -> Found | None:
         """None if the tier has no untried network."""
         ground = self.ground
         rng = Random(f"{ground.seed} trial {len(history)} {tier}")
         usage = tier_usage(ground, self.pace, self.plan.tiers[tier])
         if not (first := self._chosen(tier, history, tried, usage, rng)):
             return None
+        found = self._confirmed(first, usage, rng)
+        return found if found and found[0].proposal.network.fingerprint not in tried else None
+
+    def confirm(self, given: Proposal) -> Found | None:
+        """A network from elsewhere, checked on the target like any other."""
+        usage = budget_usage(self.ground.budget)
+        return self._confirmed(Scored.of(given), usage, Random(self.ground.seed))
+
+    def _confirmed(self, scored: Scored, usage: Usage, rng: Random) -> Found | None:
+        ground, choices = self.ground, scored.proposal.choices
 
         def refit(corrected: Usage) -> Proposal:
-            choices = first.proposal.choices
             return fit(ground.space, choices, corrected, ground.smallest.choices, rng)
 
-        found = confirmed(ground, first, usage, refit)
-        return found if found and found[0].proposal.network.fingerprint not in tried else None
+        return confirmed(ground, scored, usage, refit)
 
     def _chosen(
         self,

@@ -62,7 +62,7 @@ def _within(ground: Ground, largest: Choices) -> Ground:
 def _largest(ground: Ground, pace: Pace, seconds: float) -> Proposal:
     """Of a supernet that would train well in this time."""
     rng, space = Random(f"{ground.seed} supernet"), ground.space
-    usage = tier_usage(ground, pace, largest_tier(ground, pace, seconds / STEP_COST))
+    usage = tier_usage(ground, pace, largest_tier(ground, pace, seconds / STEP_COST)[0])
     wide = replace(space, styles=tuple({**one, **_ELASTIC_KERNELS} for one in space.styles or [{}]))
     ideas = islice(styled(replace(ground, space=wide), rng), ground.affordable(48, seconds=2))
     return best_scored(most_promising(ground, ideas, usage, rng)).proposal

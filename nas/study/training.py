@@ -141,6 +141,12 @@ def _trained_weights(found: Found, request: Request, parent: Run | None) -> tupl
     """Those to fine-tune, if any, and whose they are."""
     if parent and parent.folder.inherited_file.exists():
         return parent.folder.inherited_file.read_bytes(), parent.settings["credit"]
+    picked = parent.pick(request.pick) if parent and "supernet" in parent.facts else None
+    if parent and picked and picked.result and picked.fingerprint == found.network.fingerprint:
+        subnet = found._replace(weights=parent.module(request.pick).state_dict())
+        return save(
+            subnet.without_classifier().weights or {}
+        ), f"the supernet of {parent.path.name}"
     if found.trained and found.weights:
         return save(found.weights), found.credit or label(request.source)
     return b"", ""

@@ -7,7 +7,7 @@ from math import inf, prod
 import numpy as np
 from numpy.random import Generator
 
-from nas.sampling.front.encoding import Array
+from nas.sampling.front.encoding import UNUSED, Array
 from search_spaces.errors import InputError
 
 Key = tuple[int, ...]  # the position of each choice among its options
@@ -45,12 +45,13 @@ class Pool:
             raise InputError(f"found no choices that cost at most {self.budget:g}; raise it")
         self.usual_costs = self.cost
 
-    def refresh(self, leaders: Array, rng: Generator) -> None:
-        """Adds neighbours of these candidates, and a few from anywhere. The oldest make room."""
+    def refresh(self, leaders: Array, fixed: Key, rng: Generator) -> None:
+        """Adds neighbours of the leaders, and a few from anywhere. The oldest make room."""
         if self.is_listed:
             return
         self._add(self._neighbours(self.positions, _DRAWS, rng, changes=len(self._sizes) // 3))
-        self._add(self._neighbours(leaders if len(leaders) else self.positions, _NEIGHBOURS, rng))
+        near = self._neighbours(leaders if len(leaders) else self.positions, _NEIGHBOURS, rng)
+        self._add(map(tuple, np.where(np.equal(fixed, UNUSED), near, fixed).tolist()))
         self._seen.difference_update(self.keys[:-_MOST_KEPT])
         self.keys = self.keys[-_MOST_KEPT:]
         self.positions, self.cost = self.positions[-_MOST_KEPT:], self.cost[-_MOST_KEPT:]

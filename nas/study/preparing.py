@@ -1,0 +1,108 @@
+"""What a search checks and loads before it has a folder."""
+
+from dataclasses import replace
+from functools import cache
+from time import perf_counter
+from typing import Any
+
+import torch
+
+from evaluators.data.dataset import Dataset, load_dataset
+from evaluators.hardware.device import choose_device, describe_device, keep_freed_memory
+from nas.budgets.units import ENERGY
+from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
+from nas.runs.folder import RunFolder
+from nas.sampling.extremes import smallest_within
+from nas.sampling.fitting import Proposal
+from nas.sampling.ground import Ground
+from nas.sampling.nni_tuners import tuner_modules
+from nas.study.opening import (
+    data_settings,
+    describe_data,
+    describe_target,
+    describe_task,
+    target_settings,
+)
+from nas.study.progress import Progress
+from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.targets.deployment import Deployment, check_energy, open_deployment
+from nas.targets.profiling import FULL_SECONDS
+from search_spaces.graph.ops import Shape
+from search_spaces.spaces.space import Space, Task
+
+_PROFILING_SHARE = 0.25  # at most, on first use
+_LEAST_PROFILING_SECONDS = 5.0
+
+
+def fixed_settings(settings: Settings) -> dict[str, Any]:
+    return {
+        "command": "search",
+        "space": settings.space,
+        "budget": settings.budget.limits,
+        "minimize": settings.minimize,
+        **target_settings(settings.target, settings.profile),
+        "sampler": settings.sampler,
+        "evaluator": settings.evaluator,
+        "seed": settings.seed,
+        "split_seed": settings.seed,
+        "input": settings.input,
+        "classes": settings.classes,
+        "decisions": settings.decisions,
+    }
+
+
+def prepare(
+    settings: Settings, progress: Progress
+) -> tuple[torch.device, Dataset | None, Ground, list[str], dict[str, Any]]:
+    """Everything that can be refused is, before a folder is made."""
+
+    metrics = {*settings.minimize, *settings.budget.limits}
+    given = settings.profile or RunFolder(settings.out).read_profile()
+    if ENERGY in metrics:
+        check_energy(settings.target, given)
+    if settings.sampler.startswith("nni"):
+        tuner_modules()
+
+    @cache
+    def deployment() -> Deployment:
+        seconds = _PROFILING_SHARE * (settings.seconds or DEFAULT_SECONDS)
+        seconds = min(FULL_SECONDS, max(_LEAST_PROFILING_SECONDS, seconds))
+        return open_deployment(settings.target, given, metrics, seconds, progress)
+
+    @cache
+    def searchable(task: Task) -> tuple[Space, Proposal]:
+        space = settings.make_space(task).narrowed(settings.decisions)
+        space = replace(space, price=deployment().costs)
+        return space, smallest_within(space, settings.budget, deployment().aim(settings.budget))
+
+    def accept(task: Task) -> Shape:
+        return searchable(task)[0].task.input
+
+    device = choose_device(settings.device)
+    if settings.data is None:
+        assert settings.input and settings.classes
+        data, task = None, Task(settings.input, settings.classes)
+        lines = [f"Designing without data, for {describe_task(task)}."]
+    else:
+        progress.status("Reading the images")
+        data = load_dataset(settings.data, settings.seed, settings.input, accept=accept)
+        task, lines = data.task, describe_data(data)
+    space, smallest = searchable(task)
+    keep_freed_memory()
+    flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
+    lines.append(f"Budget: {settings.budget}{flops}. Running on {describe_device(device)}.")
+    lines += describe_target(deployment(), settings.budget)
+    began = perf_counter()
+    fixed = {"space_digest": space_digest(space)}
+    build_seconds = (perf_counter() - began) / DIGESTED_NETWORKS
+    fixed |= data_settings(data) if data else {}
+    ground = Ground(
+        space,
+        deployment().aim(settings.budget),
+        deployment(),
+        settings.minimize,
+        smallest,
+        settings.seed,
+        build_seconds,
+    )
+    return device, data, ground, lines, fixed
