@@ -14,7 +14,7 @@ _MODELLED, _NEWEST = 128, 32  # trials; the model's time grows with the cube of 
 _DEEPEST = 1.2  # below the median, after warping: how badly a network failed is of no interest
 _EARLY_OPTIMISM, _OPTIMISM_TRIALS = 1.3, 8
 _NEAR_FRONT = 0.1  # of the spread of the scores
-_PER_CHANGE_FROM_FRONT, _PER_CHANGE_FROM_TRIED, _MOST_CHANGES = 0.47, 3.0, 5
+_PER_CHANGE_FROM_FRONT, _PER_CHANGE_FROM_TRIED, _MOST_CHANGES = 0.47, 2.7, 5
 _COMPARISONS = 8_000_000  # of single choices, for one ranking
 
 

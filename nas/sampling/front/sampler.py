@@ -24,6 +24,7 @@ _SHORTLIST = 32  # candidates whose prior is asked for, in one proposal
 _LEADERS = 12
 _QUANTILES = np.linspace(0.1, 1, 24)  # of the costs within the budget, at which the front counts
 _FOCUS = 0.25  # each proposal cares most for a stretch of the front this wide
+_TILT = 0.6  # cheap candidates count under every ceiling, and would otherwise take most trials
 _GOLDEN = 0.618  # steps of it never land near where they have just been
 _REFRESHES = 20  # before a sampled space counts as used up
 _PROPOSING = Lock()  # not the sampler's own, so that it can be pickled
@@ -155,7 +156,7 @@ class FrontSampler(BaseSampler):
             return Aim(np.array([self._pool.budget]), np.ones(1))
         ceilings = np.quantile(self._pool.usual_costs, _QUANTILES)
         ceilings[-1] = self._pool.budget
-        return Aim(ceilings, np.exp(-0.5 * ((_QUANTILES - focus) / _FOCUS) ** 2))
+        return Aim(ceilings, _QUANTILES**_TILT * np.exp(-0.5 * ((_QUANTILES - focus) / _FOCUS) ** 2))
 
     def _around(self, quantile: float, rows: Array) -> Array:
         """The rows in their order, but for those of about this cost, which come first."""

@@ -11,9 +11,9 @@ from nas.sampling.front.encoding import Array
 _LINEAR = {"choices": 0.07, "counts": 0.5, "presence": 0.1, "prior": 0.1, "cost": 0.03}
 _LINEAR |= {"features": 0.2}
 _RADIAL = {"choices": (0.5, 2.0), "root counts": (0.15, 1.0), "features": (0.15, 1.0)}  # and reach
-_NOISE = 0.02
+_NOISE = 0.06
 _DOUBT = 1.5  # the standard deviation of each weight's logarithm
-_PRIOR_SLOPE = 0.6
+_PRIOR_SLOPE = 0.5
 _FITTING_STEPS = 12
 
 
