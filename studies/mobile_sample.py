@@ -1,6 +1,6 @@
 """Trains the sample of `mobile` networks that `ranking_quality.py` checks scores against.
 
-    python studies/mobile_sample.py CIFAR_FOLDER [--networks 12]
+    python studies/mobile_sample.py CIFAR_FOLDER [--networks 13]
 
 Draws take the space's styles and its whole range by turns. Each network is trained briefly and
 long, from the same seed. Results are added to results/mobile_sample.jsonl, so a stop loses little.
@@ -44,7 +44,7 @@ def drawn(number):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--networks", type=int, default=12)
+    parser.add_argument("--networks", type=int, default=13)
     args = parser.parse_args()
     data = load_dataset(args.data)
     for number in range(len(read_sample()), args.networks):
