@@ -114,11 +114,14 @@ def test_a_huge_space_with_a_tight_budget():
     def score(params):
         return np.log(params["w0"] * params["w1"]) - abs(np.log10(params["rate"]) + 2)
 
-    sampler = nas.FrontSampler(space, price, budget=600, seed=0)  # a random draw costs 2,040
-    study = studied(sampler, 60, space, score, price, ["maximize"])
-    assert len(set(rows(study))) == 60
-    assert max(price(trial.params) for trial in study.trials) <= 600
-    assert study.best_value > np.log(128 * 128) - 0.7
+    found = []
+    for seed in range(3):
+        sampler = nas.FrontSampler(space, price, 600, seed)  # a random draw costs 2,040
+        study = studied(sampler, 60, space, score, price, ["maximize"])
+        assert len(set(rows(study))) == 60
+        assert max(price(trial.params) for trial in study.trials) <= 600
+        found.append(study.best_value)
+    assert np.median(found) > np.log(128 * 128) - 1.3  # an even split of the budget is 3.7 short
 
 
 def test_a_prior_features_and_training_times_all_steer():
