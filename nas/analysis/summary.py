@@ -82,8 +82,8 @@ def _best_findings(run: Run) -> list[str]:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
     elif not supernet and any(run.row(one)["epochs"] < 1 for one in run.front_records):
         findings.append(
-            "Smaller networks on the front had under an epoch, and can do much better: train one "
-            "on with `nas train --pick ID`."
+            "Part of the front had under an epoch, and could do better: train a network on with "
+            "`nas train RUN --pick ID`."
         )
     if tie and tie is not best:
         findings.append(
