@@ -156,7 +156,9 @@ class FrontSampler(BaseSampler):
             return Aim(np.array([self._pool.budget]), np.ones(1))
         ceilings = np.quantile(self._pool.usual_costs, _QUANTILES)
         ceilings[-1] = self._pool.budget
-        return Aim(ceilings, _QUANTILES**_TILT * np.exp(-0.5 * ((_QUANTILES - focus) / _FOCUS) ** 2))
+        return Aim(
+            ceilings, _QUANTILES**_TILT * np.exp(-0.5 * ((_QUANTILES - focus) / _FOCUS) ** 2)
+        )
 
     def _around(self, quantile: float, rows: Array) -> Array:
         """The rows in their order, but for those of about this cost, which come first."""
