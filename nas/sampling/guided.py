@@ -10,7 +10,7 @@ from nas.sampling.front.gain import Aim, ranked
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.history import Outcome, graph_features
 from nas.sampling.proportions import promise
-from nas.sampling.screening import prior
+from nas.sampling.screening import prior, scored_count
 from search_spaces.spaces.space import Choices
 
 
@@ -19,9 +19,8 @@ def most_gainful(
     history: Sequence[Outcome],
     pool: Sequence[Proposal],
     seconds: Sequence[float],
-    scored: int,
 ) -> Scored:
-    """The graph picks `scored` of the pool, and their training-free scores then count too."""
+    """The graph picks part of the pool, and their training-free scores then count too."""
     decisions, metric = ground.space.decisions, ground.metrics[0]
     encoding, values = Encoding(list(decisions.values())), np.array([one.value for one in history])
 
@@ -45,7 +44,7 @@ def most_gainful(
     )
     # The pool is one tier's, so the front counts at that tier's cost alone.
     aim, times = Aim(fresh.cost.max(keepdims=True), np.ones(1)), np.array(seconds)
-    rows = ranked(encoding, tried, values, fresh, aim, times)[:scored]
+    rows = ranked(encoding, tried, values, fresh, aim, times)[: scored_count(len(pool))]
     shortlist = [Scored.of(pool[row]) for row in rows]
     if len(shortlist) == 1:
         return shortlist[0]

@@ -3,7 +3,7 @@
 from math import log
 from typing import NamedTuple
 
-from search_spaces.graph.costs import Costs, stage_costs
+from search_spaces.graph.costs import Costs, activations
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Conv
 from search_spaces.spaces.space import Choices
@@ -23,8 +23,7 @@ class Outcome(NamedTuple):
 
 def graph_features(network: Network, costs: Costs) -> list[float]:
     """What networks of any space can be compared by."""
-    convs = [node for node in network.nodes if isinstance(node.op, Conv)]
-    depthwise = [node for node in convs if getattr(node.op, "groups", 1) > 1]
-    activations = sum(stage.activations for stage in stage_costs(network))
-    amounts = (costs.macs, costs.params, activations, len(convs), max(network.input[1:]))
+    convs = [node.op for node in network.nodes if isinstance(node.op, Conv)]
+    depthwise = [op for op in convs if op.groups > 1]
+    amounts = (costs.macs, costs.params, activations(network), len(convs), max(network.input[1:]))
     return [*(log(1 + amount) for amount in amounts), len(depthwise) / max(1, len(convs))]

@@ -13,7 +13,7 @@ import numpy as np
 
 from nas.budgets.budget import Budget
 from nas.sampling.fitting import Proposal
-from search_spaces.graph.costs import StageCosts, costs, stage_costs
+from search_spaces.graph.costs import StageCosts, activations, costs, stage_costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Activation, Conv
 from search_spaces.references.mobile import mobilenet_v2
@@ -54,8 +54,7 @@ def _ladder(task: Task) -> list[_Yardstick]:
     for width in _WIDTHS:
         network = reference(task, width)
         macs, params, _, peak, *_ = costs(network)
-        activations = sum(stage.activations for stage in stage_costs(network))
-        rows.append(_Yardstick(macs, width, params, peak, activations))
+        rows.append(_Yardstick(macs, width, params, peak, activations(network)))
     return rows
 
 

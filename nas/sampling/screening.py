@@ -10,12 +10,11 @@ from nas.sampling.drawing import draw, draw_styled
 from nas.sampling.fitting import Proposal, Usage, fit
 from nas.sampling.ground import Ground, Scored
 from nas.sampling.proportions import promise
-from search_spaces.graph.costs import stage_costs
+from search_spaces.graph.costs import activations
 from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices
 
-SCORED_SHARE = 0.33
-
+_SCORED_SHARE = 0.33
 _FRESH_DRAWS = 32  # tried when everything proposed has been trained already
 
 
@@ -26,8 +25,8 @@ def prior(network: Network, scores: Scores) -> float:
     come from a fit to 59 short trainings on CIFAR-10, and `promise` holds it to sound proportions.
     It is never shown.
     """
-    activations = log(1 + sum(stage.activations for stage in stage_costs(network)))
-    learnt = 4.5 * scores.capacity + 3 * scores.flow + 2 * scores.trainability - 5 * activations
+    written = log(1 + activations(network))
+    learnt = 4.5 * scores.capacity + 3 * scores.flow + 2 * scores.trainability - 5 * written
     return learnt + 0.7 * promise(network)
 
 
@@ -57,7 +56,12 @@ def most_promising(
     return sorted(found.values(), key=lambda one: promise(one.network), reverse=True)
 
 
+def scored_count(proposals: int) -> int:
+    """How many of them get a training-free score."""
+    return max(1, round(proposals * _SCORED_SHARE))
+
+
 def best_scored(ranked: list[Proposal]) -> Scored:
     """The training-free score decides among the most promising."""
-    shortlist = map(Scored.of, islice(ranked, max(1, round(len(ranked) * SCORED_SHARE))))
+    shortlist = map(Scored.of, islice(ranked, scored_count(len(ranked))))
     return max(shortlist, key=lambda one: prior(one.proposal.network, one.scores))

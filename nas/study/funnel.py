@@ -99,7 +99,7 @@ class Funnel:
         """Successive halving, rung by rung, and the largest tier first."""
         bench, plan = self.bench, self.plan
         now = bench.clock.elapsed
-        until = now + min(plan.promotion_seconds, (plan.finalists_until - now) / 2)
+        until = now + plan.time_to_promote(now)
         for rung in count(1):
             images = plan.trial_images * HALVING**rung
             if images > plan.most_promoted_images:

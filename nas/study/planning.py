@@ -80,6 +80,10 @@ class Plan:
     def most_trials(self) -> int:
         return self.trials or _MOST_TRIALS
 
+    def time_to_promote(self, now: float) -> float:
+        """Finalists keep at least half of what is left."""
+        return min(self.promotion_seconds, (self.finalists_until - now) / 2)
+
     def to_fact(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -209,7 +213,7 @@ def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> lis
         f"  Up to {format_duration(spent)} of {trying[plan.evaluator]}.",
     ]
     rest = plan.finalists_until - plan.trials_until
-    if (promoting := min(plan.promotion_seconds, rest / 2)) > 1:
+    if (promoting := plan.time_to_promote(plan.trials_until)) > 1:
         lines.append(f"  Up to {format_duration(promoting)} of longer trials for the best third.")
     lines.append(
         f"  For {format_duration(rest - promoting)} or more, the best of each size trains."

@@ -15,14 +15,14 @@ from nas.sampling.guided import most_gainful
 from nas.sampling.history import Outcome
 from nas.sampling.nni_tuners import nni_proposals
 from nas.sampling.optuna_study import START_UP, optuna_proposals
-from nas.sampling.screening import SCORED_SHARE, best_scored, most_promising, styled
+from nas.sampling.screening import best_scored, most_promising, styled
 from nas.study.evaluating import TRAIN
 from nas.study.planning import Pace, Plan, tier_usage
 from nas.study.settings import FRONT, RANDOM
 from nas.targets.confirming import confirmed
 from search_spaces.spaces.space import Choices
 
-Found = tuple[Scored, Measurement | None]
+Confirmed = tuple[Scored, Measurement | None]
 
 _PARENTS = 3  # the tier's best, and the best of each other tier, are varied
 _FRESH_SHARE = 0.4
@@ -38,7 +38,7 @@ class Proposer:
 
     def propose(
         self, tier: int, history: Sequence[Outcome], tried: Collection[str]
-    ) -> Found | None:
+    ) -> Confirmed | None:
         """None if the tier has no untried network."""
         ground = self.ground
         rng = Random(f"{ground.seed} trial {len(history)} {tier}")
@@ -48,12 +48,12 @@ class Proposer:
         found = self._confirmed(first, usage, rng)
         return found if found and found[0].proposal.network.fingerprint not in tried else None
 
-    def confirm(self, given: Proposal) -> Found | None:
+    def confirm(self, given: Proposal) -> Confirmed | None:
         """A network from elsewhere, checked on the target like any other."""
         usage = budget_usage(self.ground.budget)
         return self._confirmed(Scored.of(given), usage, Random(self.ground.seed))
 
-    def _confirmed(self, scored: Scored, usage: Usage, rng: Random) -> Found | None:
+    def _confirmed(self, scored: Scored, usage: Usage, rng: Random) -> Confirmed | None:
         ground, choices = self.ground, scored.proposal.choices
 
         def refit(corrected: Usage) -> Proposal:
@@ -87,7 +87,7 @@ class Proposer:
         # A trial is also screened and validated, so its time grows more slowly than its training.
         exponent = 0.5 if plan.evaluator == TRAIN.name else 0
         seconds = [self.pace.per_image(one.network) ** exponent for one in pool]
-        return most_gainful(ground, history, pool, seconds, max(1, round(SCORED_SHARE * len(pool))))
+        return most_gainful(ground, history, pool, seconds)
 
     def _foreign(self, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
         if self.sampler.startswith("nni"):

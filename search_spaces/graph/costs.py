@@ -75,6 +75,10 @@ def _peak_activations(network: Network) -> int:
     return peak
 
 
+def activations(network: Network) -> int:
+    return sum(stage.activations for stage in stage_costs(network))
+
+
 def stage_costs(network: Network) -> list[StageCosts]:
     """Costs by top-level scope."""
     stages: dict[str, StageCosts] = {}
