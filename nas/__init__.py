@@ -8,7 +8,7 @@ from search_spaces.errors import InputError
 if TYPE_CHECKING:
     from nas import blocks, ops
     from nas.analysis.inspection import inspect
-    from nas.api import export, load, open_space, plan, search, space, train
+    from nas.api import compress, export, load, open_space, plan, search, space, train
     from nas.runs.run import Run, open_run
     from nas.sampling.front.sampler import FrontSampler
     from nas.targets.api import profile, verify, write_kit
@@ -21,6 +21,7 @@ __all__ = [
     "Value",
     "block",
     "blocks",
+    "compress",
     "export",
     "inspect",
     "load",
@@ -39,7 +40,7 @@ __all__ = [
 # Imported on first use, so that `nas --help` stays instant.
 _HOMES = {
     **dict.fromkeys(
-        ("export", "load", "open_space", "plan", "search", "space", "train"), "nas.api"
+        ("compress", "export", "load", "open_space", "plan", "search", "space", "train"), "nas.api"
     ),
     **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),

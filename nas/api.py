@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from evaluators.hardware.target import FP32
@@ -13,7 +16,9 @@ from nas.naming.spaces import find_space
 from nas.naming.targets import TargetName
 from nas.runs.run import Pick, Run, open_run
 from nas.study.progress import Progress
+from nas.study.recipes import Lesson
 from nas.study.settings import (
+    COMPRESS,
     MOST_CLASSES,
     Settings,
     check_range,
@@ -38,27 +43,34 @@ PathLike = str | os.PathLike[str]
 def search(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> Run:
     """Runs or resumes a search.
 
-    The options are those of `nas search`: space, budget, data, time, minimize, target, sampler,
-    evaluator, trials, input, classes, decisions, device, seed and out. They override those of a
-    `study` file.
+    The options are those of `nas search`, with `from_` for --from and `decisions` for --decision.
+    They override those of a `study` file.
     """
-    settings = _settings(study, options)
     with Progress(quiet) as progress:
-        progress.introduce_data(settings.data)
-        from nas.study.searching import run_search
+        settings = _settings(study, options)
+        _engine(settings, progress).run_search(settings, progress)
+    return open_run(settings.out)
 
-        run_search(settings, progress)
+
+def compress(source: Any, *, epochs: int | None = None, quiet: bool = False, **options: Any) -> Run:
+    """Brings one trained model within a budget, with the options of `nas compress`."""
+    _check_length(options.get("time"), epochs)
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = replace(resolve(from_=[source], **given), command=COMPRESS, epochs=epochs)
+    if "out" not in given:
+        name = "-".join([settings.out.name, *(settings.recipe.methods or ["compressed"])])
+        settings = replace(settings, out=settings.out.with_name(name))
+    with Progress(quiet) as progress:
+        _engine(settings, progress).run_search(settings, progress)
     return open_run(settings.out)
 
 
 def plan(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> dict[str, Any]:
     """What `search` would do with the same options. Nothing is written."""
-    settings = _settings(study, options)
     with Progress(quiet) as progress:
-        progress.introduce_data(settings.data)
-        from nas.study.searching import preview_search
-
-        return preview_search(settings, progress)
+        settings = _settings(study, options)
+        planned: dict[str, Any] = _engine(settings, progress).preview_search(settings, progress)
+    return planned | {"start": settings.start}
 
 
 def train(
@@ -70,6 +82,9 @@ def train(
     epochs: int | None = None,
     input: str | Shape | None = None,
     scratch: bool = False,
+    teacher: Any = None,
+    distil: str | None = None,
+    unlabelled: PathLike | None = None,
     target: TargetName = None,
     device: str = "auto",
     seed: int | None = None,
@@ -77,9 +92,8 @@ def train(
     quiet: bool = False,
 ) -> Run:
     """Trains one network, into a run of its own. With `scratch`, any weights it has are unused."""
-    if time is not None and epochs is not None:
-        raise InputError("give --time or --epochs, not both")
-    check_range("epochs", epochs, 1, 100_000)
+    _check_length(time, epochs)
+    lesson = Lesson.parse(teacher, distil, unlabelled)
     check_seed(seed or 0)
     seconds = None if time is None else parse_duration(time)
     shape = None if input is None else parse_shape(input)
@@ -88,7 +102,18 @@ def train(
 
         folder = None if out is None else Path(out)
         request = Request(
-            source, pick, data, seconds, epochs, shape, scratch, target, device, seed, folder
+            source,
+            pick,
+            data,
+            seconds,
+            epochs,
+            shape,
+            scratch,
+            target,
+            device,
+            seed,
+            folder,
+            lesson,
         )
         return open_run(run_training(request, progress))
 
@@ -171,4 +196,29 @@ def _settings(study: PathLike | None, options: dict[str, Any]) -> Settings:
     written = read_study_file(study) if study else {}
     decisions = flattened(written.get("decisions", {})) | flattened(given.get("decisions", {}))
     merged: dict[str, Any] = written | given | {"decisions": decisions}
-    return resolve(**merged)
+    if "from" in merged:
+        merged["from_"] = merged.pop("from")
+    for chosen, other in (("space", "from_"), ("from_", "space")):
+        if chosen in given and other not in given:  # it overrides the file's choice of either
+            merged.pop(other, None)
+    settings = resolve(**merged)
+    is_decided = decisions or {"space", "from_", "sampler", "evaluator"} & merged.keys()
+    if is_decided or settings.data is None or (settings.lesson.teacher is not None):
+        return settings
+    from nas.inheriting.shortlist import choose_start
+
+    return choose_start(settings, merged)
+
+
+def _engine(settings: Settings, progress: Progress) -> ModuleType:
+    """The module that runs and previews this kind of search."""
+    progress.introduce_data(settings.data)
+    if settings.start:
+        progress.note(f"Starting from {settings.start}.")
+    return import_module("nas.inheriting.running" if settings.sources else "nas.study.searching")
+
+
+def _check_length(time: str | float | None, epochs: int | None) -> None:
+    if time is not None and epochs is not None:
+        raise InputError("give --time or --epochs, not both")
+    check_range("epochs", epochs, 1, 100_000)

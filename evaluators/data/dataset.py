@@ -1,9 +1,10 @@
 """Decoded, split data."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional as F
 
 from evaluators.data.decoding import Decoded, decode, natural_shape
 from evaluators.data.examples import TEST, TRAIN, VAL, Example
+from evaluators.data.folders import IMAGE_SUFFIXES, visible_files
 from evaluators.data.sources import Source, list_examples
 from evaluators.data.splitting import assign_splits
 from evaluators.data.symmetry import mirrorable_classes
@@ -96,6 +98,8 @@ class Dataset:
 
 def resize(pixels: Tensor, size: Sequence[int]) -> Tensor:
     """With Pillow's bilinear filter, which is what exports use."""
+    if pixels.shape[2:] == tuple(size):
+        return pixels
     return F.interpolate(pixels, size=tuple(size), mode="bilinear", antialias=True)
 
 
@@ -105,11 +109,13 @@ def load_dataset(
     shape: Shape | None = None,
     earlier: Split | None = None,
     accept: Callable[[Task], Shape] = lambda task: task.input,
+    learned: Collection[str] = (),
 ) -> Dataset:
     """Holds the images at `shape`, or else at their own typical size.
 
     An `earlier` split is kept if it is of these very images. Before time is spent on decoding,
-    `accept` may refuse the task, or give another shape to hold the images at.
+    `accept` may refuse the task, or give another shape to hold the images at. Images whose
+    digests are `learned`, by weights that will be used, are never held out.
     """
     examples, classes = list_examples(source)
     _require_two(classes)
@@ -130,17 +136,27 @@ def load_dataset(
         [contents[index] for index in order],
         seed,
     )
+    spent = {contents[index] for index in order if readable[index] in learned}
+    moved = [
+        at for at, index in enumerate(order) if contents[index] in spent and splits[at] != TRAIN
+    ]
+    for at in moved:
+        splits[at] = TRAIN
     members = {
         split: [index for index, side in zip(order, splits, strict=True) if side == split]
         for split in (TRAIN, VAL, TEST)
     }
     if min(len(members[TRAIN]) - 1, len(members[VAL]), len(members[TEST])) < 1:
+        remedy = "each class needs at least 3 different ones"
+        if moved:
+            remedy = "the given weights have trained on those that were to be held out"
         raise InputError(
-            f"{len(order)} images are too few to train, validate and test on; "
-            "each class needs at least 3 different ones"
+            f"{len(order)} images are too few to train, validate and test on; {remedy}"
         )
 
     notes = _unreadable_note(examples, digests)
+    if moved:
+        notes.append(f"{len(moved):,} images are not held out, as the given weights learned them.")
     trained_on = {contents[index] for index in members[TRAIN]}
     for split in (VAL, TEST):
         if leaked := sum(contents[index] in trained_on for index in members[split]):
@@ -182,6 +198,26 @@ def load_for_evaluation(
         raise InputError("the data holds no readable, labelled image")
     numbers = {name: number for number, name in enumerate(classes)}
     return _subset(examples, decoded, kept, numbers), _unreadable_note(examples, decoded.digests)
+
+
+def load_unlabelled(folder: Path, data: Dataset) -> tuple[Images, list[str]]:
+    """Every image below the folder, but for those that the data has: they may be held out."""
+    files = [file for file in visible_files(folder) if file.suffix.lower() in IMAGE_SUFFIXES]
+    examples = [Example(str(file.relative_to(folder)), file, "") for file in files]
+    pixels, digests = decoded = decode(examples, data.task.input, exact=False)
+    known = {
+        hashlib.sha256(image).digest()
+        for part in data.parts.values()
+        for image in part.pixels.permute(0, 2, 3, 1).contiguous().numpy()
+    }
+    new = [
+        index
+        for index in sorted(range(len(digests)), key=digests.__getitem__)
+        if digests[index] and hashlib.sha256(pixels[index]).digest() not in known
+    ]
+    if not new:
+        raise InputError(f"{folder} holds no readable image that the labelled data lacks")
+    return _subset(examples, decoded, new, {"": 0}), _unreadable_note(examples, digests)
 
 
 def _subset(

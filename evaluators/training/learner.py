@@ -6,8 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evaluators.data.dataset import resize
 from evaluators.hardware.device import keep_freed_memory
+from evaluators.training.distillation import LABEL_WEIGHT, Tutor
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
+from evaluators.training.model import State
 from evaluators.training.muon import Muon
 from evaluators.training.sharing import inherit
 from search_spaces.backends.module import NetworkModule
@@ -17,11 +20,11 @@ from search_spaces.graph.network import Network
 KERNEL_ANGLE = 0.045
 CLASSIFIER_RATE = 0.005
 OTHER_RATE = 0.01  # norms, biases and gates
-FINE_TUNING = 0.15  # of those rates, for weights that come trained
+FINE_TUNING = 0.35  # of those rates, for weights that come trained
 LABEL_SMOOTHING = 0.1
 _UNPOOLED_GAIN = 10  # features that are standardised by pixel shrink when they are then pooled
-
-State = dict[str, Tensor]
+_EARLY_RATIO = 4  # maps this many times as wide as the last are early
+NO_LABEL = -1
 
 
 class Learner:
@@ -37,6 +40,10 @@ class Learner:
     ) -> None:
         keep_freed_memory()
         self.network, self.body_rate = network, FINE_TUNING if inherited else 1.0
+        self.tutor: Tutor | None = None
+        classifier = network.nodes[network.classifier or 0].name
+        keeps_classifier = f"{classifier}.weight" in (inherited or {})
+        self.classifier_rate = CLASSIFIER_RATE * (FINE_TUNING if keeps_classifier else 1)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             parts = [
@@ -47,7 +54,7 @@ class Learner:
         head = []
         for part in parts:
             initialise(part)
-            head += prepare(part, device)
+            head += prepare(part, device, whiten=not (keeps_classifier and part is self.module))
         inherit(self.module, inherited or {})
 
         kernels: State = {}
@@ -65,20 +72,35 @@ class Learner:
             [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
         )
 
+    def freeze_general_layers(self) -> None:
+        """Early layers and depthwise kernels suit any images, and their gradients cost the most."""
+        nodes = self.network.nodes
+        sides = [max(node.shape[1:], default=1) for node in nodes]
+        least = _EARLY_RATIO * min((side for side in sides if side > 1), default=1)
+        early = max((at for at, side in enumerate(sides) if side >= least), default=0)
+        for position, node in enumerate(nodes[1 : self.network.classifier], start=1):
+            source = self.network.source_shape(node)
+            is_depthwise = isinstance(node.op, ops.Conv) and node.op.is_depthwise(source)
+            if node.op.params(source) and (position <= early or is_depthwise):
+                self.module.get_submodule(node.name).requires_grad_(False)
+
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Finds the gradients. Returns the loss and the logits."""
-        auxiliaries = self.network.auxiliaries
-        *maps, logits = self.module.tapped(images, [one.source for one in auxiliaries])
+        auxiliaries, tutor = self.network.auxiliaries, self.tutor
+        taps = [*(one.source for one in auxiliaries), *(tutor.taps if tutor else ())]
+        *maps, logits = self.module.tapped(resize(images, self.network.input[1:]), taps)
         loss = _loss(logits, labels)
-        for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=True):
+        for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=False):
             loss = loss + auxiliary.weight * _loss(head(features), labels)
+        if tutor:
+            loss = LABEL_WEIGHT * loss + tutor.loss(images, maps[len(auxiliaries) :], logits)
         torch.autograd.backward(loss)
         return loss.detach(), logits.detach()
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         """One update at `rate` times the full learning rates. Returns the loss."""
         loss, _ = self.backward(images, labels)
-        rates = (CLASSIFIER_RATE, OTHER_RATE * self.body_rate)
+        rates = (self.classifier_rate, OTHER_RATE * self.body_rate)
         for group, full in zip(self.adam.param_groups, rates, strict=True):
             group["lr"] = full * rate
         self.adam.step()
@@ -93,7 +115,7 @@ class Learner:
         for number, images in enumerate(batches, start=1):
             for norm in norms:
                 norm.momentum = 1 / number  # type: ignore[assignment]
-            self.module(images)
+            self.module(resize(images, self.network.input[1:]))
 
     @torch.no_grad()
     def weights(self) -> State:
@@ -157,25 +179,28 @@ class _WhitenedLinear(nn.Module):
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:
-    return F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
+    losses = F.cross_entropy(
+        logits, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=LABEL_SMOOTHING
+    )
+    return losses.mean()
 
 
-def prepare(module: NetworkModule, device: torch.device) -> list[nn.Parameter]:
+def prepare(module: NetworkModule, device: torch.device, whiten: bool = True) -> list[nn.Parameter]:
     """Puts a module in the form that trains best. Returns its classifier's weights."""
     _use_in_place_activations(module)
-    weights = _classifier_weights(module)
+    weights = _classifier_weights(module, whiten)
     module.channels_last().to(device)
     return weights
 
 
-def _classifier_weights(module: NetworkModule) -> list[nn.Parameter]:
-    """Also whitens the classifier, if it has a bias and sees one pixel at a time."""
+def _classifier_weights(module: NetworkModule, whiten: bool) -> list[nn.Parameter]:
+    """It can be whitened if it has a bias and sees one pixel at a time."""
     network = module.network
     if network.classifier is None:
         return []
     name, op, _, _ = network.nodes[network.classifier]
     layer = module.get_submodule(name)
-    if op in (ops.Linear(network.classes), ops.Conv(network.classes, bias=True)):
+    if whiten and op in (ops.Linear(network.classes), ops.Conv(network.classes, bias=True)):
         assert isinstance(layer, nn.Linear | nn.Conv2d)
         module.set_submodule(name, _WhitenedLinear(layer))
     return list(layer.parameters())

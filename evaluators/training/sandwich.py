@@ -8,7 +8,8 @@ from torch.func import functional_call
 from torch.nn import functional as F
 
 from evaluators.data.dataset import resize
-from evaluators.training.learner import Learner, State, prepare, snapshot
+from evaluators.training.learner import Learner, prepare, snapshot
+from evaluators.training.model import State
 from evaluators.training.sharing import inherit, shared_part
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.network import Network

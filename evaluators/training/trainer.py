@@ -7,15 +7,19 @@ from time import monotonic
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from evaluators.data.dataset import Dataset
+from evaluators.data.dataset import Dataset, resize
 from evaluators.hardware.device import is_out_of_memory, total_memory
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.distillation import Teaching, Tutor
 from evaluators.training.inference import accuracy, as_input
-from evaluators.training.learner import Learner, State
+from evaluators.training.learner import NO_LABEL, Learner
+from evaluators.training.model import State
 from evaluators.training.sandwich import Sandwich
+from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
 from search_spaces.graph.network import Network
 
@@ -29,9 +33,14 @@ _CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that nee
 _SMALLEST_BATCH = 8
 _STATISTICS_BATCHES = 16
 _CHECK_EVERY = 16
+_FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
 
-def _ignore(_: object) -> None:
+# Changes the weights after a step, given the share of the training done and of the full rate.
+Constraint = Callable[[NetworkModule, float, float], None]
+
+
+def _ignore(*_: object) -> None:
     pass
 
 
@@ -46,6 +55,9 @@ class Job:
     start: Checkpoint | None = None
     inherited: State | None = None  # trained weights to fine-tune
     subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
+    transfer: bool = False  # those weights were learned on another task
+    teaching: Teaching | None = None
+    constraint: Constraint = _ignore
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
     on_progress: Callable[[float], None] = _ignore
@@ -75,18 +87,25 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     if not start.progress and start.images - size > (1 - DECAY) * job.images:
         # It comes from a longer job, and leaves this one no room to decay.
         start = Checkpoint({}, 0)
-    pixels = data.train.at(job.network.input)
-    batches = Batches(pixels, data.train.labels, data.mirrorable, size, job.seed)
+    shape = (
+        job.teaching.input_for(job.network, data.task.input) if job.teaching else job.network.input
+    )
+    pixels = data.train.at(shape)
+    batches = _batches(job, data, pixels, size)
     learner = (
         Sandwich(job.network, job.subnets, pixels, device, job.seed)
         if job.subnets
         else Learner(job.network, pixels, device, job.seed, job.inherited)
     )
+    learner.tutor = Tutor(job.teaching, job.network, device) if job.teaching else None
+    if job.transfer and len(data.train) < _FEW_IMAGES:
+        learner.freeze_general_layers()
     if start.state:
         learner.restore(start.state)
 
     step, decaying = start.images // size, start.progress > 1 - DECAY
     progress = max(start.progress, step * size / job.images)
+    job.constraint(learner.module, progress, 0)
     while progress < 1:
         if progress > 1 - DECAY and not decaying:
             job.on_plateau_end(Checkpoint(learner.state(), step * size))
@@ -106,10 +125,11 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         # A job that runs late decays sooner, and so still ends with usable weights.
         used = (monotonic() - began) / max(job.seconds - start.seconds, 1e-9)
         progress = max(step * size / job.images, start.progress + (1 - start.progress) * used)
+        job.constraint(learner.module, progress, rate)
         job.on_progress(min(progress, 1))
 
     # Running averages lag behind the weights, and come from augmented images.
-    count = min(_STATISTICS_BATCHES, batches.per_epoch, step // 8 + (8 if job.inherited else 1))
+    count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
     plain = pixels[:: len(pixels) // (count * size)][: count * size]
     learner.settle(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
@@ -117,6 +137,15 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         raise TrainingError("diverged: the weights are not finite")
     score = accuracy(learner.module, data.val.at(job.network.input), data.val.labels, device)
     return Trained(weights, step * size, start.seconds + monotonic() - began, score)
+
+
+def _batches(job: Job, data: Dataset, pixels: Tensor, size: int) -> Batches:
+    labels, mirrorable = data.train.labels, data.mirrorable
+    if job.teaching and (more := job.teaching.unlabelled) is not None:
+        pixels = torch.cat([pixels, resize(more, pixels.shape[2:])])
+        labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
+        mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
+    return Batches(pixels, labels, mirrorable, size, job.seed)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

@@ -33,7 +33,7 @@ def agreements(candidates: Sequence[Candidate], val_images: int) -> list[Agreeme
         (one, one.trial.val_accuracy or 0, later)
         for one in trained
         if one.trial
-        for later in one.finished[1:2]
+        for later in [done for done in one.finished if done.id > one.trial.id][:1]
     ]
     found = (_counted("score", scored, val_images), _counted("trial", continued, val_images))
     return [one for one in found if one.decided or one.tied]

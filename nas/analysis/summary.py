@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from evaluators.data import DEMO
 from evaluators.hardware.stopwatch import DRIFT
+from nas.analysis.inheritance import before_and_after, inheritance_findings
 from nas.analysis.inspection import describe
 from nas.analysis.tables import (
     PREDICTED,
@@ -47,9 +48,16 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
     elif run.best:
         shown = list(dict.fromkeys([*run.front_records, run.pick("at-budget")]))
         tables.append(candidate_table("The front, and the picks", run, shown))
-        findings += [*_best_findings(run), *_limit_findings(run), *_estimate_findings(run)]
+        findings += _best_findings(run)
+        if "sources" in run.facts:
+            tables += before_and_after(run)
+            findings += inheritance_findings(run)
+        else:
+            findings += [*_limit_findings(run), *_estimate_findings(run)]
     if every_candidate and not designing and len(run.records) > 1:
         tables.append(candidate_table("Every candidate", run, run.records))
+    if start := run.settings.get("start"):
+        findings.append(f"The search started from {start}.")
     findings += _target_findings(run)
     if failed := [one for one in run.records if one.state == FAILED]:
         findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
@@ -65,12 +73,15 @@ def _title(run: Run) -> str:
     subject = settings.get("data_name") or f"{format_shape(settings['input'])} images"
     if settings["command"] == "train":
         return f"One network, trained on {subject}"
+    if "from" in settings:
+        names = " and ".join(run.facts.get("sources", settings["from"]))
+        return f"From {names} on {subject}, within {run.budget}"
     return f"The {settings['space']} space on {subject}, within {run.budget}"
 
 
 def _best_findings(run: Run) -> list[str]:
     best, tie, metric = run.pick("best"), run.cheapest_tie(), run.metrics[0]
-    row, supernet = run.row(best), "supernet" in run.facts
+    row, inherits = run.row(best), "supernet" in run.facts or "sources" in run.facts
     result = f"{row['val_accuracy']:.1%} on validation"
     if interval := run.test_interval(best):
         result = (
@@ -78,9 +89,9 @@ def _best_findings(run: Run) -> list[str]:
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
     findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
-    if row["epochs"] < _FEW_EPOCHS and not supernet:
+    if row["epochs"] < _FEW_EPOCHS and not inherits:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
-    elif not supernet and any(run.row(one)["epochs"] < 1 for one in run.front_records):
+    elif not inherits and any(run.row(one)["epochs"] < 1 for one in run.front_records):
         findings.append(
             "Part of the front had under an epoch, and could do better: train a network on with "
             "`nas train RUN --pick ID`."

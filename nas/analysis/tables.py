@@ -24,14 +24,14 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def _shown(value: float | None, style: str) -> str:
-    return "-" if value is None else format(value, style)
+def shown_share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1%}"
 
 
 PREDICTED = "~"
 
 
-def _cost(candidate: Candidate, metric: str) -> str:
+def shown_cost(candidate: Candidate, metric: str) -> str:
     amount = getattr(candidate.costs, metric)
     return (
         "-"
@@ -54,6 +54,9 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
     for candidate in candidates:
         row = run.row(candidate)
         remarks = [name for name, chosen in picks.items() if chosen == candidate.id]
+        if method := run.method(candidate):
+            source = f" of {candidate.choices['source']}" * (len(run.facts["sources"]) > 1)
+            remarks.append(f"{method}{source} at {row['resolution']} px")
         if row["state"] != COMPLETE:
             remarks.append(row["failure"] or row["state"])
         if row["over_budget"]:
@@ -61,10 +64,10 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
         rows.append(
             [
                 f"#{row['id']}",
-                *(_cost(candidate, metric) for metric in metrics),
-                _shown(row["epochs"], ".1f"),
-                _shown(row["val_accuracy"], ".1%"),
-                _shown(row["test_accuracy"], ".1%"),
+                *(shown_cost(candidate, metric) for metric in metrics),
+                "-" if row["epochs"] is None else f"{row['epochs']:.1f}",
+                shown_share(row["val_accuracy"]),
+                shown_share(row["test_accuracy"]),
                 ", ".join(remarks),
             ]
         )
@@ -79,7 +82,7 @@ def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:
         known.append(format_amount(LATENCY, reference[LATENCY]))
     else:
         known.append(PREDICTED + format_amount(LATENCY, reference["predicted_latency_ms"]))
-    ours = [_cost(design, metric) for metric in metrics]
+    ours = [shown_cost(design, metric) for metric in metrics]
     rows = [
         [f"#{design.id} at-budget", format_shape(design.network.input), *ours, ""],
         [reference["name"], format_shape(reference["input"]), *known, ""],

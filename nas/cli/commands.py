@@ -29,12 +29,18 @@ def search(json: bool, dry_run: bool, decisions: Sequence[str] = (), **options: 
         print_json(nas.plan(**options))
     else:  # the plan is the result here, so it goes to stdout
         planned = nas.plan(**options)
+        if planned["start"]:
+            print_text(f"It would start from {planned['start']}.")
         for line in planned["description"]:
             print_text(line)
 
 
 def train(network: str, json: bool, **options: Any) -> None:
     _report(nas.train(network, **options), json, every_candidate=False)
+
+
+def compress(model: str, json: bool, **options: Any) -> None:
+    _report(nas.compress(model, **options), json, every_candidate=False)
 
 
 def show(run: str, json: bool, csv: bool) -> None:
@@ -197,5 +203,5 @@ def _report(run: Run, json: bool, *, every_candidate: bool) -> None:
 
 COMMANDS: dict[str, Any] = {
     command.__name__: command
-    for command in (search, show, train, evaluate, export, inspect, profile, spaces)
+    for command in (search, compress, show, train, evaluate, export, inspect, profile, spaces)
 }

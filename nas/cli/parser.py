@@ -3,6 +3,7 @@
 import argparse
 from typing import NoReturn
 
+from evaluators.compression.names import CRITERIA, METHODS
 from search_spaces.errors import InputError
 
 
@@ -13,9 +14,35 @@ class _Parser(argparse.ArgumentParser):
 
 _SPACE = "a name from `nas spaces`, scale:NETWORK, FILE.py:NAME or nni:NAME"
 _NETWORK = "a run, a reference such as resnet50, a network.json, timm:NAME or FILE.py:NAME"
+_MODEL = "a run, an export, timm:NAME or FILE.py:NAME"
+_RECIPE = "--method --criterion --ranks --schedule"
+_LESSON = "--teacher --distil --unlabelled"
 
 _OPTIONS: dict[str, dict[str, object]] = {
-    "--space": {"metavar": "NAME", "help": f"{_SPACE} (default: mobile)"},
+    "--space": {
+        "metavar": "NAME",
+        "help": f"{_SPACE} (default: mobile, or a pretrained model for photos)",
+    },
+    "--from": {
+        "metavar": "MODEL",
+        "action": "append",
+        "dest": "from_",
+        "help": f"start from trained weights, repeatable: auto, {_MODEL}",
+    },
+    "--method": {
+        "metavar": "M",
+        "action": "append",
+        "help": f"how to change the model, repeatable: auto (default), {', '.join(METHODS)}",
+    },
+    "--criterion": {
+        "metavar": "C",
+        "help": f"what ranks channels or weights: {', '.join(CRITERIA)}",
+    },
+    "--ranks": {"metavar": "R", "help": "of decompositions: budget (default), energy or vbmf"},
+    "--schedule": {"metavar": "S", "help": "one-shot (default for layers and channels) or gradual"},
+    "--teacher": {"metavar": "MODEL", "help": "learn from a run, an export or FILE.py:NAME too"},
+    "--distil": {"metavar": "D", "help": "soft (default), logits, hints, attention or none"},
+    "--unlabelled": {"metavar": "DIR", "help": "more images, for the teacher to label"},
     "--decision": {
         "metavar": "NAME=A,B",
         "action": "append",
@@ -68,6 +95,7 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "run": {"metavar": "RUN", "help": "a run's folder"},
     "measured": {"nargs": "?", "metavar": "RUN", "help": "time this run's networks, not a sample"},
     "network": {"metavar": "NETWORK", "help": _NETWORK},
+    "model": {"metavar": "MODEL", "help": _MODEL},
     "source": {
         "nargs": "?",
         "metavar": "NETWORK",
@@ -80,14 +108,20 @@ _OPTIONS: dict[str, dict[str, object]] = {
 _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
-        "study --space --decision --budget --data --time --minimize --target --sampler "
-        "--evaluator --trials --input --classes --device --seed --out --dry-run --quiet",
+        "study --space --from --pick --decision --budget --data --time --minimize --target "
+        f"--sampler --evaluator --trials {_RECIPE} {_LESSON} --input --classes --device --seed "
+        "--out --dry-run --quiet",
+    ),
+    "compress": (
+        "prune, decompose or pack a trained network to a budget, and train it back",
+        f"model --pick --budget! --data --time --epochs {_RECIPE} {_LESSON} --input --target "
+        "--device --seed --out --quiet",
     ),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (
         "train one network, or a run's pick for longer",
-        "network --pick --data --time --epochs --input --scratch --target --device --seed --out "
-        "--quiet",
+        f"network --pick --data --time --epochs --input --scratch {_LESSON} --target --device "
+        "--seed --out --quiet",
     ),
     "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),
     "export": (

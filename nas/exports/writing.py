@@ -10,6 +10,7 @@ import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from safetensors.torch import save
 
+from evaluators.compression.packing import pack, unpack
 from evaluators.data.fitting import fit_image
 from evaluators.hardware.target import FP32, INT8
 from nas.analysis.inspection import describe
@@ -45,11 +46,14 @@ def export_pick(
         torch.default_generator.manual_seed(run.settings["seed"])
         module = run.module(candidate.id, weights=trained)
     quantised, accuracies = in_precision(run, candidate, module, precision, data)
-    facts: dict[str, Any] = _facts(candidate.network, trained, run.settings.get("credit")) | {
+    facts: dict[str, Any] = _facts(candidate.network, trained, run.credit(candidate)) | {
         **accuracies,
         **(int8_costs(candidate.network).counted() if quantised else {}),
         "precision": precision,
         "epochs": row["epochs"],
+        "method": run.method(candidate) or None,
+        "teacher": run.settings.get("teacher"),
+        "packed": run.is_packed(candidate) and trained,
         "data": run.settings.get("data_name"),
         "images": run.settings.get("images"),
     }
@@ -85,7 +89,9 @@ def _files(
 ) -> dict[str, bytes]:
     network, weights = module.network, module.state_dict()
     plain = to_onnx(network, weights).SerializeToString()
+    stored = pack(weights) if facts["packed"] else save(weights)
     facts = facts | {
+        "safetensors_bytes": len(stored),
         "onnx_bytes": len(quantised or plain),
         "classes": class_names or [*map(str, range(network.classes))],
     }
@@ -109,10 +115,11 @@ def _files(
         class_list=_class_list(facts["classes"], named=bool(class_names)),
         definitions=to_source(network),
         fit_image=getsource(fit_image),
+        unpack=getsource(unpack),
     )
     return {
         "model.py": source.encode(),
-        "model.safetensors": save(weights),
+        "model.safetensors": stored,
         "model.onnx": quantised or plain,
         **({"model.fp32.onnx": plain} if quantised else {}),
         "model.json": json.dumps(facts, indent=2).encode(),
@@ -127,6 +134,8 @@ def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any
         "trained": trained,
         "weights_from": credit or None,
         **dict.fromkeys((*accuracies, *_TIMINGS, "target", "hardware", "epochs", "data", "images")),
+        **dict.fromkeys(("method", "teacher")),
+        "packed": False,
         "precision": FP32,
         "over_budget": False,
     }

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from search_spaces.importing.models import Foreign
 
 TIMM = "timm:"
-_NETWORK_FILE = "network.json"  # in an export
+NETWORK_FILE = "network.json"  # in an export
 _LARGEST_FILE = 16_000_000
 
 
@@ -99,7 +99,7 @@ def find_run(name: Any) -> Run | None:
         return name
     if not isinstance(name, str | os.PathLike) or name in REFERENCES:
         return None
-    is_export = Path(name, _NETWORK_FILE).exists()
+    is_export = Path(name, NETWORK_FILE).exists()
     return open_run(name) if Path(name).is_dir() and not is_export else None
 
 
@@ -144,6 +144,11 @@ def label(source: Any) -> str:
     return str(getattr(source, "__name__", type(source).__name__))
 
 
+def network_relative_to(folder: Path, name: str) -> str:
+    is_path = name.lower() not in REFERENCES and not name.startswith(TIMM)
+    return str(folder / Path(name).expanduser()) if is_path else name
+
+
 def _stored(name: str, network: Network) -> Source:
     return Source(name, network.input, lambda at: Found(retargeted(network, at, None)), sized=True)
 
@@ -157,7 +162,7 @@ def _foreign(name: str, foreign: "Foreign") -> Source:
 
 
 def read_network(path: Path) -> Network:
-    path = path / _NETWORK_FILE if path.is_dir() else path
+    path = path / NETWORK_FILE if path.is_dir() else path
     if not path.is_file():
         close = get_close_matches(path.name.lower(), REFERENCES, n=3)
         hint = (

@@ -6,9 +6,8 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from nas.naming.networks import TIMM, find_source, label
+from nas.naming.networks import find_source, label, network_relative_to
 from search_spaces.errors import InputError, Unbuildable
-from search_spaces.references import REFERENCES
 from search_spaces.spaces.catalogue import SPACES
 from search_spaces.spaces.custom import CustomSpace
 from search_spaces.spaces.scaled import scaled_space
@@ -58,9 +57,7 @@ def space_label(source: Any) -> str:
 def relative_to(folder: Path, name: str) -> str:
     """The name of a space, with any path in it taken as relative to `folder`."""
     if name.startswith(SCALE):
-        network = name.removeprefix(SCALE)
-        is_path = network.lower() not in REFERENCES and not network.startswith(TIMM)
-        return f"{SCALE}{folder / Path(network).expanduser()}" if is_path else name
+        return SCALE + network_relative_to(folder, name.removeprefix(SCALE))
     return str(folder / Path(name).expanduser()) if names_code(name) else name
 
 

@@ -21,6 +21,8 @@ _CHANGES = {
     "data_digest": "the data (its images, labels or split) has changed",
     "space_digest": "the space's decisions or networks have changed",
     "profile_digest": "the target's profile has changed",
+    "teacher_digest": "the teacher has changed",
+    "unlabelled_digest": "the unlabelled images have changed",
     "weights_digest": "the weights to start from have changed",
 }
 
@@ -60,6 +62,10 @@ class RunFolder:
 
     def read_profile(self) -> Profile | None:
         return Profile.read(self.profile_file) if self.profile_file.exists() else None
+
+    def model_file(self, name: str) -> Path:
+        """A network with its weights: what a candidate starts from, or a step on the way to it."""
+        return self.path / "starts" / f"{name}.safetensors"
 
     def int8_file(self, evaluation: int) -> Path:
         return self.path / "weights" / f"{evaluation}.int8.onnx"

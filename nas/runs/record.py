@@ -18,6 +18,7 @@ from search_spaces.spaces.space import Choices
 
 RUNNING, COMPLETE, FAILED, UNTRAINED = "running", "complete", "failed", "untrained"
 TRIAL, PROMOTION, FINAL = "trial", "promotion", "final"
+INHERITED = "inherited"  # no training: the weights that a candidate starts with, validated
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS candidates (
@@ -199,6 +200,10 @@ class Record:
         if measurement:
             query = "UPDATE candidates SET measurement = ? WHERE id = ?"
             self._db.execute(query, [json.dumps(measurement._asdict()), candidate])
+
+    def set_costs(self, candidate: int, costs: Costs) -> None:
+        query = "UPDATE candidates SET costs = ? WHERE id = ?"
+        self._db.execute(query, [json.dumps(costs._asdict()), candidate])
 
     def set_hardware(self, hardware: str, remote: bool) -> None:
         """Measurements of other hardware are dropped, since a run compares its networks on one."""

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evaluators.compression.names import PACKING
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.analysis.agreement import Agreement, agreements
@@ -172,6 +173,23 @@ class Run:
         )
         return dict(zip(COLUMNS, values, strict=True))
 
+    def origin(self, candidate: Candidate) -> dict[str, Any] | None:
+        """What is known of the trained model that a candidate was made from, if it was."""
+        sources = self.facts.get("sources")
+        return sources[candidate.choices["source"]] if sources else None
+
+    def method(self, candidate: Candidate) -> str:
+        """How it was made from that model, as in "channels+weights"; empty if it was not."""
+        return str(candidate.choices["method"]) if self.origin(candidate) else ""
+
+    def is_packed(self, candidate: Candidate) -> bool:
+        """Whether its weights are stored pruned or shared, and its size is that of their file."""
+        return not {*self.method(candidate).split("+")}.isdisjoint(PACKING)
+
+    def credit(self, candidate: Candidate) -> str:
+        """Whose weights it started from; empty if from none."""
+        return str((self.origin(candidate) or self.settings).get("credit") or "")
+
     def test_interval(self, candidate: Candidate) -> tuple[float, float] | None:
         if candidate.result is None or candidate.result.test_accuracy is None:
             return None
@@ -211,7 +229,9 @@ class Run:
             "evaluator": self.facts.get("evaluator"),
             "agreement": [one._asdict() for one in self.agreement],
             "reference": self.facts.get("reference"),
-            "candidates": [self.row(candidate) for candidate in self.records],
+            "start": self.settings.get("start"),
+            "sources": self.facts.get("sources"),
+            "candidates": [self.row(one) | {"choices": one.choices} for one in self.records],
         }
 
     @property

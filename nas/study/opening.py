@@ -5,8 +5,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from evaluators.data import DEMO
 from evaluators.data.dataset import Dataset
+from evaluators.hardware.device import describe_device
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
@@ -47,7 +50,19 @@ def keep_profile(folder: RunFolder, deployment: Deployment) -> None:
         write_atomically(folder.profile_file, deployment.profile.to_bytes())
 
 
-def describe_target(deployment: Deployment, budget: Budget) -> list[str]:
+def describe_budget(deployment: Deployment, budget: Budget, device: torch.device) -> list[str]:
+    flops = " (1 MAC = 2 FLOPs)" if "macs" in budget.limits else ""
+    line = f"Budget: {budget}{flops}. Running on {describe_device(device)}."
+    return [line, *_describe_target(deployment, budget)]
+
+
+def describe_folder(folder: RunFolder) -> str:
+    if folder.settings_file.exists():
+        return f"{folder.path} exists, so that run would be resumed in the time it has left."
+    return f"The run would be written to {folder.path}."
+
+
+def _describe_target(deployment: Deployment, budget: Budget) -> list[str]:
     if (profile := deployment.profile) is None:
         return []
     where = "this machine" if deployment.bench else profile.hardware

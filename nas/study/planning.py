@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from evaluators.data.dataset import Dataset
 from evaluators.data.decoding import decode
+from evaluators.training.distillation import Teaching
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_cost, format_duration
@@ -42,9 +43,17 @@ class Pace(NamedTuple):
     speed: Speed
     train_images: int
     val_images: int
+    teacher: float = 0.0  # for each image
+
+    @classmethod
+    def of(cls, speed: Speed, data: Dataset, teaching: Teaching | None = None) -> "Pace":
+        alone = cls(speed, len(data.train), len(data.val))
+        step = alone.per_image(teaching.teacher.network) if teaching else 0
+        return alone._replace(teacher=_INFERENCE_SHARE * step)
 
     def per_image(self, network: Network) -> float:
-        return self.speed.seconds_per_image(network, usual_batch_size(self.train_images))
+        batch = usual_batch_size(self.train_images)
+        return self.speed.seconds_per_image(network, batch) + self.teacher
 
     def validation(self, per_image: float) -> float:
         return per_image * _INFERENCE_SHARE * self.val_images

@@ -1,5 +1,6 @@
 """What a search checks and loads before it has a folder."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from time import perf_counter
@@ -8,9 +9,10 @@ from typing import Any
 import torch
 
 from evaluators.data.dataset import Dataset, load_dataset
-from evaluators.hardware.device import choose_device, describe_device, keep_freed_memory
+from evaluators.hardware.device import choose_device, keep_freed_memory
 from nas.budgets.units import ENERGY
 from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
+from nas.naming.trained import History
 from nas.runs.folder import RunFolder
 from nas.sampling.extremes import smallest_within
 from nas.sampling.fitting import Proposal
@@ -18,13 +20,14 @@ from nas.sampling.ground import Ground
 from nas.sampling.nni_tuners import tuner_modules
 from nas.study.opening import (
     data_settings,
+    describe_budget,
     describe_data,
-    describe_target,
     describe_task,
     target_settings,
 )
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.teaching import School, find_teacher, open_school
 from nas.targets.deployment import Deployment, check_energy, open_deployment
 from nas.targets.profiling import FULL_SECONDS
 from search_spaces.graph.ops import Shape
@@ -44,30 +47,34 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
         "sampler": settings.sampler,
         "evaluator": settings.evaluator,
         "seed": settings.seed,
-        "split_seed": settings.seed,
         "input": settings.input,
         "classes": settings.classes,
         "decisions": settings.decisions,
     }
 
 
-def prepare(
-    settings: Settings, progress: Progress
-) -> tuple[torch.device, Dataset | None, Ground, list[str], dict[str, Any]]:
-    """Everything that can be refused is, before a folder is made."""
-
+def deployment_opener(
+    settings: Settings, share: float, progress: Progress
+) -> Callable[[], Deployment]:
+    """Refuses a target now. Profiling, for up to a `share` of the time, waits for the call."""
     metrics = {*settings.minimize, *settings.budget.limits}
     given = settings.profile or RunFolder(settings.out).read_profile()
     if ENERGY in metrics:
         check_energy(settings.target, given)
+    seconds = share * (settings.seconds or DEFAULT_SECONDS)
+    seconds = min(FULL_SECONDS, max(_LEAST_PROFILING_SECONDS, seconds))
+    return cache(lambda: open_deployment(settings.target, given, metrics, seconds, progress))
+
+
+def prepare(
+    settings: Settings, progress: Progress
+) -> tuple[torch.device, Dataset | None, Ground, School, list[str], dict[str, Any]]:
+    """Everything that can be refused is, before a folder is made."""
+    deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     if settings.sampler.startswith("nni"):
         tuner_modules()
-
-    @cache
-    def deployment() -> Deployment:
-        seconds = _PROFILING_SHARE * (settings.seconds or DEFAULT_SECONDS)
-        seconds = min(FULL_SECONDS, max(_LEAST_PROFILING_SECONDS, seconds))
-        return open_deployment(settings.target, given, metrics, seconds, progress)
+    teacher = find_teacher(settings.lesson)
+    history = History.of([teacher and teacher.run], settings.seed)
 
     @cache
     def searchable(task: Task) -> tuple[Space, Proposal]:
@@ -85,15 +92,16 @@ def prepare(
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         progress.status("Reading the images")
-        data = load_dataset(settings.data, settings.seed, settings.input, accept=accept)
+        data = load_dataset(
+            settings.data, history.seed, settings.input, history.split, accept, history.learned
+        )
         task, lines = data.task, describe_data(data)
     space, smallest = searchable(task)
     keep_freed_memory()
-    flops = " (1 MAC = 2 FLOPs)" if "macs" in settings.budget.limits else ""
-    lines.append(f"Budget: {settings.budget}{flops}. Running on {describe_device(device)}.")
-    lines += describe_target(deployment(), settings.budget)
+    school = open_school(settings.lesson, teacher, data)
+    lines += [*describe_budget(deployment(), settings.budget, device), *school.lines]
     began = perf_counter()
-    fixed = {"space_digest": space_digest(space)}
+    fixed = {"space_digest": space_digest(space), "split_seed": history.seed, **school.settings}
     build_seconds = (perf_counter() - began) / DIGESTED_NETWORKS
     fixed |= data_settings(data) if data else {}
     ground = Ground(
@@ -105,4 +113,4 @@ def prepare(
         settings.seed,
         build_seconds,
     )
-    return device, data, ground, lines, fixed
+    return device, data, ground, school, lines, fixed

@@ -18,6 +18,7 @@ from nas.study.evaluating import AUTO, EVALUATORS, PROXY, SUPERNET, Evaluator, c
 from nas.study.funnel import Funnel
 from nas.study.opening import (
     data_origin,
+    describe_folder,
     finish,
     keep_profile,
 )
@@ -43,8 +44,9 @@ _DESIGN_SHARE = 0.02  # of a search with data
 def run_search(settings: Settings, progress: Progress) -> None:
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
-    device, data, ground, lines, digests = prepare(settings, progress)
-    with folder.writing(fixed | digests, data_origin(settings.data)) as record:
+    device, data, ground, school, lines, digests = prepare(settings, progress)
+    free = data_origin(settings.data) | {"start": settings.start, "teacher": school.credit}
+    with folder.writing(fixed | digests, free) as record:
         keep_profile(folder, ground.deployment)
         for line in lines:
             progress.note(line)
@@ -54,6 +56,7 @@ def run_search(settings: Settings, progress: Progress) -> None:
                 bench = Workbench(
                     folder, record, clock, progress, data, device, settings.seed, ground.deployment
                 )
+                bench.teaching = school.teaching()
                 _search(settings, ground, bench)
             elif "design" not in record.facts():
                 design(ground, record, progress, *_design_effort(settings, clock.elapsed))
@@ -61,10 +64,10 @@ def run_search(settings: Settings, progress: Progress) -> None:
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
-    device, data, ground, lines, digests = prepare(settings, progress)
+    device, data, ground, school, lines, digests = prepare(settings, progress)
     folder, fixed, planned = RunFolder(settings.out), fixed_settings(settings) | digests, None
     if data:
-        pace = Pace(Speed.measure(device), len(data.train), len(data.val))
+        pace = Pace.of(Speed.measure(device), data, school.teaching())
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
         evaluator, reason, source = _evaluator(settings, ground, pace, seconds - spent, fixed)
@@ -84,10 +87,7 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
             "without training, and time the best beside MobileNetV2."
         )
     folder.check_available(fixed)
-    if folder.settings_file.exists():
-        lines.append(f"{folder.path} exists, so that run would be resumed in the time it has left.")
-    else:
-        lines.append(f"The run would be written to {folder.path}.")
+    lines.append(describe_folder(folder))
     return {"out": str(folder.path), **fixed, "plan": planned, "description": lines}
 
 

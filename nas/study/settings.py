@@ -14,20 +14,24 @@ from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
+from nas.naming.networks import TIMM, find_run, label, network_relative_to
+from nas.naming.options import named
 from nas.naming.spaces import find_space, relative_to, space_label
 from nas.naming.targets import TargetName, find_target, names_file
+from nas.runs.run import Pick, Run
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY
+from nas.study.recipes import Lesson, Recipe
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
 
-DEFAULT_SECONDS = 300.0
+DEFAULT_SECONDS, DEFAULT_SPACE = 300.0, "mobile"
+SEARCH, COMPRESS = "search", "compress"
 FRONT, RANDOM = "front", "random"
 SAMPLERS = (FRONT, "tpe", "nsga2", "gp", RANDOM, "nni-tpe", "nni-evolution")
 MOST_OBJECTIVES = 3
 MOST_CLASSES = 100_000
 
-_SPELLINGS = {"nsgaii": "nsga2", "frontsampler": FRONT}
 _KEYS: dict[str, tuple[type, ...]] = {
     "space": (str,),
     "budget": (str, list),
@@ -44,6 +48,10 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "seed": (int,),
     "out": (str,),
     "decisions": (dict,),
+    "from": (str, list),
+    "pick": (str, int),
+    "method": (str, list),
+    **dict.fromkeys(("criterion", "ranks", "schedule", "teacher", "distil", "unlabelled"), (str,)),
 }
 
 
@@ -66,11 +74,20 @@ class Settings:
     device: str
     seed: int
     out: Path
+    lesson: Lesson
+    sources: tuple[Any, ...]  # trained models to start from, in place of the space
+    pick: Pick  # of the runs among those
+    recipe: Recipe
+    command: str = SEARCH
+    epochs: int | None = None  # in place of `seconds`
+    start: str | None = None  # why it starts as it does, if the user left that open
 
 
 def resolve(
     *,
-    space: Any = "mobile",
+    space: Any = None,
+    from_: Any = (),
+    pick: Pick = None,
     budget: str | Sequence[str] = (),
     data: Any = None,
     time: str | float | None = None,
@@ -85,7 +102,29 @@ def resolve(
     device: str = "auto",
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
+    teacher: Any = None,
+    distil: str | None = None,
+    unlabelled: str | os.PathLike[str] | None = None,
+    **how_to_change: Any,
 ) -> Settings:
+    sources = tuple(from_) if isinstance(from_, list | tuple) else (from_,)
+    for_spaces = {"space": space, "decision": decisions, "classes": classes}
+    for_spaces |= {"sampler": sampler != FRONT, "evaluator": evaluator != AUTO}
+    for_sources = how_to_change | {"pick": pick}
+    for name, value in (for_spaces if sources else for_sources).items():
+        if value:
+            fault = "is for searching a space, not with" if sources else "needs"
+            raise InputError(f"--{name} {fault} --from")
+    device_name = [Path(target).stem] if isinstance(target, str | os.PathLike) else []
+    lesson = Lesson.parse(teacher, distil, unlabelled, has_own_teacher=bool(sources))
+    if sources or teacher is not None:
+        runs = (find_run(one) for one in (*sources, teacher) if one != AUTO)
+        parent = next(filter(None, runs), None)
+        if parent and sources and target is None:
+            target = parent.profile or str(parent.target)
+        data = data_source(data, parent)
+    space = DEFAULT_SPACE if space is None else space
+    name = "+".join(label(one).removeprefix(TIMM) for one in sources) or space_label(space)
     how, profile = find_target(target)
     limits = Budget.parse(budget, how.batch)
     shape = None if input is None else parse_shape(input)
@@ -97,7 +136,7 @@ def resolve(
     check_range("trials", trials, 1, 10**6)
     check_seed(seed)
     data = DEMO if data is None and shape is None else data
-    evaluator = _named("evaluator", evaluator, [AUTO, *EVALUATORS])
+    evaluator = named("evaluator", evaluator, [AUTO, *EVALUATORS])
     if data is None and evaluator not in (AUTO, PROXY.name):
         raise InputError(f"the {evaluator} evaluator needs images; give --data, or use proxy")
     names = minimize.split(",") if isinstance(minimize, str) else minimize
@@ -106,7 +145,7 @@ def resolve(
         raise InputError(f"--minimize takes up to {MOST_OBJECTIVES} costs; make the others budgets")
     subject = data_name(data) if data is not None else "x".join(map(str, shape or ()))
     amounts = [format_cost(metric, limit) for metric, limit in limits.limits.items()]
-    amounts += [Path(target).stem] if isinstance(target, str | os.PathLike) else []
+    amounts += device_name
     return Settings(
         space_label(space),
         find_space(space),
@@ -116,7 +155,7 @@ def resolve(
         metrics or (next(iter(limits.limits)),),
         how,
         profile,
-        _named("sampler", sampler, SAMPLERS),
+        named("sampler", sampler, SAMPLERS),
         evaluator,
         trials,
         shape,
@@ -124,16 +163,12 @@ def resolve(
         flattened(decisions or {}),
         device,
         seed,
-        Path(out) if out else default_out(space_label(space), subject, *amounts),
+        Path(out) if out else default_out(name, subject, *amounts),
+        lesson,
+        sources,
+        pick,
+        Recipe.parse(limits, how, **how_to_change),
     )
-
-
-def _named(kind: str, given: str, names: Sequence[str]) -> str:
-    plain = re.sub("[-_: ]", "", str(given).lower())
-    for name in names:
-        if name.replace("-", "") == _SPELLINGS.get(plain, plain):
-            return name
-    raise InputError(f"there is no {kind} {given!r}; choose from: {', '.join(names)}")
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:
@@ -143,6 +178,17 @@ def check_range(name: str, value: int | None, least: int, most: int) -> None:
 
 def check_seed(seed: int) -> None:
     check_range("seed", seed, 0, 2**32 - 1)
+
+
+def data_source(given: Any, run: Run | None) -> Any:
+    """The data that was given, or else a run's own, or else the demo's."""
+    if given is not None:
+        return given
+    if run is None:
+        return DEMO
+    if run.settings["data"] is None:
+        raise InputError(f"{run.path} does not record where any data is; give --data")
+    return run.settings["data"]
 
 
 def data_name(data: Any) -> str:
@@ -167,13 +213,21 @@ def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         if type(value) not in _KEYS[key]:
             wanted = {str: "text in quotes", int: "a whole number", dict: "a table"}[_KEYS[key][0]]
             raise InputError(f"{path}: {key} must be {wanted}, not {value!r}")
-    for key in {"data", "out"} & options.keys():
+    for key in {"data", "out", "unlabelled"} & options.keys():
         if (key, options[key]) != ("data", DEMO):
             options[key] = Path(path).parent / Path(options[key]).expanduser()
     if "target" in options and names_file(options["target"], Path(path).parent):
         options["target"] = Path(path).parent / Path(options["target"]).expanduser()
     if "space" in options:
         options["space"] = relative_to(Path(path).parent, options["space"])
+    if "teacher" in options:
+        options["teacher"] = network_relative_to(Path(path).parent, options["teacher"])
+    if "from" in options:
+        names = given if isinstance(given := options.pop("from"), list) else [given]
+        options["from_"] = [
+            one if one == AUTO else network_relative_to(Path(path).parent, str(one))
+            for one in names
+        ]
     return options
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 from safetensors.torch import save
 
-from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.sandwich import STEP_COST
 from evaluators.training.sharing import is_subnet
-from evaluators.training.trainer import RECIPE, Job, train
+from evaluators.training.trainer import RECIPE, Job, Trained
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration
 from nas.runs.folder import RunFolder, write_atomically
@@ -31,6 +30,7 @@ from search_spaces.spaces.space import Choices, Choose, Space, Task
 SHARE = 0.65  # of the time, for training one
 
 _ELASTIC_KERNELS = {"stage*.block1.kernel": 5}  # where maps shrink, and a wide kernel helps most
+_SHARED_SETTINGS = ("space_digest", "data_digest", "teacher_digest")
 _RESOLUTIONS = 3
 _SUBNETS = 48  # that training draws from
 _RANGE = 16  # the largest network's MACs, over those of the smallest that is trained
@@ -87,7 +87,7 @@ def _siblings(folder: RunFolder, settings: Mapping[str, Any]) -> Iterator[Run]:
     for file in sorted(folder.path.resolve().parent.glob(f"*/{folder.supernet_file.name}")):
         with suppress(InputError):
             run = open_run(file.parent)
-            alike = all(run.settings.get(k) == settings[k] for k in ("space_digest", "data_digest"))
+            alike = all(run.settings.get(key) == settings.get(key) for key in _SHARED_SETTINGS)
             if alike and run.facts.get("supernet", {}).get("recipe") == RECIPE:
                 yield run
 
@@ -118,25 +118,18 @@ def open_supernet(
 
 
 def _train(within: Ground, largest: Proposal, bench: Workbench) -> None:
-    fact, file = bench.record.facts()["supernet"], bench.folder.progress_file("supernet")
+    fact = bench.record.facts()["supernet"]
     title = f"Supernet of up to {format_cost('macs', largest.costs.macs)}"
     bench.progress.note(f"{title}: training for up to {format_duration(fact['seconds'])}.")
-    job = Job(
-        largest.network,
-        MOST_EPOCHS * len(bench.data.train),
-        fact["seconds"],
-        bench.seed,
-        Checkpoint.read(file) if file.exists() else None,
-        subnets=_subnets(within, largest),
-        on_snapshot=lambda checkpoint: bench.keep(file, checkpoint),
-        on_progress=lambda done: bench.progress.status(f"{title}: {done:.0%}", bench.clock.left),
-    )
-    weights, images, seconds, score = train(job, bench.data, bench.device)
-    bench.record.set_fact("supernet", fact | {"images": images, "seconds": seconds})
-    write_atomically(bench.folder.supernet_file, save(weights))
-    file.unlink(missing_ok=True)
-    epochs = images / len(bench.data.train)
-    bench.progress.note(f"{title}: {score:.1%} on validation after {epochs:.1f} epochs")
+    images, subnets = MOST_EPOCHS * len(bench.data.train), _subnets(within, largest)
+
+    def store(trained: Trained) -> None:
+        done = {"images": trained.images, "seconds": trained.seconds}
+        bench.record.set_fact("supernet", fact | done)
+        write_atomically(bench.folder.supernet_file, save(trained.weights))
+
+    job = Job(largest.network, images, fact["seconds"], subnets=subnets, teaching=bench.teaching)
+    bench.prepare("supernet", title, job, store)
 
 
 def _subnets(within: Ground, largest: Proposal) -> list[Network]:

@@ -1,14 +1,14 @@
 """Training one network, into a run of its own."""
 
 import hashlib
+from dataclasses import replace
 from functools import cache
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
-from evaluators.data import DEMO
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
 from evaluators.training.checkpoint import Checkpoint
@@ -16,6 +16,7 @@ from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.targets import TargetName, find_target
+from nas.naming.trained import History
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
@@ -30,7 +31,9 @@ from nas.study.opening import (
 )
 from nas.study.planning import LEAST_SECONDS, closing_seconds
 from nas.study.progress import Progress
-from nas.study.settings import DEFAULT_SECONDS, data_name, default_out
+from nas.study.recipes import Lesson
+from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_out
+from nas.study.teaching import find_teacher, open_school
 from nas.study.workbench import Workbench
 from nas.targets.deployment import open_deployment
 from search_spaces.errors import InputError
@@ -53,11 +56,12 @@ class Request(NamedTuple):
     device: str
     seed: int | None
     out: Path | None
+    lesson: Lesson
 
 
 def run_training(request: Request, progress: Progress) -> Path:
     parent = find_run(request.source)
-    origin = _data_source(request, parent)
+    origin = data_source(request.data, parent)
     progress.introduce_data(origin)
     device = choose_device(request.device)
     target, profile = find_target(request.target)
@@ -75,14 +79,22 @@ def run_training(request: Request, progress: Progress) -> Path:
         return found.with_classes(task.classes).without_classifier()
 
     # A pick keeps the split that it was chosen on, so that its test images stay unseen.
-    split_seed = parent.settings["split_seed"] if parent else request.seed or 0
-    split = parent.folder.read_split() if parent else None
+    teacher = find_teacher(request.lesson)
+    split_seed, split, learned = History.of([parent, teacher and teacher.run], request.seed or 0)
     progress.status("Reading the images")
     data = load_dataset(
-        origin, split_seed, request.input, split, accept=lambda task: found_for(task).network.input
+        origin,
+        split_seed,
+        request.input,
+        split,
+        lambda task: found_for(task).network.input,
+        learned,
     )
     found = found_for(data.task)
-    weights, credit = (b"", "") if request.scratch else _trained_weights(found, request, parent)
+    school = open_school(request.lesson, teacher, data)
+    weights, credit, transfer = b"", "", False
+    if not request.scratch:
+        weights, credit, transfer = _trained_weights(found, request, parent, data.classes)
 
     name, checkpoint = [label(request.source), data_name(origin)], None
     if parent:
@@ -92,13 +104,15 @@ def run_training(request: Request, progress: Progress) -> Path:
         )
         name = [name[0], str(picked.id), "trained" if same_data else name[1]]
         if same_data and picked.fingerprint == found.network.fingerprint and not request.scratch:
-            checkpoint = parent.folder.latest_checkpoint(picked)
+            checkpoint = None if parent.origin(picked) else parent.folder.latest_checkpoint(picked)
     # A pick that is trained further for the same target is still held to its budget.
     budget, measurement = Budget({}), None
     if parent and request.target is None and picked.fingerprint == found.network.fingerprint:
         measurement = picked.measurement
         if parent.is_over_budget(picked):
             progress.note(f"#{picked.id} was measured over its budget of {parent.budget}.")
+        elif parent.is_packed(picked):
+            progress.note("Training makes packed weights dense again; `nas compress` packs them.")
         else:
             budget = parent.budget
     folder = RunFolder(request.out or default_out(*name))
@@ -113,10 +127,12 @@ def run_training(request: Request, progress: Progress) -> Path:
         "seed": seed,
         "split_seed": split_seed,
         **data_settings(data),
+        **school.settings,
     }
-    with folder.writing(fixed, data_origin(origin) | {"credit": credit}) as record:
+    free = data_origin(origin) | {"credit": credit, "transfer": transfer, "teacher": school.credit}
+    with folder.writing(fixed, free) as record:
         keep_profile(folder, deployment)
-        for line in describe_data(data):
+        for line in [*describe_data(data), *school.lines]:
             progress.note(line)
         start = (
             f"the weights of {credit}" if weights else "a checkpoint" if checkpoint else "scratch"
@@ -131,25 +147,36 @@ def run_training(request: Request, progress: Progress) -> Path:
             record.set_measurement(added, None if deployment.bench else measurement)
         with Clock(record, progress.began) as clock:
             bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)
+            bench.teaching = school.teaching()
+            bench.adjust = lambda _, job: replace(job, transfer=transfer)
             _train(request, bench, checkpoint)
             bench.measure_front(["macs"], budget)
         finish(folder, record)
     return folder.path
 
 
-def _trained_weights(found: Found, request: Request, parent: Run | None) -> tuple[bytes, str]:
-    """Those to fine-tune, if any, and whose they are."""
+def _trained_weights(
+    found: Found, request: Request, parent: Run | None, classes: list[str]
+) -> tuple[bytes, str, bool]:
+    """Those to fine-tune, if any; whose they are; and whether they were learned on another task."""
     if parent and parent.folder.inherited_file.exists():
-        return parent.folder.inherited_file.read_bytes(), parent.settings["credit"]
-    picked = parent.pick(request.pick) if parent and "supernet" in parent.facts else None
-    if parent and picked and picked.result and picked.fingerprint == found.network.fingerprint:
-        subnet = found._replace(weights=parent.module(request.pick).state_dict())
-        return save(
-            subnet.without_classifier().weights or {}
-        ), f"the supernet of {parent.path.name}"
+        inherited = found._replace(weights=load_file(parent.folder.inherited_file))
+        if parent.settings["class_names"] != classes:
+            inherited = inherited.without_classifier()
+        return save(inherited.weights or {}), parent.settings["credit"], parent.settings["transfer"]
+    picked = parent.pick(request.pick) if parent else None
+    if parent and picked and picked.result:
+        own = found._replace(weights=parent.module(request.pick).state_dict())
+        headless = own.without_classifier().weights or {}
+        if origin := parent.origin(picked):
+            is_same_task = parent.settings["class_names"] == classes
+            transfer = origin.get("fine_tuned", False) or not is_same_task
+            return save((is_same_task and own.weights) or headless), origin["credit"], transfer
+        if "supernet" in parent.facts and picked.fingerprint == found.network.fingerprint:
+            return save(headless), f"the supernet of {parent.path.name}", False
     if found.trained and found.weights:
-        return save(found.weights), found.credit or label(request.source)
-    return b"", ""
+        return save(found.weights), found.credit or label(request.source), True
+    return b"", "", False
 
 
 def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
@@ -199,13 +226,3 @@ def _schedule(
     bench.record.update_evaluation(
         running.id, planned_images=images, allowed_seconds=snapshot.seconds + seconds
     )
-
-
-def _data_source(request: Request, parent: Run | None) -> Any:
-    if request.data is not None:
-        return request.data
-    if parent is None:
-        return DEMO
-    if parent.settings["data"] is None:
-        raise InputError(f"{parent.path} does not record where any data is; give --data")
-    return parent.settings["data"]

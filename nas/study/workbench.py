@@ -1,7 +1,7 @@
 """Carrying out a run's trainings and final measurements, so that a crash loses none of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from math import isfinite
 from pathlib import Path
 
@@ -13,10 +13,11 @@ from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training import TrainingError
 from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.distillation import Teaching
 from evaluators.training.inference import accuracy, onnx_accuracy, quantize, trained_module
-from evaluators.training.learner import State
+from evaluators.training.model import Model, State
 from evaluators.training.speed import Speed
-from evaluators.training.trainer import RECIPE, Job, train
+from evaluators.training.trainer import RECIPE, Job, Trained, train
 from nas.analysis.front import best_filling, front_of
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration
@@ -25,6 +26,7 @@ from nas.runs.record import (
     COMPLETE,
     FAILED,
     FINAL,
+    INHERITED,
     PROMOTION,
     RUNNING,
     TRIAL,
@@ -39,7 +41,11 @@ from nas.study.progress import Progress
 from nas.targets.deployment import Deployment
 from search_spaces.graph.network import Network
 
-_ROLES = {TRIAL: "Trial", PROMOTION: "Longer trial", FINAL: "Full training"}
+_ROLES = {INHERITED: "Start", TRIAL: "Trial", PROMOTION: "Longer trial", FINAL: "Full training"}
+
+
+def _as_it_is(_: Candidate, job: Job) -> Job:
+    return job
 
 
 @dataclass
@@ -54,6 +60,8 @@ class Workbench:
     device: torch.device
     seed: int
     deployment: Deployment
+    teaching: Teaching | None = None
+    adjust: Callable[[Candidate, Job], Job] = _as_it_is
 
     def pace(self) -> Pace:
         """Measured once per device, so that a resumed run proposes what it would have."""
@@ -61,7 +69,7 @@ class Workbench:
         if name not in self.record.facts():
             self.progress.status("Measuring training speed")
             self.record.set_fact(name, Speed.measure(self.device))
-        return Pace(Speed(*self.record.facts()[name]), len(self.data.train), len(self.data.val))
+        return Pace.of(Speed(*self.record.facts()[name]), self.data, self.teaching)
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
         return self.record.add_evaluation(
@@ -96,19 +104,27 @@ class Workbench:
                 left = (self.clock.elapsed - began) * (1 - done) / max(done - first, 1e-9)
             self.progress.status(f"{title}: {done:.0%}", left)
 
+        inherited = self._inherited(candidate)
         job = Job(
             candidate.network,
             evaluation.planned_images,
             min(evaluation.allowed_seconds, start.seconds + deadline - began),
             evaluation.seed,
             start,
-            self._inherited(),
+            inherited,
+            teaching=self.teaching,
             on_plateau_end=lambda checkpoint: self.keep(plateau, checkpoint),
             on_snapshot=lambda checkpoint: self.keep(snapshot, checkpoint),
             on_progress=show,
         )
         try:
-            weights, images, seconds, score = train(job, self.data, self.device)
+            if evaluation.phase == INHERITED:
+                assert inherited
+                model = Model(candidate.network, inherited)
+                weights, images, seconds, score = inherited, 0, 0.0, self.validate(model)
+            else:
+                job = self.adjust(candidate, job)
+                weights, images, seconds, score = train(job, self.data, self.device)
             if self.deployment.target.precision == INT8:
                 score = self._quantize(candidate.network, weights, evaluation.id)
         except TrainingError as error:
@@ -124,9 +140,11 @@ class Workbench:
                 device=describe_device(self.device),
                 val_accuracy=score,
             )
-            outcome = f"{score:.1%} on validation after {images / len(self.data.train):.1f} epochs"
-            if evaluation.phase == TRIAL and job.inherited:
-                outcome = f"{score:.1%} on validation with the supernet's weights"
+            outcome = f"{score:.1%} on validation"
+            if evaluation.phase == TRIAL and self.folder.supernet_file.exists():
+                outcome += " with the supernet's weights"
+            elif images:
+                outcome += f" after {images / len(self.data.train):.1f} epochs"
             earlier = candidate.finished if plateau.exists() else []
             stale = [self.folder.checkpoint_file(done.id) for done in earlier]
         self.clock.save()
@@ -136,11 +154,41 @@ class Workbench:
         suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
         self.progress.note(f"{title}: {outcome}{suffix}")
 
+    def prepare(self, name: str, title: str, job: Job, store: Callable[[Trained], None]) -> None:
+        """A training whose result is no candidate, but what candidates are made from."""
+        snapshot, clock = self.folder.progress_file(name), self.clock
+
+        def show(done: float) -> None:
+            self.progress.status(
+                f"{title}: {done:.0%}", clock.left if isfinite(clock.left) else None
+            )
+
+        job = replace(
+            job,
+            seed=self.seed,
+            start=Checkpoint.read(snapshot) if snapshot.exists() else None,
+            on_snapshot=lambda checkpoint: self.keep(snapshot, checkpoint),
+            on_progress=show,
+        )
+        store(trained := train(job, self.data, self.device))
+        clock.save()
+        snapshot.unlink(missing_ok=True)
+        epochs = trained.images / len(self.data.train)
+        self.progress.note(
+            f"{title}: {trained.val_accuracy:.1%} on validation after {epochs:.1f} epochs"
+        )
+
+    def validate(self, model: Model) -> float:
+        val = self.data.val
+        return accuracy(model.module(), val.at(model.network.input), val.labels, self.device)
+
     def keep(self, file: Path, checkpoint: Checkpoint) -> None:
         write_atomically(file, checkpoint.to_bytes())
         self.clock.save()
 
-    def _inherited(self) -> State | None:
+    def _inherited(self, candidate: Candidate) -> State | None:
+        if (own := self.folder.model_file(candidate.fingerprint)).exists():
+            return Model.read(own).weights
         files = (self.folder.inherited_file, self.folder.supernet_file)
         return next((load_file(file) for file in files if file.exists()), None)
 

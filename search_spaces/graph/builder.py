@@ -168,11 +168,15 @@ class Replay:
         self.blocks = dict(blocks)
 
     def add(self, name: str, op: Op, inputs: Iterable[Value]) -> Value:
+        first, *others = inputs
+        return first.apply(self.enter(name), op, *others)
+
+    def enter(self, name: str) -> str:
+        """Moves into the scopes of a dotted name, and returns its last part."""
         draft = self.input._draft
         while not name.startswith(draft.prefix):
             draft.prefix = draft.prefix[: draft.prefix.rfind(".", 0, -1) + 1]
         *scopes, role = name.removeprefix(draft.prefix).split(".")
         for scope in scopes:
             draft.enter(scope, self.blocks.get(draft.prefix + scope))
-        first, *others = inputs
-        return first.apply(role, op, *others)
+        return role

@@ -78,6 +78,14 @@ class Network:
         """The shape of the node's first input."""
         return self.nodes[node.inputs[0]].shape
 
+    def readers(self) -> list[list[int]]:
+        """For each node, the positions of those that read it."""
+        found: list[list[int]] = [[] for _ in self.nodes]
+        for position, node in enumerate(self.nodes):
+            for source in node.inputs:
+                found[source].append(position)
+        return found
+
     def last_readers(self) -> dict[int, int]:
         """For each node but the output, the position of the last node that reads it."""
         return {source: at for at, node in enumerate(self.nodes) for source in node.inputs}

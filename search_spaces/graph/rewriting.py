@@ -6,7 +6,7 @@ from dataclasses import replace
 from search_spaces.errors import InputError
 from search_spaces.graph import ops
 from search_spaces.graph.builder import Replay, Value, start
-from search_spaces.graph.network import Network
+from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Op, Shape
 
 # From a node's position and its new first input to its new operation, or None to leave it out.
@@ -36,6 +36,20 @@ def keep_auxiliaries(network: Network, values: list[Value]) -> None:
 
 def rewritten(network: Network, change: Change, input: Shape | None = None) -> Network:
     return replayed(network, change)(start(input or network.input)).finish()
+
+
+def spliced(network: Network, splice: Callable[[Replay, Node, list[Value]], Value]) -> Network:
+    """`splice` puts any number of nodes in each one's place. Auxiliary heads are left out."""
+    replay = Replay(start(network.input), network.blocks)
+    values = [replay.input]
+    for node in network.nodes[1:]:
+        values.append(splice(replay, node, [values[source] for source in node.inputs]))
+    result = values[-1].finish()
+    scopes = {node.name.rpartition(".")[0] for node in result.nodes}
+    while outer := {scope.rpartition(".")[0] for scope in scopes} - scopes:
+        scopes |= outer
+    blocks = {scope: kind for scope, kind in result.blocks.items() if scope in scopes}
+    return replace(result, blocks=blocks)
 
 
 def retargeted(network: Network, input: Shape | None, classes: int | None) -> Network:

@@ -110,6 +110,16 @@ def input_channels(module: nn.Module) -> int:
     return 1 if first and first.in_channels == 1 else 3
 
 
+def downloaded(name: str) -> str | None:
+    """The file of a timm model's weights, if it is here. No host is asked."""
+    with needing_extra("timm"):
+        import timm
+        from huggingface_hub import try_to_load_from_cache
+    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
+    file = repository and try_to_load_from_cache(repository, "model.safetensors")
+    return file if isinstance(file, str) else None
+
+
 def timm_model(name: str, pretrained: bool) -> Foreign:
     """With `pretrained`, timm downloads the weights from the Hugging Face hub, once."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -123,7 +133,8 @@ def timm_model(name: str, pretrained: bool) -> Foreign:
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            module = timm.create_model(name, pretrained=pretrained).eval()
+            local = {"file": file} if pretrained and (file := downloaded(name)) else None
+            module = timm.create_model(name, pretrained, pretrained_cfg_overlay=local).eval()
     except Exception as error:
         remedy = "; with --scratch it needs no weights" if pretrained else ""
         reason = str(error).strip().partition("\n")[0]

@@ -19,7 +19,7 @@ from search_spaces.graph.rewriting import rewritten, with_channels
 Form = dict[int, Fraction]  # an unknown, named by its original count -> its coefficient
 
 _FIXED = 0  # stands for 1: the image's channels and the classes do not scale
-_QUICK_MULTIPLE = 8
+QUICK_MULTIPLE = 8
 
 
 class Widths:
@@ -47,7 +47,7 @@ class Widths:
         for form in [*self._forms, *map(self._solved, self._whole)]:
             for count, share in form.items():
                 step = steps.get(
-                    count, gcd(_QUICK_MULTIPLE, *(padded if count in padded else [count]))
+                    count, gcd(QUICK_MULTIPLE, *(padded if count in padded else [count]))
                 )
                 steps[count] = lcm(step, share.denominator)
         return steps | dict.fromkeys(padded, lcm(*(steps[count] for count in padded - {_FIXED})))
@@ -63,7 +63,7 @@ class Widths:
             op, source = nodes[position].op, self.network.source_shape(nodes[position])
             if isinstance(op, ops.Slice):
                 return ops.Slice(*(end * x.channels // source[0] for end in (op.start, op.stop)))
-            if isinstance(op, ops.Conv) and _keeps_group_width(op, source):
+            if isinstance(op, ops.Conv) and keeps_group_width(op, source):
                 return following(op, source, x)
             if isinstance(op, ops.Conv | ops.Linear | ops.Widen):
                 form = self._forms[position]
@@ -84,7 +84,7 @@ class Widths:
                 self._tie(full[0], other)
             return full[0]
         form = _sum([(Fraction(channels, source[0]), first)])
-        if isinstance(op, ops.Conv) and _keeps_group_width(op, source):
+        if isinstance(op, ops.Conv) and keeps_group_width(op, source):
             self._whole.append(_sum([(Fraction(op.groups, source[0]), first)]))
             return form
         if is_classifier or channels == 1 or isinstance(op, ops.ChannelPool):
@@ -112,7 +112,7 @@ class Widths:
         return form
 
 
-def _keeps_group_width(op: ops.Conv, source: Shape) -> bool:
+def keeps_group_width(op: ops.Conv, source: Shape) -> bool:
     """Of the number of groups and their width, the smaller stays: that allows the finest steps."""
     return op.is_depthwise(source) or (op.channels == source[0] < op.groups**2)
 

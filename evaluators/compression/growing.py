@@ -1,0 +1,73 @@
+"""Net2Net (Chen et al., 2016): a wider or deeper network that computes the same function."""
+
+from collections.abc import Callable
+from itertools import cycle
+
+import torch
+
+from evaluators.compression.channels import with_copies
+from evaluators.training.initialization import initialise
+from evaluators.training.model import Model
+from search_spaces.backends.module import NetworkModule
+from search_spaces.graph import ops
+from search_spaces.graph.network import Network
+from search_spaces.surgery.layers import stage_ends, with_block
+from search_spaces.surgery.ties import Ties
+
+Fits = Callable[[Network], bool]
+
+MOST_WIDENING = 3.0
+_LEAST_UNITS = (
+    4  # fewer are the odd ends of slices and shuffles, where copies would fall out of line
+)
+_BISECTIONS = 8
+_MOST_BLOCKS = 12
+
+
+def wider(model: Model, fits: Fits) -> Model:
+    """Every bundle by one factor: the largest that fits."""
+    ties = Ties(model.network)
+
+    def sizes(factor: float) -> dict[int, int]:
+        return {
+            number: max(len(units), round(len(units) * factor / step) * step)
+            for number, (units, _, step) in enumerate(ties.bundles)
+            if len(units) >= _LEAST_UNITS
+        }
+
+    low, high, chosen = 1.0, MOST_WIDENING, {}
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        if fits(ties.resized(sizes(middle))):
+            low, chosen = middle, sizes(middle)
+        else:
+            high = middle
+    copies: dict[int, int] = {}
+    for number, size in chosen.items():
+        units = ties.bundles[number].units
+        each, more = divmod(size, len(units))
+        copies |= {unit: each + (at < more) for at, unit in enumerate(units)}
+    return with_copies(model, ties, copies)
+
+
+def deeper(model: Model, fits: Fits) -> Model:
+    """Adds residual blocks to the stages in turn, the last first, while they fit.
+
+    Each starts by adding zero. Unlike the paper's identity layer, that holds for any activation.
+    """
+    network, scopes = model.network, []
+    stages = len(stage_ends(network))
+    for stage, _ in zip(cycle(reversed(range(stages))), range(_MOST_BLOCKS), strict=False):
+        grown, scope = with_block(network, stage_ends(network)[stage])
+        if fits(grown):
+            network = grown
+            scopes.append(scope)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        initialise(module := NetworkModule(network))
+    weights = module.state_dict() | model.weights
+    for scope in scopes:
+        inside = [node for node in network.nodes if node.name.startswith(f"{scope}.")]
+        last_norm = [node for node in inside if isinstance(node.op, ops.BatchNorm)][-1]
+        weights[f"{last_norm.name}.weight"].zero_()
+    return Model(network, weights)

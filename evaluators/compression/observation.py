@@ -1,0 +1,127 @@
+"""What a model's layers see on some training images, and how much its answers hang on each.
+
+The gradients are those of a random direction of the logits, drawn so that the expected square of
+an effect is twice the Kullback-Leibler divergence that it causes. They need no labels.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import cache
+from math import prod
+
+import torch
+from torch import Tensor, nn
+
+from evaluators.data.dataset import resize
+from evaluators.hardware.device import total_memory
+from evaluators.training.model import Model
+from search_spaces.graph import ops
+from search_spaces.graph.costs import BYTES_PER_NUMBER
+from search_spaces.graph.network import Network
+
+MOST_IMAGES, LEAST_IMAGES = 320, 8
+_MEMORY_SHARE, _MOST_BYTES = 0.15, 2_000_000_000
+_CHUNK = 32
+_TEMPERATURE = 2.0  # a model is surer of its training images than it will be of others
+_MOST_ROWS = 12_000
+
+
+def sample_size(network: Network) -> int:
+    """As many images as there is memory to observe."""
+    numbers = sum(
+        prod(network.source_shape(node)) + prod(node.shape)
+        for node in network.nodes
+        if isinstance(node.op, ops.Conv | ops.Linear)
+    )
+    room = min(_MOST_BYTES, _MEMORY_SHARE * total_memory(torch.device("cpu")))
+    return max(LEAST_IMAGES, min(MOST_IMAGES, int(room / (1.5 * BYTES_PER_NUMBER * numbers))))
+
+
+def sample_of(pixels: Tensor, count: int, shape: ops.Shape) -> Tensor:
+    return resize(pixels[:: max(1, len(pixels) // count)][:count], shape[1:]) / 255
+
+
+class Observation:
+    """Holds the input and output gradient of each layer with a kernel, and both of `also`."""
+
+    def __init__(self, model: Model, images: Tensor, also: Collection[int] = ()) -> None:
+        self.model, self.images, self.module = model, images, model.module().channels_last()
+        self.nodes = nodes = model.network.nodes
+        self.positions = {node.name: position for position, node in enumerate(nodes)}
+        self.kernels = [
+            at for at, node in enumerate(nodes) if isinstance(node.op, ops.Conv | ops.Linear)
+        ]
+        seen = sorted({*(nodes[at].inputs[0] for at in self.kernels), *also})
+        felt = sorted({*self.kernels, *also})
+        self.values, self.gradients = self._room(seen), self._room(felt)
+        self.module.requires_grad_(False)
+        generator = torch.Generator().manual_seed(0)
+        for start in range(0, len(images), _CHUNK):
+            chunk = slice(start, start + _CHUNK)
+            with torch.enable_grad():
+                *maps, logits = self.module.tapped(images[chunk].requires_grad_(), seen + felt)
+            direction = _direction(logits.detach(), generator)
+            gradients = torch.autograd.grad(logits, maps[len(seen) :], direction)
+            stores = [*self.values.values(), *self.gradients.values()]
+            for store, found in zip(stores, [*maps[: len(seen)], *gradients], strict=True):
+                store[chunk] = found.detach()
+        self.input_covariance = cache(lambda position: covariance(self.input(position)))
+
+    def _room(self, positions: Iterable[int]) -> dict[int, Tensor]:
+        shapes = {at: self.nodes[at].shape for at in positions}
+        return {
+            at: torch.empty(len(self.images), *shape[1:], shape[0]).movedim(-1, 1)
+            for at, shape in shapes.items()
+        }
+
+    def layer(self, position: int) -> nn.Module:
+        return self.module.get_submodule(self.nodes[position].name)
+
+    def weight(self, position: int) -> Tensor:
+        return self.model.weights[f"{self.nodes[position].name}.weight"]
+
+    def input(self, position: int) -> Tensor:
+        return self.values[self.nodes[position].inputs[0]]
+
+    def input_gradient(self, position: int) -> Tensor:
+        """The part that comes through this layer."""
+        layer, gradient = self.layer(position), self.gradients[position]
+        if not isinstance(layer, nn.Conv2d):
+            return gradient @ self.weight(position)
+        x, weight = self.input(position), layer.weight
+        window = (layer.stride, layer.padding, layer.dilation, False, (0, 0), layer.groups)
+        wanted = (True, False, False)
+        found: Tensor = torch.ops.aten.convolution_backward(
+            gradient, x, weight, None, *window, wanted
+        )[0]
+        return found
+
+
+def _direction(logits: Tensor, generator: torch.Generator) -> Tensor:
+    chances = (logits / _TEMPERATURE).softmax(1)
+    noise = chances.sqrt() * (2 * torch.randint(2, logits.shape, generator=generator) - 1)
+    return noise - chances * noise.sum(1, keepdim=True)
+
+
+def pixels_of(maps: Tensor) -> Tensor:
+    """Images × pixels × channels: a view of a channels-last map."""
+    return maps.movedim(1, -1).reshape(len(maps), -1, maps.shape[1])
+
+
+def some_rows(maps: Tensor) -> Tensor:
+    """Pixels from all over the maps, by channel: enough for a covariance."""
+    rows = pixels_of(maps).flatten(0, 1)
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    generator = torch.Generator().manual_seed(0)
+    return rows[torch.randint(len(rows), (_MOST_ROWS,), generator=generator)]
+
+
+def covariance(maps: Tensor) -> Tensor:
+    rows = some_rows(maps)
+    rows = rows - rows.mean(0)
+    return rows.T @ rows / len(rows)
+
+
+def damage(effects: Tensor) -> Tensor:
+    """The divergence that changes cause, from each image's sum of gradient times change."""
+    return effects.square().mean(0) / 2

@@ -1,0 +1,88 @@
+"""Learning from a teacher's answers, and from its feature maps."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from evaluators.data.dataset import resize
+from evaluators.training import ATTENTION, HINTS, LOGITS, SOFT
+from evaluators.training.model import Model
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Shape
+from search_spaces.surgery.layers import stage_ends
+
+LABEL_WEIGHT = 0.3  # beside the teacher's answers
+_TEMPERATURE = 2.0
+_LOGIT_WEIGHT, _HINT_WEIGHT, _ATTENTION_WEIGHT = 0.5, 1.0, 1.0
+_PAIRED_STAGES = 3
+_RIDGE = 1e-3
+
+
+class Teaching(NamedTuple):
+    teacher: Model
+    method: str = SOFT
+    unlabelled: Tensor | None = None  # bytes, at the size that the data is held at
+
+    def input_for(self, student: Network, held: Shape) -> Shape:
+        """The batches' size: the teacher is to see as much of the `held` images as it can."""
+        sides = max(student.input[1:], min(held[1:], self.teacher.network.input[1:]))
+        return (student.input[0], *sides)
+
+
+class Tutor:
+    """The teacher sees each augmented batch, so its answers always match the student's view."""
+
+    def __init__(self, teaching: Teaching, student: Network, device: torch.device) -> None:
+        self._method = teaching.method
+        self._teacher = teaching.teacher.module().channels_last().to(device)
+        ours, theirs = stage_ends(student), stage_ends(self._teacher.network)
+        count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self._method in (HINTS, ATTENTION))
+        self.taps, self._taps = ours[len(ours) - count :], theirs[len(theirs) - count :]
+
+    def loss(self, images: Tensor, maps: list[Tensor], logits: Tensor) -> Tensor:
+        """`maps` are the student's values at `taps`."""
+        with torch.no_grad():
+            seen = as_seen_by(self._teacher.network, images)
+            *wanted, answers = self._teacher.tapped(seen, self._taps)
+        loss = _logit_loss(logits, answers) if self._method == LOGITS else _soft(logits, answers)
+        compare = _hint_loss if self._method == HINTS else _attention_loss
+        for ours, theirs in zip(maps, wanted, strict=True):
+            loss = loss + compare(ours, resize(theirs, ours.shape[2:])) / len(maps)
+        return loss
+
+
+def as_seen_by(network: Network, images: Tensor) -> Tensor:
+    channels, *sides = network.input
+    if channels != images.shape[1]:
+        images = images.float().mean(1, keepdim=True).expand(-1, channels, -1, -1)
+    return resize(images, sides)
+
+
+def _soft(logits: Tensor, answers: Tensor) -> Tensor:
+    """Hinton et al., 2015."""
+    ours, theirs = ((one / _TEMPERATURE).log_softmax(1) for one in (logits, answers))
+    return _TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
+
+
+def _logit_loss(logits: Tensor, answers: Tensor) -> Tensor:
+    """Ba and Caruana, 2014. A constant added to all logits means nothing, and is left out."""
+    return _LOGIT_WEIGHT * (logits - answers).var(1).mean()
+
+
+def _hint_loss(ours: Tensor, theirs: Tensor) -> Tensor:
+    """FitNets (Romero et al., 2015). The regressor is solved for each batch, and not trained."""
+    x, y = (one.movedim(1, -1).flatten(0, 2) for one in (ours, theirs))
+    x, y = x - x.mean(0), y - y.mean(0)
+    with torch.no_grad():
+        gram = x.T @ x
+        gram.diagonal().add_(_RIDGE * gram.diagonal().mean() + 1e-12)
+        regressor = torch.linalg.solve(gram, x.T @ y)
+    return _HINT_WEIGHT * F.mse_loss(x @ regressor, y) / (y.square().mean() + 1e-12)
+
+
+def _attention_loss(ours: Tensor, theirs: Tensor) -> Tensor:
+    """Zagoruyko and Komodakis, 2017: where in the image the channels respond."""
+    x, y = (F.normalize(one.square().mean(1).flatten(1)) for one in (ours, theirs))
+    return _ATTENTION_WEIGHT * (x - y).square().sum(1).mean()

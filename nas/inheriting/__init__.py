@@ -1,0 +1,1 @@
+"""A search that starts from trained models: `search --from` and `compress`."""

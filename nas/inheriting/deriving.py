@@ -1,0 +1,108 @@
+"""From an idea to a model that is within its budget on the target."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from evaluators.compression import names
+from evaluators.compression.allocation import Moves, allocate
+from evaluators.compression.cutting import Cutter, cut_of
+from evaluators.compression.growing import deeper, wider
+from evaluators.compression.observation import sample_of, sample_size
+from evaluators.data.dataset import Images
+from evaluators.hardware.measurement import Measurement
+from evaluators.training.model import Model
+from nas.budgets.budget import Budget
+from nas.budgets.units import ENERGY, LATENCY
+from nas.inheriting.lineage import Idea, Lineage
+from search_spaces.graph.network import Network
+from search_spaces.graph.rewriting import retargeted
+
+# A predictor that was fitted to other networks errs, so a cut stops short, and is measured.
+_SLACKS = (1.15, 1.0, 0.99, 0.97, 0.93, 0.85)
+
+
+class Derived(NamedTuple):
+    model: Model
+    measurement: Measurement | None
+
+
+@dataclass
+class Deriver:
+    lineage: Lineage
+    parent: Model
+    train: Images
+
+    @cached_property
+    def cutter(self) -> Cutter:
+        network, criterion = self.parent.network, self.lineage.recipe.criterion
+        images = sample_of(self.train.pixels, sample_size(network), network.input)
+        return Cutter(self.parent, images, criterion or names.NOVELTY)
+
+    def derive(self, idea: Idea, budget: Budget) -> Derived:
+        """Or else, if the budget is out of reach, the nearest to it."""
+        if not idea.methods:
+            model = _at_size(self.parent, idea.network)
+            return Derived(model, self._measure(model.network, budget))
+        if idea.methods[0] in names.GROWING:
+            return self._grown(idea, budget)
+        cutter, ranks, moves = self.cutter, self.lineage.recipe.ranks, Moves()
+        knobs = cutter.knobs(idea.methods, ranks)
+
+        def build(moves: Moves) -> Network:
+            return cut_of(moves).network(cutter.ties, idea.network.input)
+
+        def deepen(shares: Callable[[Network], Sequence[float]]) -> Network:
+            moves.update(allocate(knobs, build, shares, moves, ranks == names.BUDGET))
+            return build(moves)
+
+        network, measurement = self._until_measured(deepen, budget, _SLACKS)
+        return Derived(cutter.apply(cut_of(moves))._replace(network=network), measurement)
+
+    def _grown(self, idea: Idea, budget: Budget) -> Derived:
+        model = self.parent
+
+        def grow(shares: Callable[[Network], Sequence[float]]) -> Network:
+            nonlocal model
+            model = self.parent
+            if names.DEEPER in idea.methods:  # with both, depth takes half the room, as a ratio
+                room = max(shares(model.network)) ** 0.5 if names.WIDER in idea.methods else 1
+                model = deeper(model, lambda network: max(shares(network)) <= room)
+            if names.WIDER in idea.methods:
+                model = wider(model, lambda network: max(shares(network)) <= 1)
+            return model.network
+
+        _, measurement = self._until_measured(grow, budget, _SLACKS[1:])
+        return Derived(model, measurement)
+
+    def _until_measured(
+        self,
+        fit: Callable[[Callable[[Network], Sequence[float]]], Network],
+        budget: Budget,
+        slacks: Sequence[float],
+    ) -> tuple[Network, Measurement | None]:
+        """`fit` makes a network whose shares are at most 1. Each measurement corrects them."""
+        price, limits = self.lineage.deployment.costs, dict(budget.limits)
+        timed = limits.keys() & {LATENCY, ENERGY} if self.lineage.deployment.bench else set()
+        errors = dict.fromkeys(timed, 1.0)
+
+        def shares(network: Network) -> list[float]:
+            return [*Budget(limits).shares(price(network)).values()]
+
+        for slack in slacks:
+            limits |= {key: slack * budget.limits[key] / errors[key] for key in timed}
+            network = fit(shares)
+            measurement, expected = self._measure(network, budget), price(network)
+            if measurement is None or budget.usage(real := measurement.applied_to(expected)) <= 1:
+                break
+            errors = {key: getattr(real, key) / getattr(expected, key) for key in timed}
+        return network, measurement
+
+    def _measure(self, network: Network, budget: Budget) -> Measurement | None:
+        is_needed = budget.limits.keys() & {LATENCY, ENERGY}
+        return self.lineage.deployment.measure([network])[0] if is_needed else None
+
+
+def _at_size(model: Model, sized: Network) -> Model:
+    return model._replace(network=retargeted(model.network, sized.input, None))

@@ -1,0 +1,115 @@
+"""A search from trained models, from start to finish."""
+
+from dataclasses import asdict
+from math import inf
+from typing import Any
+
+from evaluators.training.inference import accuracy
+from evaluators.training.speed import Speed
+from nas.budgets.units import format_duration
+from nas.inheriting.opening import Opening, fixed_settings, open_sources
+from nas.inheriting.parents import Parents
+from nas.inheriting.plan import Plan
+from nas.inheriting.race import Race
+from nas.runs.folder import RunFolder
+from nas.study.clock import Clock
+from nas.study.opening import data_origin, describe_folder, finish, keep_profile
+from nas.study.planning import Pace
+from nas.study.progress import Progress
+from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.workbench import Workbench
+
+Length = tuple[float, int | None, int | None]  # seconds, epochs and trials
+
+
+def run_search(settings: Settings, progress: Progress) -> None:
+    folder, fixed = RunFolder(settings.out), fixed_settings(settings)
+    folder.check_available(fixed)
+    opening = open_sources(settings, progress)
+    device, data, deployment = opening[:3]
+    with folder.writing(fixed | opening.fixed, data_origin(settings.data) | opening.free) as record:
+        keep_profile(folder, deployment)
+        folder.write_split(data.split)
+        record.set_hardware(**deployment.describe())
+        for line in opening.lines:
+            progress.note(line)
+        with Clock(record, progress.began) as clock:
+            bench = Workbench(
+                folder, record, clock, progress, data, device, settings.seed, deployment
+            )
+            _search(settings, opening, bench)
+        finish(folder, record)
+
+
+def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
+    opening = open_sources(settings, progress)
+    folder, fixed = RunFolder(settings.out), fixed_settings(settings) | opening.fixed
+    folder.check_available(fixed)
+    pace = Pace.of(Speed.measure(opening.device), opening.data)
+    plan = Plan.make(
+        opening.lineages, pace, opening.data, _length(settings, None), progress.elapsed
+    )
+    lines = [*opening.lines, *plan.describe(opening.lineages), describe_folder(folder)]
+    planned = {"resolutions": plan.resolutions, "trial_images": plan.trial_images}
+    return {"out": str(folder.path), **fixed, "plan": planned, "description": lines}
+
+
+def _length(settings: Settings, earlier: Length | None) -> Length:
+    """As now given, or else as before."""
+    seconds, epochs, trials = earlier or (DEFAULT_SECONDS, None, None)
+    if settings.seconds or settings.epochs:
+        seconds, epochs = settings.seconds or inf, settings.epochs
+    return seconds, epochs, settings.trials or trials
+
+
+def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
+    record, clock, progress, facts = bench.record, bench.clock, bench.progress, bench.record.facts()
+    earlier = tuple(facts["length"]) if "length" in facts else None
+    plan = Plan(bench.pace(), **facts["plan"]) if earlier else None
+    length = _length(settings, earlier)
+    is_longer = earlier and any((a or 0) > (b or 0) for a, b in zip(length, earlier, strict=True))
+    if facts.get("finished") and not is_longer:
+        return progress.note("This run has finished. A larger --time extends it.")
+    clock.limit = length[0]
+    if earlier:
+        progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
+    if plan is None or length != earlier:
+        if earlier:
+            clock.require_time()
+        plan = Plan.make(opening.lineages, bench.pace(), bench.data, length, clock.elapsed, plan)
+        sources = {one.name: {"credit": one.credit} for one in opening.lineages}
+        with record.transaction():
+            record.set_fact("length", length)
+            record.set_fact("plan", {k: v for k, v in asdict(plan).items() if k != "pace"})
+            record.set_fact("sources", facts.get("sources", sources))
+            for name, value in {"finalists": None, "trials_until": None, "finished": False}.items():
+                record.set_fact(name, value)
+            clock.save()
+        for line in plan.describe(opening.lineages):
+            progress.note(line)
+    parents = Parents(opening.lineages, plan, opening.school, bench)
+    Race(settings, plan, parents, bench).run()
+    _measure_originals(parents, bench)
+    return bench.measure_front(settings.minimize, settings.budget)
+
+
+def _measure_originals(parents: Parents, bench: Workbench) -> None:
+    """For the table of before and after, once every choice has been made."""
+    sources, test = bench.record.facts()["sources"], bench.data.test
+    for lineage in parents.lineages:
+        if "val_accuracy" not in sources[lineage.name]:
+            bench.progress.status(f"Testing {lineage.name}")
+            model = parents.original(lineage)
+            costs = bench.deployment.costs(model.network)
+            (measured,) = bench.deployment.measure([model.network])
+            pixels = test.from_originals(model.network.input)
+            sources[lineage.name] |= {
+                **costs.counted(),
+                "input": model.network.input,
+                "latency_ms": measured and measured.latency_ms,
+                "predicted_latency_ms": costs.latency_ms,
+                "fine_tuned": lineage.foreign,
+                "val_accuracy": bench.validate(model),
+                "test_accuracy": accuracy(model.module(), pixels, test.labels, bench.device),
+            }
+    bench.record.set_fact("sources", sources)

@@ -1,0 +1,273 @@
+"""`compress`, `search --from` and teachers, as whole runs."""
+
+import json
+import runpy
+import shutil
+
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from samples import CLASSES, cli, picture, write_folder
+
+import nas
+from evaluators.hardware.runtime import open_session
+from evaluators.training import LESSONS
+from evaluators.training.distillation import Teaching
+from evaluators.training.inference import predict
+from evaluators.training.model import Model
+from evaluators.training.trainer import Job, train
+from nas.analysis.summary import summarize
+from nas.inheriting import shortlist
+from nas.study.workbench import Workbench
+from search_spaces.blocks.heads import pooled_classifier
+from search_spaces.blocks.layers import conv_norm
+from search_spaces.blocks.residual import Residual, basic
+from search_spaces.graph.builder import start
+
+CPU = torch.device("cpu")
+TINY = "test_efficientnet.r160_in1k"
+
+
+def network(width=24, shape=(3, 20, 24)):
+    x = conv_norm(start(shape), "stem", width, 3, 2, activation="relu")
+    x = basic(basic(x, "block1", Residual(width)), "block2", Residual(2 * width, 2))
+    return pooled_classifier(x, 3).finish()
+
+
+@pytest.fixture(scope="module")
+def trained(photos, tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "trained"
+    return nas.train(network(), data=photos, epochs=8, seed=3, out=out, quiet=True)
+
+
+def macs(run, share):
+    return f"{int(share * run.pick().costs.macs)}MACs"
+
+
+def text_of(run):
+    summary = summarize(run, every_candidate=True)
+    return " ".join([*summary.findings, *(str(table) for table in summary.tables)])
+
+
+def assert_export_gives_the_reported_accuracy(run, photos, out):
+    model = runpy.run_path(str(run.export(out) / "model.py"))
+    names = list(run.folder.read_split()["test"])
+    images = torch.stack([model["preprocess"](Image.open(photos / name)) for name in names])
+    with torch.no_grad():
+        logits = model["load"]()(images)
+        torch.testing.assert_close(logits, run.module()(images), atol=1e-5, rtol=1e-4)
+    (onnx,) = open_session((out / "model.onnx").read_bytes()).run(None, {"input": images.numpy()})
+    np.testing.assert_allclose(onnx, logits, atol=1e-3)
+    right = [
+        model["CLASSES"][at] == name.split("/")[0]
+        for at, name in zip(logits.argmax(1), names, strict=True)
+    ]
+    assert np.mean(right) == pytest.approx(run.pick().result.test_accuracy)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "layers", "distil": "attention"},
+        {"method": "channels", "criterion": "bn-scale", "distil": "hints"},
+        {"method": ["channels", "Tucker-2"], "schedule": "gradual", "distil": "logits"},
+        {"method": "cp", "distil": "none"},
+        {"method": "svd,spatial", "ranks": "energy"},
+        {"method": "tucker", "ranks": "vbmf"},
+        {"method": "resolution"},
+    ],
+    ids=str,
+)
+def test_each_method_meets_the_budget_and_exports(trained, photos, tmp_path, options):
+    run = nas.compress(
+        trained, budget=macs(trained, 0.6), epochs=3, out=tmp_path / "run", quiet=True, **options
+    )
+    assert 0.3 < run.pick().costs.macs / trained.pick().costs.macs <= 0.6
+    assert run.pick().val_accuracy > 0.85
+    assert run.folder.read_split() == trained.folder.read_split()
+    assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
+
+
+def test_the_command_shows_before_and_after(trained, tmp_path):
+    result = cli(
+        "compress", trained.path, "--budget", macs(trained, 0.5), "--epochs", 1, cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert all(word in result.stdout for word in ("Before", "After", "x0.", "layers+channels"))
+    (out,) = (tmp_path / "runs").iterdir()
+    before = nas.open_run(out).summary()["sources"]["trained"]
+    assert before["macs"] == trained.pick().costs.macs
+    assert before["test_accuracy"] == trained.pick().result.test_accuracy
+
+
+def test_a_size_budget_is_met_by_the_real_file(trained, photos, tmp_path):
+    whole = trained.pick().costs
+    limit = whole.weight_bytes // 12
+    run = nas.compress(trained, budget=f"{limit}B", epochs=4, out=tmp_path / "run", quiet=True)
+    assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
+    size = (tmp_path / "model/model.safetensors").stat().st_size
+    assert 0.85 * limit < size == run.pick().costs.weight_bytes <= limit
+    assert run.pick().costs[:2] == whole[:2]  # masks save no MACs and no parameters
+    assert run.pick().val_accuracy > 0.85
+    again = nas.compress(
+        tmp_path / "model",
+        budget=macs(trained, 0.7),
+        data=photos,
+        epochs=1,
+        out=tmp_path / "again",
+        quiet=True,
+    )
+    assert again.summary()["sources"]["model"]["val_accuracy"] > 0.85
+    assert nas.train(run, epochs=1, out=tmp_path / "dense", quiet=True).pick().val_accuracy > 0.85
+
+
+def test_a_latency_budget_is_met_as_measured(photos, tmp_path):
+    large = nas.train(network(96), data=photos, epochs=2, out=tmp_path / "large", quiet=True)
+    limit = large.pick().costs.latency_ms / 2
+    run = nas.compress(large, budget=f"{limit:.4f}ms", time="14s", out=tmp_path / "run", quiet=True)
+    assert any(one.result and one.measurement.latency_ms < 1.5 * limit for one in run.records)
+    assert run.best is None or run.pick().measurement.latency_ms <= limit + 1e-4
+
+
+def test_a_found_network_grows_and_never_ends_up_worse(trained, photos, tmp_path):
+    run = nas.search(
+        from_=trained,
+        budget=macs(trained, 3),
+        time="7s",
+        trials=5,
+        out=tmp_path / "run",
+        quiet=True,
+    )
+    by_method = {run.method(one): one for one in run.records}
+    assert {"plain", "wider", "deeper"} <= by_method.keys()
+    assert by_method["wider"].costs.macs > 2 * trained.pick().costs.macs
+    for method in ("plain", "wider", "deeper"):
+        assert by_method[method].finished[0].val_accuracy == trained.pick().val_accuracy
+    assert run.pick().val_accuracy >= trained.pick().val_accuracy
+    assert len(run.study.trials) == len(run.records)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """timm's tiny test model stands in for a download, with random weights."""
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, *_, **__: create(name))
+    monkeypatch.setattr(shortlist, "SHORT_LIST", (TINY,))
+
+
+def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path):
+    run = nas.search(
+        from_="auto", budget="3M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
+    )
+    assert {"plain", "layers+channels"} <= {run.method(one) for one in run.records}
+    assert all(one.costs.macs <= 3e6 for one in run.records)
+    assert "The plain timm:test_efficientnet" in text_of(run)
+    assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
+    card = (tmp_path / "model/README.md").read_text()
+    assert "timm/test" in card and "licence&#58; apache-2" in card
+    longer = nas.train(run, epochs=1, out=tmp_path / "longer", quiet=True)
+    assert longer.settings["credit"] == run.credit(run.pick())
+
+
+def test_with_no_space_or_model_the_choice_is_explained_and_downloads_nothing(
+    hub, photos, tmp_path, monkeypatch
+):
+    def start_for(data, budget="20M-MACs"):
+        return nas.plan(budget=budget, data=data, out=tmp_path / "run", quiet=True)["start"]
+
+    rng = np.random.default_rng(0)
+    large = [(picture(label % 3, rng, (64, 64)), label % 3) for label in range(18)]
+    assert "from scratch, because pretrained models are made for images of 64" in start_for(photos)
+    assert "from scratch, because no pretrained model has been downloaded" in start_for(large)
+    monkeypatch.setattr(shortlist, "downloaded", lambda name: "here")
+    assert start_for(large).startswith("a pretrained model, because")
+    assert "too little of a pretrained model" in start_for(large, "200K-MACs")
+
+
+def test_a_stopped_run_resumes_without_repeating_a_training(trained, tmp_path, monkeypatch):
+    options = {"budget": macs(trained, 0.4), "schedule": "gradual", "epochs": 4, "quiet": True}
+    unbroken = nas.compress(trained, out=tmp_path / "unbroken", **options)
+    prepare, done = Workbench.prepare, []
+
+    def stopping(self, name, *arguments):
+        done.append(name)
+        if len(done) == 2:
+            raise KeyboardInterrupt
+        prepare(self, name, *arguments)
+
+    monkeypatch.setattr(Workbench, "prepare", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        nas.compress(trained, out=tmp_path / "run", **options)
+    assert "has not finished" in text_of(nas.open_run(tmp_path / "run"))
+    run = nas.compress(trained, out=tmp_path / "run", **options)
+    assert done == ["cut1-1", "cut2-1", "cut2-1"]
+    torch.testing.assert_close(run.module().state_dict(), unbroken.module().state_dict())
+    with pytest.raises(nas.InputError, match="criterion was null"):
+        nas.compress(trained, out=run.path, criterion="lasso", **options)
+    longer = nas.compress(trained, out=run.path, **options | {"epochs": 8})
+    assert len(longer.pick().finished) == len(run.pick().finished) + 1
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_a_student_takes_its_teachers_answers_over_the_labels(trained, dataset, lesson):
+    weights = trained.module().state_dict()
+    for key in ("classifier.weight", "classifier.bias"):
+        weights[key] = 2 * weights[key].roll(1, 0)
+    teaching = Teaching(Model(trained.network(), weights), lesson, dataset.test.pixels)
+    student = network(8, (3, 16, 16))
+    learned = train(Job(student, 1000, teaching=teaching), dataset, CPU).weights
+    answers = predict(Model(student, learned).module(), dataset.val.at(student.input), CPU)
+    assert (answers == (dataset.val.labels + 1) % 3).float().mean() > 0.85
+
+
+def test_nothing_that_a_teacher_learned_is_held_out(trained, photos, tmp_path):
+    more = shutil.copytree(photos, tmp_path / "more")
+    write_folder(tmp_path / "new", CLASSES, 25, np.random.default_rng(1))
+    for file in (tmp_path / "new").glob("*/*"):
+        shutil.copy(file, more / file.parent.name / f"new{file.name}")
+    (more / CLASSES[0] / "0.png").unlink()
+    shutil.copytree(photos, tmp_path / "new/old")
+    run = nas.train(
+        network(8), data=more, teacher=trained, epochs=1, out=tmp_path / "run", quiet=True
+    )
+    split, learned = run.folder.read_split(), {*trained.folder.read_split()["train"].values()}
+    assert learned.isdisjoint({*split["val"].values(), *split["test"].values()})
+    options = {"teacher": trained, "unlabelled": tmp_path / "new", "quiet": True}
+    planned = nas.plan(budget="1M-MACs", out=tmp_path / "search", **options)
+    assert "The teacher also labels 75 other images." in planned["description"]
+    searched = nas.search(budget="1M-MACs", time="6s", out=tmp_path / "search", **options)
+    assert searched.folder.read_split() == trained.folder.read_split()
+    facts = json.loads((searched.export(tmp_path / "model") / "model.json").read_bytes())
+    assert facts["teacher"] == "the run trained"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"budget": "1G-MACs"}, "within the budget already"),
+        ({"budget": "1K-MACs"}, "cannot be brought under"),
+        ({"budget": "300B", "method": "weights,share"}, "cannot be packed under"),
+        ({"method": "weights"}, "not MACs or latency"),
+        ({"method": "magic"}, "choose from: auto, resolution"),
+        ({"method": "channels", "ranks": "vbmf"}, "needs a --method from svd"),
+        ({"method": "svd", "criterion": "taylor"}, "--criterion needs"),
+        ({"method": "wider"}, "fills the budget already"),
+        ({"teacher": "resnet20"}, "has no trained weights"),
+        ({"unlabelled": "nowhere"}, "there is no folder"),
+        ({"data": "demo", "teacher": "SELF"}, "cannot teach: it has 3 classes, and the data 10"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(trained, tmp_path, options, message):
+    options = {key: trained if value == "SELF" else value for key, value in options.items()}
+    with pytest.raises(nas.InputError, match=message):
+        nas.compress(trained, **{"budget": "1M-MACs"} | options, out=tmp_path / "run", quiet=True)
+    assert not (tmp_path / "run").exists()
+
+
+def test_options_for_spaces_and_for_models_do_not_mix(trained):
+    with pytest.raises(nas.InputError, match="--space is for searching a space"):
+        nas.search(space="mobile", from_=trained, budget="1M-MACs")
+    with pytest.raises(nas.InputError, match="--method needs --from"):
+        nas.search(method="svd", budget="1M-MACs")
