@@ -22,7 +22,8 @@ from PIL import Image  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 
 MODEL, SIDE, BATCH = "mobilenetv3_small_100.lamb_in1k", 128, 32
-RATE, WARM_UP, SHIFT, CLOSING_SECONDS = 1e-3, 0.1, 12, 2.5
+RATE = 4e-4  # the best of 2e-4, 4e-4, 1e-3 and 2.5e-3 on TrashNet
+WARM_UP, SHIFT, CLOSING_SECONDS = 0.1, 12, 2.5
 
 
 def read(folder, classes):

@@ -159,10 +159,10 @@ def hub(monkeypatch):
 
 def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path):
     run = nas.search(
-        from_="auto", budget="3M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
+        from_="auto", budget="6M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
     )
     assert {"plain", "layers+channels"} <= {run.method(one) for one in run.records}
-    assert all(one.costs.macs <= 3e6 for one in run.records)
+    assert all(one.costs.macs <= 6e6 for one in run.records)
     assert "The plain timm:test_efficientnet" in text_of(run)
     assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
     card = (tmp_path / "model/README.md").read_text()

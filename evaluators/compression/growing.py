@@ -58,10 +58,12 @@ def deeper(model: Model, fits: Fits) -> Model:
     network, scopes = model.network, []
     stages = len(stage_ends(network))
     for stage, _ in zip(cycle(reversed(range(stages))), range(_MOST_BLOCKS), strict=False):
-        grown, scope = with_block(network, stage_ends(network)[stage])
-        if fits(grown):
-            network = grown
-            scopes.append(scope)
+        for thin in (False, True):
+            grown, scope = with_block(network, stage_ends(network)[stage], thin)
+            if fits(grown):
+                network = grown
+                scopes.append(scope)
+                break
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         initialise(module := NetworkModule(network))

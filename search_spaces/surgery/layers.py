@@ -16,7 +16,7 @@ MOST_FITTED_INPUTS = 4608  # to one output of a layer, if least squares is to fi
 
 _AFTER_LAYER = (ops.BatchNorm, ops.Activation, ops.LeakyReLU, ops.ELU, ops.PReLU, ops.Clamp)
 _KEEPING_CHANNELS = (ops.Pool, ops.GlobalPool, ops.Dropout, ops.Flatten)
-_GROWN_EXPANSION = 3
+_MOBILE_EXPANSION, _DENSE_EXPANSION, _THIN_EXPANSION = 3, 2, 0.6
 
 
 class Removal(NamedTuple):
@@ -107,7 +107,7 @@ def _shared_scopes(one: Node, other: Node) -> list[str]:
     return [scope for scope, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 
-def with_block(network: Network, position: int) -> tuple[Network, str]:
+def with_block(network: Network, position: int, thin: bool) -> tuple[Network, str]:
     """A new residual block after this node, and its scope. It is depthwise if the network is."""
     nodes = network.nodes
     is_mobile = any(
@@ -125,8 +125,9 @@ def with_block(network: Network, position: int) -> tuple[Network, str]:
         if node is not nodes[position]:
             return x
         role = replay.enter(scope)
-        if is_mobile:
-            return inverted_residual(x, role, Shaping(x.channels, expansion=_GROWN_EXPANSION))
-        return fused(x, role, Shaping(x.channels, expansion=2))
+        if thin or is_mobile:
+            expansion = _THIN_EXPANSION if thin else _MOBILE_EXPANSION
+            return inverted_residual(x, role, Shaping(x.channels, expansion=expansion))
+        return fused(x, role, Shaping(x.channels, expansion=_DENSE_EXPANSION))
 
     return spliced(network, splice), scope

@@ -194,7 +194,7 @@ class _Parameters:
             is_truthy = (
                 is_width(name) or step.callee == ACTIVATION
             )  # a flag or a padding may not be
-            if is_truthy and [value is not None for value in column] == present:
+            if is_truthy and [value not in (None, "None") for value in column] == present:
                 return name
         if step.callee == ACTIVATION:  # naming the function reads better than a flag
             function = step.arguments[ACTIVATION]
