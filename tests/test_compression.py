@@ -188,6 +188,11 @@ def test_branches_gates_and_plain_layers_can_each_go():
     assert kinds("vgg16").count("plain") == 13  # all but the two beside its 25,088 flat features
 
 
+def test_removing_a_layer_does_not_excuse_the_removal_before_it():
+    knobs = Cutter(chain_of_three(), varied_images(8, (3, 8, 8))).knobs(["layers"])
+    assert [knob.layers[-1] for knob in knobs.values()] == ["classifier"] * 3
+
+
 def test_widths_are_rounded_to_what_runs_fast():
     cutter = Cutter(chain_of_three(44), varied_images(8, (3, 8, 8)))
     assert [move.setting for move in cutter.knobs(["channels"])[0].moves] == [40, 32, 24, 16, 8, 4]

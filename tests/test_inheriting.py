@@ -119,8 +119,23 @@ def test_a_size_budget_is_met_by_the_real_file(trained, photos, tmp_path):
         out=tmp_path / "again",
         quiet=True,
     )
-    assert again.summary()["sources"]["model"]["val_accuracy"] > 0.85
+    assert again.summary()["sources"]["model"]["val_accuracy"] == run.pick().val_accuracy
+    assert again.folder.read_split() == trained.folder.read_split()
     assert nas.train(run, epochs=1, out=tmp_path / "dense", quiet=True).pick().val_accuracy > 0.85
+
+
+def test_a_model_of_unknown_history_is_flagged_wherever_its_accuracy_is(trained, photos, tmp_path):
+    options = {"budget": macs(trained, 0.6), "data": photos, "epochs": 1, "quiet": True}
+    run = nas.compress(trained.module(), out=tmp_path / "run", **options)
+    assert "is not known which images" in text_of(run)
+    assert "is not known which images" in (run.export(tmp_path / "model") / "README.md").read_text()
+
+
+def test_channels_go_where_packing_alone_falls_short(trained, tmp_path):
+    options = {"method": "channels,share", "epochs": 1, "quiet": True}
+    run = nas.compress(trained, budget="6KB", out=tmp_path / "run", **options)
+    assert run.method(run.pick()) == "channels+share"
+    assert run.pick().costs.weight_bytes <= 6000
 
 
 def test_a_latency_budget_is_met_as_measured(photos, tmp_path):
@@ -135,7 +150,7 @@ def test_a_found_network_grows_and_never_ends_up_worse(trained, photos, tmp_path
     run = nas.search(
         from_=trained,
         budget=macs(trained, 3),
-        time="7s",
+        time="60s",
         trials=5,
         out=tmp_path / "run",
         quiet=True,

@@ -46,9 +46,7 @@ class Cutter:
             found |= {number: knob for number, (knob, _) in self._bundles.items()}
         if names.LAYERS in methods:
             for one in self._removals:
-                found[one] = Knob(
-                    [one.heir or self.seen.nodes[0].name], [Move(None, self._damage(one))]
-                )
+                found[one] = Knob(self._heirs(one), [Move(None, self._damage(one))])
         if chosen := [method for method in DECOMPOSITIONS if method in methods]:
             for position in self.seen.kernels:
                 if moves := sorted(self._ranks(position, chosen, ranks), key=lambda m: m.damage):
@@ -97,6 +95,14 @@ class Cutter:
                 knob = Knob(places, [Move(size, damages[size]) for size in sizes])
                 found[number] = knob, [bundle.units[at] for at in order.tolist()]
         return found
+
+    def _heirs(self, removal: Removal) -> list[str]:
+        """The layers that bear its damage: an heir that is removed in turn passes it on."""
+        nexts = {one.layer: one.heir for one in self._removals if one.layer}
+        heirs = [removal.heir or self.seen.nodes[0].name]
+        while heir := nexts.get(heirs[-1]):
+            heirs.append(heir)
+        return heirs
 
     def _sides(self, removal: Removal) -> tuple[Tensor, Tensor]:
         """The value that stays, and the one that it is to replace."""

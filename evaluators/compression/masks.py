@@ -114,7 +114,11 @@ class Packer:
         everything = torch.cat([score.flatten() for score in scores.values()])
         dropped = round((1 - share) * len(everything))
         least = everything.kthvalue(dropped).values if dropped else 0
-        return {name: score > least for name, score in scores.items()}
+        # No layer is emptied, as nothing would pass it.
+        return {
+            name: (score > least) | ((score == score.max()) & (score > 0))
+            for name, score in scores.items()
+        }
 
     def _settle(self, module: NetworkModule, kernels: State) -> None:
         """From here on the file's size stays as it is."""
@@ -130,7 +134,7 @@ class Packer:
             values //= 2
         if not self._prunes or self._size(module, 0, values) <= limit:
             return 0, values
-        low, high = 0.0, 1.0
+        low, high = 0.0, MOST_SPARSITY
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             low, high = (

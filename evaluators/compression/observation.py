@@ -20,6 +20,7 @@ from search_spaces.graph.network import Network
 
 MOST_IMAGES, LEAST_IMAGES = 320, 8
 _MEMORY_SHARE, _MOST_BYTES = 0.15, 2_000_000_000
+_COPIES = 2.5  # the ends of removable layers are kept too, and a chunk's whole graph
 _CHUNK = 32
 _TEMPERATURE = 2.0  # a model is surer of its training images than it will be of others
 _MOST_ROWS = 12_000
@@ -33,7 +34,7 @@ def sample_size(network: Network) -> int:
         if isinstance(node.op, ops.Conv | ops.Linear)
     )
     room = min(_MOST_BYTES, _MEMORY_SHARE * total_memory(torch.device("cpu")))
-    return max(LEAST_IMAGES, min(MOST_IMAGES, int(room / (1.5 * BYTES_PER_NUMBER * numbers))))
+    return max(LEAST_IMAGES, min(MOST_IMAGES, int(room / (_COPIES * BYTES_PER_NUMBER * numbers))))
 
 
 def sample_of(pixels: Tensor, count: int, shape: ops.Shape) -> Tensor:
@@ -55,8 +56,9 @@ class Observation:
         self.values, self.gradients = self._room(seen), self._room(felt)
         self.module.requires_grad_(False)
         generator = torch.Generator().manual_seed(0)
-        for start in range(0, len(images), _CHUNK):
-            chunk = slice(start, start + _CHUNK)
+        size = max(2, min(_CHUNK, len(images) // 8))
+        for start in range(0, len(images), size):
+            chunk = slice(start, start + size)
             with torch.enable_grad():
                 *maps, logits = self.module.tapped(images[chunk].requires_grad_(), seen + felt)
             direction = _direction(logits.detach(), generator)

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from evaluators.compression.observation import Observation, covariance, damage, pixels_of, some_rows
+from evaluators.compression.refitting import RIDGE
+from search_spaces.surgery.layers import MOST_FITTED_INPUTS
 from search_spaces.surgery.ties import Bundle, Ties
 
-_DAMPING = 1e-3
+_LEAST_DAMPING = 1e-3
 _TINY = 1e-12
 
 
@@ -35,10 +37,12 @@ class Reader:
 
     @cached_property
     def covariance(self) -> Tensor:
-        """A grouped layer is not refitted, so none of its channels can stand in for another."""
-        found = covariance(self.x)
-        found = found if self.groups == 1 else found.diag().diag()
-        return found + (_DAMPING * found.diag() + _TINY).diag()
+        """Channels stand in for one another only as far as refitting could make them."""
+        found, inputs = covariance(self.x), self.seen.weight(self.position)[0].numel()
+        if self.groups > 1 or inputs > MOST_FITTED_INPUTS:
+            found = found.diag().diag()
+        damping = max(_LEAST_DAMPING, RIDGE * len(self.units) / self.x[:, 0].numel())
+        return found + (damping * found.diag() + _TINY).diag()
 
     @cached_property
     def columns(self) -> Tensor:

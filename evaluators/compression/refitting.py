@@ -13,7 +13,7 @@ from search_spaces.graph import ops
 from search_spaces.surgery.layers import MOST_FITTED_INPUTS, is_dense
 
 _ROWS_PER_INPUT, _LEAST_ROWS = 16, 8000
-_RIDGE = 0.2  # times the inputs per row: towards the inherited weights, where rows are few
+RIDGE = 0.2  # times the inputs per row: towards the inherited weights, where rows are few
 _TINY = 1e-12
 
 
@@ -48,7 +48,7 @@ def _fit(
     x = x - x_mean
     gram = (x.T @ x).double()
     spread = gram.diag()
-    gram += ((spread + spread.mean()) * (_RIDGE * x.shape[1] / len(x)) / 2 + _TINY).diag()
+    gram += ((spread + spread.mean()) * (RIDGE * x.shape[1] / len(x)) / 2 + _TINY).diag()
     change = torch.cholesky_solve((x.T @ error).double(), torch.linalg.cholesky(gram)).float()
     layer.weight.add_(change.T.reshape(layer.weight.shape))
     offset = error_mean - x_mean @ change

@@ -20,6 +20,8 @@ def shrink_scales(module: NetworkModule, progress: float, rate: float) -> None:
     for node in module.network.nodes:
         if isinstance(node.op, ops.BatchNorm):
             scales = module.get_parameter(f"{node.name}.weight")
+            if not scales.requires_grad:  # nothing would pull the useful ones back
+                continue
             mean = scales.abs().mean()
             scales.mul_(_shrunk(scales.abs(), rate))
             scales.mul_(mean / (scales.abs().mean() + 1e-12))  # or all would fade alike
@@ -31,7 +33,7 @@ def shrink_groups(module: NetworkModule, progress: float, rate: float) -> None:
     for position, node in enumerate(module.network.nodes):
         if is_dense(node.op) and position != module.network.classifier:
             weight = module.get_parameter(f"{node.name}.weight")
-            for axis in range(2):
+            for axis in range(2 * weight.requires_grad):
                 others = [at for at in range(weight.ndim) if at != axis]
                 weight.mul_(_shrunk(torch.linalg.vector_norm(weight, 2, others, True), rate))
 

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from evaluators.data.dataset import resize
 from evaluators.training import ATTENTION, HINTS, LOGITS, SOFT
+from evaluators.training.inference import inference_batch
 from evaluators.training.model import Model
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
@@ -37,6 +38,7 @@ class Tutor:
     def __init__(self, teaching: Teaching, student: Network, device: torch.device) -> None:
         self._method = teaching.method
         self._teacher = teaching.teacher.module().channels_last().to(device)
+        self._chunk = inference_batch(self._teacher.network, device)
         ours, theirs = stage_ends(student), stage_ends(self._teacher.network)
         count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self._method in (HINTS, ATTENTION))
         self.taps, self._taps = ours[len(ours) - count :], theirs[len(theirs) - count :]
@@ -44,8 +46,11 @@ class Tutor:
     def loss(self, images: Tensor, maps: list[Tensor], logits: Tensor) -> Tensor:
         """`maps` are the student's values at `taps`."""
         with torch.no_grad():
-            seen = as_seen_by(self._teacher.network, images)
-            *wanted, answers = self._teacher.tapped(seen, self._taps)
+            chunks = [
+                self._teacher.tapped(as_seen_by(self._teacher.network, chunk), self._taps)
+                for chunk in images.split(self._chunk)
+            ]
+            *wanted, answers = map(torch.cat, zip(*chunks, strict=True))
         loss = _logit_loss(logits, answers) if self._method == LOGITS else _soft(logits, answers)
         compare = _hint_loss if self._method == HINTS else _attention_loss
         for ours, theirs in zip(maps, wanted, strict=True):

@@ -28,12 +28,16 @@ def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkMo
     return module.eval()
 
 
+def inference_batch(network: Network, device: torch.device) -> int:
+    size = min(256, max(4, _BATCH_BYTES // costs(network).peak_memory_bytes))
+    return size if device.type == "cpu" else 256
+
+
 @torch.no_grad()
 def predict(module: NetworkModule, pixels: Tensor, device: torch.device) -> Tensor:
     """The most likely class of each image."""
     module.eval().channels_last().to(device)
-    size = min(256, max(4, _BATCH_BYTES // costs(module.network).peak_memory_bytes))
-    batches = pixels.split(size if device.type == "cpu" else 256)
+    batches = pixels.split(inference_batch(module.network, device))
     return torch.cat([module(as_input(batch, device)).argmax(1) for batch in batches]).cpu()
 
 

@@ -41,7 +41,7 @@ class Muon:
             length = angle * max(1, columns / rows) ** (1 / 3) * self.norms[name]
             update *= length / (update.norm() + _TINY)
             kernel.sub_(update.view(kernel.movedim(1, -1).shape).movedim(-1, 1))
-            kernel.mul_(self.norms[name] / kernel.norm())
+            kernel.mul_(self.norms[name] / (kernel.norm() + _TINY))
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A run that started from trained models, in words: before and after, and what won."""
 
 from evaluators.compression.names import PLAIN
+from evaluators.hardware.target import INT8
 from nas.analysis.tables import PREDICTED, Table, shown_cost, shown_share
 from nas.analysis.uncertainty import ties
 from nas.budgets.units import COUNTED, LATENCY, METRICS, format_amount, format_shape
@@ -12,7 +13,11 @@ def before_and_after(run: Run) -> list[Table]:
     before, after = run.origin(best) or {}, run.row(best)
     if "val_accuracy" not in before:  # it is measured last
         return []
-    latency = before[LATENCY] or before["predicted_latency_ms"]
+    measured = before[LATENCY] if before["hardware"] == run.hardware else None
+    latency = measured or before["predicted_latency_ms"]
+    guessed = PREDICTED * (not measured or best.is_predicted(LATENCY))
+    remarks = [", briefly fine-tuned" * before["fine_tuned"]]
+    remarks.append(", accuracies before quantising" * (run.target.precision == INT8))
     accuracies = ("val_accuracy", "test_accuracy")
     ratios = [getattr(best.costs, metric) / before[metric] for metric in COUNTED]
     rows = [
@@ -20,9 +25,9 @@ def before_and_after(run: Run) -> list[Table]:
             "Before",
             format_shape(before["input"]),
             *(format_amount(metric, before[metric]) for metric in COUNTED),
-            PREDICTED * (not before[LATENCY]) + format_amount(LATENCY, latency) if latency else "-",
+            PREDICTED * (not measured) + format_amount(LATENCY, latency) if latency else "-",
             *(shown_share(before[key]) for key in accuracies),
-            f"{best.choices['source']}{', briefly fine-tuned' * before['fine_tuned']}",
+            "".join([str(best.choices["source"]), *remarks]),
         ],
         [
             "After",
@@ -35,7 +40,9 @@ def before_and_after(run: Run) -> list[Table]:
             "Change",
             "",
             *(f"x{ratio:.2f}" for ratio in ratios),
-            f"x{best.costs.latency_ms / latency:.2f}" if latency and best.costs.latency_ms else "-",
+            f"{guessed}x{best.costs.latency_ms / latency:.2f}"
+            if latency and best.costs.latency_ms
+            else "-",
             *(
                 f"{100 * (after[key] - before[key]):+.1f}" if after[key] else "-"
                 for key in accuracies
@@ -49,7 +56,8 @@ def before_and_after(run: Run) -> list[Table]:
 
 def inheritance_findings(run: Run) -> list[str]:
     best, findings = run.pick("best"), []
-    plain = [one for one in run.records if run.method(one) == PLAIN and one.result]
+    fitting = [one for one in run.records if one.result and not run.is_over_budget(one)]
+    plain = [one for one in fitting if run.method(one) == PLAIN and one not in run.failed_on_device]
     if best in plain:
         rivals = "no changed network did better" if len(run.records) > 1 else "it fits the budget"
         findings.append(f"The plain {best.choices['source']} wins: {rivals}.")

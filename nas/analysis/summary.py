@@ -58,7 +58,7 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
         tables.append(candidate_table("Every candidate", run, run.records))
     if start := run.settings.get("start"):
         findings.append(f"The search started from {start}.")
-    findings += _target_findings(run)
+    findings += [*run.settings.get("caveats", ()), *_target_findings(run)]
     if failed := [one for one in run.records if one.state == FAILED]:
         findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
     if not run.facts.get("finished"):
@@ -91,7 +91,9 @@ def _best_findings(run: Run) -> list[str]:
     findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
     if row["epochs"] < _FEW_EPOCHS and not inherits:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
-    elif not inherits and any(run.row(one)["epochs"] < 1 for one in run.front_records):
+    elif "supernet" not in run.facts and any(
+        run.row(one)["epochs"] < 1 for one in run.front_records
+    ):
         findings.append(
             "Part of the front had under an epoch, and could do better: train a network on with "
             "`nas train RUN --pick ID`."

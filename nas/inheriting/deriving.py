@@ -9,6 +9,7 @@ from evaluators.compression import names
 from evaluators.compression.allocation import Moves, allocate
 from evaluators.compression.cutting import Cutter, cut_of
 from evaluators.compression.growing import deeper, wider
+from evaluators.compression.masks import Packer
 from evaluators.compression.observation import sample_of, sample_size
 from evaluators.data.dataset import Images
 from evaluators.hardware.measurement import Measurement
@@ -16,16 +17,20 @@ from evaluators.training.model import Model
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY
 from nas.inheriting.lineage import Idea, Lineage
+from nas.study.recipes import SIZE
+from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import retargeted
 
 # A predictor that was fitted to other networks errs, so a cut stops short, and is measured.
 _SLACKS = (1.15, 1.0, 0.99, 0.97, 0.93, 0.85)
+_PACKING_ROUNDS, _PACKING_ROOM = 4, 1.3
 
 
 class Derived(NamedTuple):
     model: Model
     measurement: Measurement | None
+    methods: tuple[str, ...]
 
 
 @dataclass
@@ -40,11 +45,23 @@ class Deriver:
         images = sample_of(self.train.pixels, sample_size(network), network.input)
         return Cutter(self.parent, images, criterion or names.NOVELTY)
 
+    def packable(self, idea: Idea, budget: Budget) -> Derived:
+        """Cut further, if packing alone would have to prune nearly every weight."""
+        derived, lineage = self.derive(idea, budget), self.lineage
+        for _ in range(_PACKING_ROUNDS if lineage.packing and lineage.cutting else 0):
+            least = Packer(lineage.packing, 0).least_bytes(derived.model)
+            if (room := lineage.budget.limits[SIZE] / (_PACKING_ROOM * least)) >= 1:
+                break
+            size = 0.9 * room * costs(derived.model.network).weight_bytes
+            idea = idea._replace(methods=idea.methods or lineage.cutting)
+            derived = self.derive(idea, Budget({**budget.limits, SIZE: size}))
+        return derived
+
     def derive(self, idea: Idea, budget: Budget) -> Derived:
         """Or else, if the budget is out of reach, the nearest to it."""
         if not idea.methods:
             model = _at_size(self.parent, idea.network)
-            return Derived(model, self._measure(model.network, budget))
+            return Derived(model, self._measure(model.network, budget), ())
         if idea.methods[0] in names.GROWING:
             return self._grown(idea, budget)
         cutter, ranks, moves = self.cutter, self.lineage.recipe.ranks, Moves()
@@ -58,7 +75,9 @@ class Deriver:
             return build(moves)
 
         network, measurement = self._until_measured(deepen, budget, _SLACKS)
-        return Derived(cutter.apply(cut_of(moves))._replace(network=network), measurement)
+        return Derived(
+            cutter.apply(cut_of(moves))._replace(network=network), measurement, idea.methods
+        )
 
     def _grown(self, idea: Idea, budget: Budget) -> Derived:
         model = self.parent
@@ -74,7 +93,7 @@ class Deriver:
             return model.network
 
         _, measurement = self._until_measured(grow, budget, _SLACKS[1:])
-        return Derived(model, measurement)
+        return Derived(model, measurement, idea.methods)
 
     def _until_measured(
         self,

@@ -6,14 +6,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from evaluators.compression import names
+from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.target import FP32
 from evaluators.training.model import Model
 from nas.budgets.budget import Budget
-from nas.budgets.units import format_cost
+from nas.budgets.units import ENERGY, LATENCY, format_cost
 from nas.inheriting.sizes import at_lower_sizes, resolution
 from nas.study.recipes import SIZE, Recipe
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
+from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 from search_spaces.surgery import cuts, layers
 from search_spaces.surgery.factors import DECOMPOSITIONS, SPATIAL, SVD, TUCKER
@@ -62,7 +64,7 @@ class Lineage:
     def dense_budget(self) -> Budget:
         """What the layers themselves must meet."""
         limits = dict(self.budget.limits)
-        if self.packing and self.recipe.methods and not self.recipe.among(names.CUTTING):
+        if self.packing and not self.cutting:
             del limits[SIZE]
         elif self.packing:
             limits[SIZE] *= _MOST_PACKING
@@ -78,8 +80,23 @@ class Lineage:
     def cutting(self) -> tuple[str, ...]:
         return self.recipe.among(names.CUTTING) if self.recipe.methods else PRUNING
 
+    @cached_property
+    def _measured(self) -> dict[Network, Measurement | None]:
+        is_timed = self.budget.limits.keys() & {LATENCY, ENERGY}
+        found = self.deployment.measure(self.sizes) if is_timed else []
+        return dict(zip(self.sizes, found, strict=False))
+
+    def costs(self, network: Network) -> Costs:
+        """Those of the uncut `sizes` are measured, where the budget is of time and that can be."""
+        expected, measured = self.deployment.costs(network), self._measured.get(network)
+        return measured.applied_to(expected) if measured else expected
+
+    def cost_in_words(self, network: Network, metric: str) -> str:
+        is_guess = metric in (LATENCY, ENERGY) and not self._measured.get(network)
+        return format_cost(metric, getattr(self.costs(network), metric)) + " (predicted)" * is_guess
+
     def usage(self, network: Network) -> float:
-        return self.dense_budget.usage(self.deployment.costs(network))
+        return self.dense_budget.usage(self.costs(network))
 
     def check_reachable(self) -> None:
         """Before any time is spent. A cut may still fall a little short of what this allows."""
@@ -98,17 +115,13 @@ class Lineage:
         options = [cuts.Cut(sizes, removed, ranks), cuts.Cut(sizes, removed, {})]
         smallest = min((cut.network(ties) for cut in options), key=self.usage)
         if self.usage(smallest) > 1:
-            raise self.out_of_reach(smallest)
-
-    def out_of_reach(self, smallest: Network) -> InputError:
-        costs = self.deployment.costs(smallest)
-        shares = self.dense_budget.shares(costs)
-        metric = max(shares, key=shares.__getitem__)
-        how = f" with --method {','.join(self.recipe.methods)}" if self.recipe.methods else ""
-        return InputError(
-            f"{self.name} cannot be brought under {format_cost(metric, getattr(costs, metric))}"
-            f"{how}; raise the budget, or {'add methods' if how else 'search a space from scratch'}"
-        )
+            shares = self.dense_budget.shares(self.costs(smallest))
+            size = self.cost_in_words(smallest, max(shares, key=shares.__getitem__))
+            how = f" with --method {','.join(self.recipe.methods)}" if self.recipe.methods else ""
+            raise InputError(
+                f"{self.name} cannot be brought under {size}{how}; raise the budget, or "
+                + ("add methods" if how else "search a space from scratch")
+            )
 
     def working_size(self, affordable: Sequence[Network]) -> Network:
         """The largest that is not too far over the budget. Measured cuts beat smaller images."""

@@ -23,7 +23,7 @@ from nas.study.preparing import deployment_opener
 from nas.study.progress import Progress
 from nas.study.recipes import AUTO, SIZE
 from nas.study.settings import DEFAULT_SECONDS, SEARCH, Settings
-from nas.study.teaching import School, find_teacher, open_school, unfit_reason, unknown_history
+from nas.study.teaching import School, find_teacher, open_school, unfit_reason
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
@@ -60,8 +60,9 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
     device, folder = choose_device(settings.device), RunFolder(settings.out)
     open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     progress.status("Getting the models")
-    runs = [find_run(one) for one in settings.sources if one != AUTO]
-    if settings.pick is not None and not any(runs):
+    if settings.pick is not None and not any(
+        find_run(one) for one in settings.sources if one != AUTO
+    ):
         raise InputError("--pick chooses from a run, and none is given")
     given = [
         find_pretrained(one, settings.pick if find_run(one) else None)
@@ -69,7 +70,7 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
         if one != AUTO
     ]
     teacher, founds = find_teacher(settings.lesson), list[Found]()
-    history = History.of([*runs, teacher and teacher.run], settings.seed)
+    history = History.of([*given, teacher], settings.seed)
 
     def accept(task: Task) -> Shape:
         founds.extend(one.found_for(_for_photos(task, one), settings.input) for one in given)
@@ -78,18 +79,19 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
         if len({channels for channels, *_ in inputs}) > 1:
             raise InputError("some of these models take grey images and some colour; give one kind")
         if settings.input and settings.input not in inputs:
-            raise InputError(f"{given[0].name} takes {format_shape(inputs[0])}; leave --input out")
+            name = given[0].name if given else "a pretrained model"
+            raise InputError(f"{name} takes {format_shape(inputs[0])}; leave --input out")
         return max(inputs)
 
     progress.status("Reading the images")
     data = load_dataset(
         settings.data, history.seed, settings.input, history.split, accept, history.learned
     )
-    deployment, free = open_deployment(), {"start": settings.start}
+    deployment, free = open_deployment(), dict[str, Any](start=settings.start)
     keep_freed_memory()
     lines = [*describe_data(data), *describe_budget(deployment, settings.budget, device)]
     if AUTO in settings.sources:
-        free[AUTO] = folder.read_settings()[AUTO] if folder.settings_file.exists() else None
+        free[AUTO] = folder.read_settings().get(AUTO) if folder.settings_file.exists() else None
         if free[AUTO] is None:
             pace, seconds = Pace.of(Speed.measure(device), data), settings.seconds
             free[AUTO] = pick_pretrained(
@@ -100,18 +102,20 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
     if len({one.name for one in given}) < len(given):
         raise InputError("two of the models to start from have the same name; give each once")
 
-    lineages = []
+    lineages, caveats = [], []
     for pretrained, found in zip(given, founds, strict=True):
         fault = unfit_reason(pretrained, found, data)
         lineages.append(_lineage(settings, pretrained, found, bool(fault), data, deployment))
         renewal = f" It gets a new classifier, since {fault}." if fault else ""
         lines.append(f"Starting from the weights of {found.credit}.{renewal}")
-        lines += [] if fault or pretrained.run else [unknown_history(pretrained)]
+        caveats += [] if fault else pretrained.caveats(data)
     school = open_school(settings.lesson, teacher, data)
     fixed = data_settings(data) | school.settings
     fixed |= {"split_seed": history.seed, "weights_digest": weights_digest(founds)}
-    free["teacher"] = school.credit
-    return Opening(device, data, deployment, lineages, school, fixed, free, lines + school.lines)
+    free |= school.facts | {"caveats": caveats + school.facts["caveats"]}
+    return Opening(
+        device, data, deployment, lineages, school, fixed, free, lines + caveats + school.lines
+    )
 
 
 def _for_photos(task: Task, pretrained: Pretrained | None) -> Task:
@@ -141,18 +145,20 @@ def _lineage(
         deployment.aim(settings.budget),
         deployment,
     )
-    costs, growing = deployment.costs(found.network), settings.recipe.among(names.GROWING)
-    used = lineage.budget.usage(costs)
+    used, growing = (
+        lineage.budget.usage(lineage.costs(found.network)),
+        settings.recipe.among(names.GROWING),
+    )
     if growing and used >= 1:
         raise InputError(f"{lineage.name} fills the budget already; raise it, to grow the network")
     if used <= 1 and not (growing or lineage.searching):
-        sizes = (format_cost(metric, getattr(costs, metric)) for metric in settings.budget.limits)
+        sizes = (lineage.cost_in_words(found.network, metric) for metric in settings.budget.limits)
         raise InputError(
             f"{lineage.name} is within the budget already, at {' and '.join(sizes)}; lower it, or "
             "grow the network with `nas search --from`"
         )
     lineage.check_reachable()
-    if lineage.packing and lineage.usage(found.network) <= 1:
+    if lineage.packing and not lineage.cutting:
         least = Packer(lineage.packing, 0).least_bytes(lineage.source)
         if least > settings.budget.limits[SIZE]:
             raise InputError(

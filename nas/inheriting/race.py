@@ -22,6 +22,7 @@ from nas.runs.record import FINAL, INHERITED, TRIAL, Candidate
 from nas.study.recipes import ONE_SHOT, SIZE
 from nas.study.settings import Settings
 from nas.study.workbench import Workbench
+from search_spaces.errors import InputError
 from search_spaces.spaces.space import Option
 
 _PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
@@ -79,8 +80,11 @@ class Race:
             self._enter(number, lineage, idea, is_race)
             bench.run_queued(self.plan.until)
         if not record.candidates():
-            lineage = parents.lineages[0]
-            raise lineage.out_of_reach(lineage.sizes[-1])
+            record.set_fact("tried", 0)
+            raise InputError(
+                f"no cut came within {self.settings.budget}; raise the budget or add methods. "
+                "If the machine was busy while it was timed, run the command again"
+            )
 
     def _deriver_of(self, lineage: Lineage) -> Deriver:
         if self._deriver is None or self._deriver.lineage is not lineage:
@@ -89,7 +93,11 @@ class Race:
 
     def _enter(self, number: int, lineage: Lineage, idea: Idea, is_race: bool) -> None:
         bench, record, budget = self.bench, self.bench.record, self._budget(lineage, idea)
-        model, measurement = self._deriver_of(lineage).derive(idea, budget)
+        if idea.methods:
+            deriver = self._deriver_of(lineage)
+        else:  # not what has been prepared for cutting
+            deriver = Deriver(lineage, self.parents.original(lineage), bench.data.train)
+        model, measurement, methods = deriver.packable(idea, budget)
         costs = bench.deployment.costs(model.network)
         real = measurement.applied_to(costs) if measurement else costs
         limits = {**self.settings.budget.limits}
@@ -101,7 +109,7 @@ class Race:
         write_atomically(bench.folder.model_file(model.network.fingerprint), model.to_bytes())
         choices: dict[str, Option] = {
             "source": lineage.name,
-            "method": "+".join(idea.methods + lineage.packing) or names.PLAIN,
+            "method": "+".join(methods + lineage.packing) or names.PLAIN,
             "resolution": resolution(model.network),
             "tier": round(idea.tier, 2),
         }
@@ -161,9 +169,8 @@ class Race:
     def _adjusted(self, candidate: Candidate, job: Job) -> Job:
         lineage, first = self._lineage_of(candidate), str(candidate.choices["method"]).split("+")[0]
         is_cut = first in (*names.CUTTING, *names.PACKING)
-        job = replace(
-            job, transfer=lineage.foreign, teaching=self.parents.teaching(lineage, is_cut)
-        )
+        transfer = lineage.foreign and first not in names.GROWING  # new layers must not be frozen
+        job = replace(job, transfer=transfer, teaching=self.parents.teaching(lineage, is_cut))
         if not lineage.packing:
             return job
         recipe, importance = lineage.recipe, None

@@ -12,6 +12,7 @@ from nas.inheriting.parents import Parents
 from nas.inheriting.plan import Plan
 from nas.inheriting.race import Race
 from nas.runs.folder import RunFolder
+from nas.runs.record import FINAL, RUNNING
 from nas.study.clock import Clock
 from nas.study.opening import data_origin, describe_folder, finish, keep_profile
 from nas.study.planning import Pace
@@ -42,9 +43,10 @@ def run_search(settings: Settings, progress: Progress) -> None:
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
-    opening = open_sources(settings, progress)
-    folder, fixed = RunFolder(settings.out), fixed_settings(settings) | opening.fixed
+    folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
+    opening = open_sources(settings, progress)
+    folder.check_available(fixed := fixed | opening.fixed)
     pace = Pace.of(Speed.measure(opening.device), opening.data)
     plan = Plan.make(
         opening.lineages, pace, opening.data, _length(settings, None), progress.elapsed
@@ -62,14 +64,20 @@ def _length(settings: Settings, earlier: Length | None) -> Length:
     return seconds, epochs, settings.trials or trials
 
 
+def _is_longer(length: Length, earlier: Length, elapsed: float) -> bool:
+    (seconds, epochs, trials), had = length, elapsed if earlier[1] else earlier[0]
+    return (epochs > (earlier[1] or 0) if epochs else seconds > had) or (trials or 0) > (
+        earlier[2] or 0
+    )
+
+
 def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
     record, clock, progress, facts = bench.record, bench.clock, bench.progress, bench.record.facts()
     earlier = tuple(facts["length"]) if "length" in facts else None
     plan = Plan(bench.pace(), **facts["plan"]) if earlier else None
     length = _length(settings, earlier)
-    is_longer = earlier and any((a or 0) > (b or 0) for a, b in zip(length, earlier, strict=True))
-    if facts.get("finished") and not is_longer:
-        return progress.note("This run has finished. A larger --time extends it.")
+    if earlier and facts["finished"] and not _is_longer(length, earlier, clock.elapsed):
+        return progress.note("This run has finished. More --time or --epochs extends it.")
     clock.limit = length[0]
     if earlier:
         progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
@@ -82,8 +90,14 @@ def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
             record.set_fact("length", length)
             record.set_fact("plan", {k: v for k, v in asdict(plan).items() if k != "pace"})
             record.set_fact("sources", facts.get("sources", sources))
-            for name, value in {"finalists": None, "trials_until": None, "finished": False}.items():
-                record.set_fact(name, value)
+            finals = (one for one in record.evaluations() if one.phase == FINAL)
+            running = next((one for one in finals if one.state == RUNNING), None)
+            if running and not facts["finalists"]:  # it is the leader's
+                bench.reschedule(running, plan.final_images, plan.seconds)
+            else:
+                record.set_fact("finalists", None)
+            record.set_fact("trials_until", None)
+            record.set_fact("finished", False)
             clock.save()
         for line in plan.describe(opening.lineages):
             progress.note(line)
@@ -107,6 +121,7 @@ def _measure_originals(parents: Parents, bench: Workbench) -> None:
                 **costs.counted(),
                 "input": model.network.input,
                 "latency_ms": measured and measured.latency_ms,
+                "hardware": bench.record.facts()["hardware"],
                 "predicted_latency_ms": costs.latency_ms,
                 "fine_tuned": lineage.foreign,
                 "val_accuracy": bench.validate(model),

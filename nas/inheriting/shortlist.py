@@ -72,6 +72,8 @@ def _against_pretrained(settings: Settings) -> str | None:
     shape = settings.input or _peeked_shape(settings.data)
     if max(shape[1:]) < LEAST_PHOTO:
         return f"pretrained models are made for images of {LEAST_PHOTO} pixels and more"
+    if settings.input and shape[0] != 3:
+        return "pretrained models take colour images, and --input asks for grey"
     if not find_spec("timm"):
         return "timm is not installed. With it, --from auto would probably do better on photos"
     here = [name for name in SHORT_LIST if downloaded(name)]

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from evaluators.compression.packing import unpack
-from evaluators.data.dataset import Split
+from evaluators.data.dataset import Dataset, Split
 from evaluators.data.examples import TEST, TRAIN, VAL
 from evaluators.training.inference import trained_module
 from evaluators.training.model import Model
@@ -30,6 +30,16 @@ class Pretrained(NamedTuple):
     stored: Found | None = None  # a run's or an export's, whose input is set
     classes: list[str] | None = None  # in the order of its logits, if it names them
     run: Run | None = None
+    facts: Mapping[str, Any] = {}  # a run's settings, or an export's like them
+
+    def caveats(self, data: Dataset) -> list[str]:
+        """Why accuracies on this data may be too high, if they may."""
+        if self.run or self.facts.get("data_digest") == data.digest:
+            return [*self.facts.get("caveats", ())]
+        return [
+            f"It is not known which images {self.name} has learned. If any are among those held "
+            "out, these accuracies are too high; train, val and test folders keep your own split."
+        ]
 
     def found_for(self, task: Task, input: Shape | None = None) -> Found:
         """At its own size if it has one; or else at `input`, or as near the task's as it runs."""
@@ -38,7 +48,7 @@ class Pretrained(NamedTuple):
             found = self.source.sized_for(input) if input else self.source.nearest_to(task)
         if not (found.trained and found.weights):
             raise InputError(
-                f"{self.name} has no trained weights; `nas train {self.name}` gives it some"
+                f"{self.name} has no trained weights; `nas train {self.source.name}` gives it some"
             )
         return found._replace(network=as_logits(found.network), credit=found.credit or self.name)
 
@@ -48,7 +58,9 @@ def find_pretrained(name: Any, pick: Pick = None) -> Pretrained:
     if run := find_run(name):
         module, credit = run.module(pick), run.credit(run.pick(pick))
         stored = Found(module.network, module.state_dict(), True, _credit("run", name, credit))
-        return Pretrained(label(name), source, stored, run.settings["class_names"], run)
+        return Pretrained(
+            label(name), source, stored, run.settings["class_names"], run, run.settings
+        )
     if isinstance(name, str | os.PathLike) and Path(name, NETWORK_FILE).exists():
         return _exported(Path(name), source)
     return Pretrained(label(name), source)
@@ -72,7 +84,7 @@ def _exported(folder: Path, source: Source) -> Pretrained:
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{folder} is not a whole export ({reason}); export it again") from None
-    return Pretrained(label(folder), source, stored, classes)
+    return Pretrained(label(folder), source, stored, classes, None, facts)
 
 
 def weights_digest(models: Sequence[Found | Model]) -> str:
@@ -92,12 +104,14 @@ class History(NamedTuple):
     learned: set[str]  # digests of images that cannot be held out
 
     @classmethod
-    def of(cls, runs: Sequence[Run | None], seed: int) -> "History":
+    def of(cls, models: Sequence[Pretrained | Run | None], seed: int) -> "History":
+        runs = [one.run if isinstance(one, Pretrained) else one for one in models]
         known = [run for run in runs if run]
         splits, learned = [run.folder.read_split() for run in known], set()
         for split in filter(None, splits):
             # A copy on both sides of a run's own split has been reported, and keeps its place.
             learned |= {*split[TRAIN].values()} - {*split[VAL].values(), *split[TEST].values()}
         if not known:
-            return cls(seed, None, learned)
+            seeds = (one.facts.get("split_seed") for one in models if isinstance(one, Pretrained))
+            return cls(next((one for one in seeds if isinstance(one, int)), seed), None, learned)
         return cls(known[0].settings["split_seed"], splits[0], learned)

@@ -74,7 +74,7 @@ def prepare(
     if settings.sampler.startswith("nni"):
         tuner_modules()
     teacher = find_teacher(settings.lesson)
-    history = History.of([teacher and teacher.run], settings.seed)
+    history = History.of([teacher], settings.seed)
 
     @cache
     def searchable(task: Task) -> tuple[Space, Proposal]:

@@ -30,10 +30,10 @@ class Recipe(NamedTuple):
         cls,
         budget: Budget,
         target: Target,
-        method: str | Sequence[str] = (),
-        criterion: str | None = None,
-        ranks: str = names.BUDGET,
-        schedule: str | None = None,
+        method: str | Sequence[str],
+        criterion: str | None,
+        ranks: str | None,
+        schedule: str | None,
     ) -> "Recipe":
         words = (method if isinstance(method, str) else ",".join(map(str, method))).split(",")
         given = {named("method", one, [AUTO, *names.METHODS]) for one in words if one.strip()}
@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
         recipe = cls(
             tuple(one for one in names.METHODS if one in given),
             criterion and named("criterion", criterion, names.CRITERIA),
-            named("rank rule", ranks, names.RANK_RULES),
+            named("rank rule", ranks or names.BUDGET, names.RANK_RULES),
             schedule and named("schedule", schedule, (ONE_SHOT, GRADUAL)),
         )
         recipe._check(budget, target)

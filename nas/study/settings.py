@@ -105,12 +105,21 @@ def resolve(
     teacher: Any = None,
     distil: str | None = None,
     unlabelled: str | os.PathLike[str] | None = None,
-    **how_to_change: Any,
+    method: str | Sequence[str] = (),
+    criterion: str | None = None,
+    ranks: str | None = None,
+    schedule: str | None = None,
 ) -> Settings:
     sources = tuple(from_) if isinstance(from_, list | tuple) else (from_,)
     for_spaces = {"space": space, "decision": decisions, "classes": classes}
     for_spaces |= {"sampler": sampler != FRONT, "evaluator": evaluator != AUTO}
-    for_sources = how_to_change | {"pick": pick}
+    for_sources = {
+        "method": method,
+        "criterion": criterion,
+        "ranks": ranks,
+        "schedule": schedule,
+        "pick": pick,
+    }
     for name, value in (for_spaces if sources else for_sources).items():
         if value:
             fault = "is for searching a space, not with" if sources else "needs"
@@ -122,6 +131,9 @@ def resolve(
         parent = next(filter(None, runs), None)
         if parent and sources and target is None:
             target = parent.profile or str(parent.target)
+        own = [label(one) for one in sources if one != AUTO and not str(one).startswith(TIMM)]
+        if own and data is None and parent is None:
+            raise InputError(f"give --data, the labelled images to train {own[0]} on")
         data = data_source(data, parent)
     space = DEFAULT_SPACE if space is None else space
     name = "+".join(label(one).removeprefix(TIMM) for one in sources) or space_label(space)
@@ -167,7 +179,7 @@ def resolve(
         lesson,
         sources,
         pick,
-        Recipe.parse(limits, how, **how_to_change),
+        Recipe.parse(limits, how, method, criterion, ranks, schedule),
     )
 
 

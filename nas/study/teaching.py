@@ -26,7 +26,7 @@ class School(NamedTuple):
     teacher: Model | None
     unlabelled: Tensor | None
     settings: dict[str, Any]  # those that a resumed run must share
-    credit: str | None
+    facts: dict[str, Any]  # for the summary and the model card
     lines: list[str]
 
     def teaching(self, own: Model | None = None) -> Teaching | None:
@@ -42,7 +42,7 @@ def find_teacher(lesson: Lesson) -> Pretrained | None:
 def open_school(lesson: Lesson, pretrained: Pretrained | None, data: Dataset | None) -> School:
     teacher = unlabelled = credit = None
     settings = dict.fromkeys(("teacher_digest", "unlabelled_digest")) | {"distil": lesson.method}
-    lines = []
+    lines, caveats = [], []
     if pretrained and data:
         found = pretrained.found_for(data.task)
         if fault := unfit_reason(pretrained, found, data):
@@ -53,19 +53,14 @@ def open_school(lesson: Lesson, pretrained: Pretrained | None, data: Dataset | N
         teacher, credit = Model(found.network, found.weights or {}), found.credit
         settings["teacher_digest"] = weights_digest([teacher])
         lines.append(f"Teacher: {credit}.")
-        lines += [] if pretrained.run else [unknown_history(pretrained)]
+        lines += (caveats := pretrained.caveats(data))
     if lesson.unlabelled and data:
         images, notes = load_unlabelled(lesson.unlabelled, data)
         unlabelled, digests = images.pixels, "".join(images.digests).encode()
         settings["unlabelled_digest"] = hashlib.sha256(digests).hexdigest()[:16]
         lines += [f"The teacher also labels {len(images):,} other images.", *notes]
-    return School(lesson, teacher, unlabelled, settings, credit, lines)
-
-
-def unknown_history(pretrained: Pretrained) -> str:
-    return (
-        f"If {pretrained.name} has trained on the held-out images, accuracies will be too high. "
-        "Data with train, val and test folders keeps its split."
+    return School(
+        lesson, teacher, unlabelled, settings, {"teacher": credit, "caveats": caveats}, lines
     )
 
 

@@ -11,7 +11,6 @@ from safetensors.torch import load_file, save
 
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
-from evaluators.training.checkpoint import Checkpoint
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
@@ -36,7 +35,6 @@ from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_
 from nas.study.teaching import find_teacher, open_school
 from nas.study.workbench import Workbench
 from nas.targets.deployment import open_deployment
-from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.graph.rewriting import as_logits
 from search_spaces.spaces.space import Task
@@ -61,7 +59,8 @@ class Request(NamedTuple):
 
 def run_training(request: Request, progress: Progress) -> Path:
     parent = find_run(request.source)
-    origin = data_source(request.data, parent)
+    teacher = find_teacher(request.lesson)
+    origin = data_source(request.data, parent or (teacher.run if teacher else None))
     progress.introduce_data(origin)
     device = choose_device(request.device)
     target, profile = find_target(request.target)
@@ -79,8 +78,9 @@ def run_training(request: Request, progress: Progress) -> Path:
         return found.with_classes(task.classes).without_classifier()
 
     # A pick keeps the split that it was chosen on, so that its test images stay unseen.
-    teacher = find_teacher(request.lesson)
-    split_seed, split, learned = History.of([parent, teacher and teacher.run], request.seed or 0)
+    split_seed, split, learned = History.of([parent, teacher], request.seed or 0)
+    if request.scratch:
+        learned = History.of([teacher], 0).learned
     progress.status("Reading the images")
     data = load_dataset(
         origin,
@@ -129,7 +129,15 @@ def run_training(request: Request, progress: Progress) -> Path:
         **data_settings(data),
         **school.settings,
     }
-    free = data_origin(origin) | {"credit": credit, "transfer": transfer, "teacher": school.credit}
+    free: dict[str, Any] = data_origin(origin) | {
+        "credit": credit,
+        "transfer": transfer,
+        **school.facts,
+    }
+    free["caveats"] = [
+        *free["caveats"],
+        *(parent.settings.get("caveats", ()) if parent and weights else ()),
+    ]
     with folder.writing(fixed, free) as record:
         keep_profile(folder, deployment)
         for line in [*describe_data(data), *school.lines]:
@@ -216,13 +224,4 @@ def _schedule(
         if checkpoint and not candidate.evaluations:
             write_atomically(bench.folder.checkpoint_file(evaluation), checkpoint.read_bytes())
         return
-    file = bench.folder.progress_file(running.id)
-    snapshot = Checkpoint.read(file) if file.exists() else Checkpoint({}, 0)
-    if snapshot.images >= images:
-        raise InputError(
-            f"{bench.folder.path} is already {snapshot.images / len(bench.data.train):.1f} epochs "
-            "in; give more --epochs, or another --out"
-        )
-    bench.record.update_evaluation(
-        running.id, planned_images=images, allowed_seconds=snapshot.seconds + seconds
-    )
+    bench.reschedule(running, images, seconds)

@@ -39,6 +39,7 @@ from nas.study.clock import Clock
 from nas.study.planning import Pace
 from nas.study.progress import Progress
 from nas.targets.deployment import Deployment
+from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 
 _ROLES = {INHERITED: "Start", TRIAL: "Trial", PROMOTION: "Longer trial", FINAL: "Full training"}
@@ -80,6 +81,18 @@ class Workbench:
             seed=self.seed,
             recipe=RECIPE,
         )
+
+    def reschedule(self, running: Evaluation, images: int, seconds: float) -> None:
+        """Gives an interrupted training `images` in all, or `seconds` more."""
+        file = self.folder.progress_file(running.id)
+        snapshot = Checkpoint.read(file) if file.exists() else Checkpoint({}, 0)
+        if snapshot.images >= images:
+            raise InputError(
+                f"{self.folder.path} is already {snapshot.images / len(self.data.train):.1f} "
+                "epochs in; give more --epochs, or another --out"
+            )
+        allowed = snapshot.seconds + seconds
+        self.record.update_evaluation(running.id, planned_images=images, allowed_seconds=allowed)
 
     def run_queued(self, deadline: float) -> None:
         """Runs what is queued or was interrupted, cut short at `deadline` on the run's clock."""

@@ -136,7 +136,7 @@ def timm_model(name: str, pretrained: bool) -> Foreign:
             local = {"file": file} if pretrained and (file := downloaded(name)) else None
             module = timm.create_model(name, pretrained, pretrained_cfg_overlay=local).eval()
     except Exception as error:
-        remedy = "; with --scratch it needs no weights" if pretrained else ""
+        remedy = "; its weights come from the Hugging Face hub" if pretrained else ""
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot get timm:{name} ({type(error).__name__}: {reason}){remedy}"

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 from search_spaces.scaling.width import QUICK_MULTIPLE
-from search_spaces.surgery.factors import Factoring, chain, factored, fitted, full_ranks
+from search_spaces.surgery.factors import CP, Factoring, chain, factored, fitted, full_ranks
 from search_spaces.surgery.layers import Removal, without
 from search_spaces.surgery.ties import Bundle, Ties
 
 _SHARES = (0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.33, 0.25, 0.18, 0.12, 0.07, 0.03)  # that may be kept
 _WORTH_FACTORING = 0.85  # of a layer's weights, at most
 _MOST_FACTORED_CHANNELS = 2560  # on either side of a layer: the time grows with their cube
+_MOST_CP_NUMBERS = 30_000_000  # in the product of two factors, which fitting them forms
 
 
 class Cut(NamedTuple):
@@ -48,6 +49,7 @@ def factorings(network: Network, position: int, method: str) -> list[Factoring]:
         factoring, shape, weights = fitted(factoring, node.op, source[0]), source, 0
         for op in chain(node.op, factoring):
             shape, weights = op.shape(shape), weights + op.params(shape)
-        if weights <= _WORTH_FACTORING * node.op.params(source):
+        is_affordable = method != CP or source[0] * node.shape[0] * size <= _MOST_CP_NUMBERS
+        if is_affordable and weights <= _WORTH_FACTORING * node.op.params(source):
             found.append(factoring)
     return found

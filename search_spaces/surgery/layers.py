@@ -26,6 +26,7 @@ class Removal(NamedTuple):
     name: str
     kept: str
     heir: str | None = None  # the layer whose weights make up for it
+    layer: str | None = None  # the plain one that goes
 
 
 def is_dense(op: ops.Op) -> bool:
@@ -36,7 +37,7 @@ def removals(network: Network) -> list[Removal]:
     """Residual branches, gates such as squeeze-excite, and layers between two others."""
     nodes, readers = network.nodes, network.readers()
     ancestors = [0]  # for each node, a bit for every layer with a kernel that feeds it
-    found = []
+    found, widest = [], dict[str, int]()  # the most channels that an heir may come to read
     for position, (name, op, inputs, shape) in enumerate(nodes[1:], start=1):
         ancestors.append(isinstance(op, ops.Conv | ops.Linear) << position)
         for source in inputs:
@@ -58,8 +59,10 @@ def removals(network: Network) -> list[Removal]:
             last = _last_of(network, readers, end, _KEEPING_CHANNELS)
             if len(readers[last]) == 1 and is_dense((heir := nodes[readers[last][0]]).op):
                 taps = prod(getattr(heir.op, "kernel", ())) * nodes[last].shape[0] // shape[0]
-                if taps * nodes[inputs[0]].shape[0] <= MOST_FITTED_INPUTS:
-                    found.append(Removal(PLAIN, nodes[end].name, nodes[inputs[0]].name, heir.name))
+                channels = max(widest.get(name, 0), (kept_node := nodes[inputs[0]]).shape[0])
+                if taps * channels <= MOST_FITTED_INPUTS:
+                    widest[heir.name] = channels
+                    found.append(Removal(PLAIN, nodes[end].name, kept_node.name, heir.name, name))
     return found
 
 
