@@ -35,7 +35,7 @@ def prunable(module):
 
 def pruned(module, ratio, scope):
     module = copy.deepcopy(module) if scope == "inner" else prunable(module)
-    layers = dict(module.named_modules())
+    nodes, layers = module.network.nodes, dict(module.named_modules())
     streams = [one for name, one in layers.items() if name.endswith(("conv2.conv", "stem.conv"))]
     tp.pruner.MagnitudePruner(
         module,
@@ -43,10 +43,9 @@ def pruned(module, ratio, scope):
         tp.importance.GroupMagnitudeImportance(p=2),
         pruning_ratio=ratio,
         global_pruning=scope == "global",
-        ignored_layers=[layers["classifier"], *(streams if scope == "inner" else [])],
+        ignored_layers=[layers[nodes[module.network.classifier].name], *(streams if scope == "inner" else [])],
         round_to=8,
     ).step()
-    nodes = module.network.nodes
 
     def change(at, _):
         name, op, *_ = nodes[at]
