@@ -27,7 +27,7 @@ from search_spaces.graph.costs import costs
 SOURCE = Path(__file__).parent / "results/resnet20"
 CPU = torch.device("cpu")
 HALF_MACS, TWELFTH_SIZE = "20.27M-MACs", "91KB"
-EPOCHS, SECONDS = 6, 480
+EPOCHS, SECONDS = 4, 300
 
 CRITERIA = "novelty magnitude group-lasso bn-scale taylor fisher obd thinet lasso"
 ONE_EPOCH = {

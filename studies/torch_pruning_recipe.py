@@ -43,7 +43,10 @@ def pruned(module, ratio, scope):
         tp.importance.GroupMagnitudeImportance(p=2),
         pruning_ratio=ratio,
         global_pruning=scope == "global",
-        ignored_layers=[layers[nodes[module.network.classifier].name], *(streams if scope == "inner" else [])],
+        ignored_layers=[
+            layers[nodes[module.network.classifier].name],
+            *(streams if scope == "inner" else []),
+        ],
         round_to=8,
     ).step()
 

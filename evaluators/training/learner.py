@@ -1,6 +1,7 @@
 """A network in training: its initial weights, its optimisers, one step, and its saved state."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +21,22 @@ from search_spaces.graph.network import Network
 KERNEL_ANGLE = 0.045
 CLASSIFIER_RATE = 0.005
 OTHER_RATE = 0.01  # norms, biases and gates
-FINE_TUNING = 0.35  # of those rates, for weights that come trained
 LABEL_SMOOTHING = 0.1
 _UNPOOLED_GAIN = 10  # features that are standardised by pixel shrink when they are then pooled
 _EARLY_RATIO = 4  # maps this many times as wide as the last are early
 NO_LABEL = -1
+
+
+class Tuning(NamedTuple):
+    """How weights that come trained are treated."""
+
+    rate: float  # a share of the rates above
+    freezes: bool = False  # the general layers, where images are few
+
+
+RECOVERY = Tuning(0.1)  # they have little to unlearn
+RESHAPING = Tuning(0.35)  # many layers are new, or much was cut
+TRANSFER = Tuning(0.35, freezes=True)  # they were learned on another task
 
 
 class Learner:
@@ -37,13 +49,14 @@ class Learner:
         device: torch.device,
         seed: int,
         inherited: Mapping[str, Tensor] | None = None,
+        rate: float = RECOVERY.rate,
     ) -> None:
         keep_freed_memory()
-        self.network, self.body_rate = network, FINE_TUNING if inherited else 1.0
+        self.network, self.body_rate = network, rate if inherited else 1.0
         self.tutor: Tutor | None = None
         classifier = network.nodes[network.classifier or 0].name
         keeps_classifier = f"{classifier}.weight" in (inherited or {})
-        self.classifier_rate = CLASSIFIER_RATE * (FINE_TUNING if keeps_classifier else 1)
+        self.classifier_rate = CLASSIFIER_RATE * (rate if keeps_classifier else 1)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             parts = [

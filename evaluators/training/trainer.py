@@ -16,7 +16,7 @@ from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Teaching, Tutor
 from evaluators.training.inference import accuracy, as_input
-from evaluators.training.learner import NO_LABEL, Learner
+from evaluators.training.learner import NO_LABEL, RECOVERY, Learner, Tuning
 from evaluators.training.model import State
 from evaluators.training.sandwich import Sandwich
 from search_spaces.backends.module import NetworkModule
@@ -55,7 +55,7 @@ class Job:
     start: Checkpoint | None = None
     inherited: State | None = None  # trained weights to fine-tune
     subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
-    transfer: bool = False  # those weights were learned on another task
+    tuning: Tuning = RECOVERY
     teaching: Teaching | None = None
     constraint: Constraint = _ignore
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
@@ -95,10 +95,10 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     learner = (
         Sandwich(job.network, job.subnets, pixels, device, job.seed)
         if job.subnets
-        else Learner(job.network, pixels, device, job.seed, job.inherited)
+        else Learner(job.network, pixels, device, job.seed, job.inherited, job.tuning.rate)
     )
     learner.tutor = Tutor(job.teaching, job.network, device) if job.teaching else None
-    if job.transfer and len(data.train) < _FEW_IMAGES:
+    if job.tuning.freezes and len(data.train) < _FEW_IMAGES:
         learner.freeze_general_layers()
     if start.state:
         learner.restore(start.state)

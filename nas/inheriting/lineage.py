@@ -8,6 +8,7 @@ from typing import NamedTuple
 from evaluators.compression import names
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.target import FP32
+from evaluators.training.learner import RECOVERY, RESHAPING, TRANSFER, Tuning
 from evaluators.training.model import Model
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY, format_cost
@@ -15,7 +16,7 @@ from nas.inheriting.sizes import at_lower_sizes, resolution
 from nas.study.recipes import SIZE, Recipe
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
-from search_spaces.graph.costs import Costs
+from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 from search_spaces.surgery import cuts, layers
 from search_spaces.surgery.factors import DECOMPOSITIONS, SPATIAL, SVD, TUCKER
@@ -26,6 +27,7 @@ EVERY_CUT = (*PRUNING, SVD, TUCKER, SPATIAL)
 
 _DEEPEST_CUT = 2.4  # times the budget: past that, smaller images lose less than thinner layers
 _MOST_PACKING = 14  # times smaller; past that, channels go first
+_DEEP_RECOVERY = 4  # times fewer MACs
 _TIER_RATIO = 1.7
 _ROOM_TO_GROW = 0.7  # of the budget
 
@@ -98,6 +100,12 @@ class Lineage:
     def usage(self, network: Network) -> float:
         return self.dense_budget.usage(self.costs(network))
 
+    def tuning(self, cut: Network) -> Tuning:
+        if self.foreign:
+            return TRANSFER
+        is_deep = costs(self.source.network).macs > _DEEP_RECOVERY * costs(cut).macs
+        return RESHAPING if is_deep else RECOVERY
+
     def check_reachable(self) -> None:
         """Before any time is spent. A cut may still fall a little short of what this allows."""
         least, methods = self.sizes[-1], self.cutting
@@ -144,8 +152,10 @@ class Lineage:
         first, *lower = over if self.usage(working) > 1 else sizes
         needed = [Idea(self.cutting, first)] if self.usage(first) > 1 else []
         others = [Idea(self.cutting, one) for one in lower if self.usage(one) > 1]
-        if is_open and needed:
+        if is_open and needed and self.foreign:  # mobile models have few layers worth factoring
             others.insert(min(1, len(others)), Idea(EVERY_CUT, first))
+        elif is_open and needed:
+            needed, others = [Idea(EVERY_CUT, first)], [*needed, *others]
         if is_open and self.searching and not self.foreign and self.usage(working) < _ROOM_TO_GROW:
             needed = [Idea((names.WIDER,), working)]
             others = [Idea((names.DEEPER,), working), Idea(names.GROWING, working)]

@@ -71,7 +71,7 @@ class Parents:
             network, weights = Model.read(first)
             teaching = self.school.teaching() if stage == ADAPTING else self.teaching(lineage, True)
             job = Job(network, *self.plan.length(stage), inherited=weights, teaching=teaching)
-            job = replace(job, transfer=lineage.foreign)
+            job = replace(job, tuning=lineage.tuning(network))
             if stage == SHRINKING:
                 job = replace(job, constraint=SHRINKAGE[str(lineage.recipe.criterion)])
 

@@ -9,6 +9,7 @@ from safetensors.torch import load_file
 from evaluators.compression import names
 from evaluators.compression.masks import Packer, importances
 from evaluators.compression.packing import pack
+from evaluators.training.learner import RESHAPING
 from evaluators.training.model import Model
 from evaluators.training.trainer import Job
 from nas.budgets.budget import Budget
@@ -169,8 +170,8 @@ class Race:
     def _adjusted(self, candidate: Candidate, job: Job) -> Job:
         lineage, first = self._lineage_of(candidate), str(candidate.choices["method"]).split("+")[0]
         is_cut = first in (*names.CUTTING, *names.PACKING)
-        transfer = lineage.foreign and first not in names.GROWING  # new layers must not be frozen
-        job = replace(job, transfer=transfer, teaching=self.parents.teaching(lineage, is_cut))
+        tuning = RESHAPING if first in names.GROWING else lineage.tuning(job.network)
+        job = replace(job, tuning=tuning, teaching=self.parents.teaching(lineage, is_cut))
         if not lineage.packing:
             return job
         recipe, importance = lineage.recipe, None

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save
 
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
+from evaluators.training.learner import RECOVERY, TRANSFER
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
@@ -156,7 +157,7 @@ def run_training(request: Request, progress: Progress) -> Path:
         with Clock(record, progress.began) as clock:
             bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)
             bench.teaching = school.teaching()
-            bench.adjust = lambda _, job: replace(job, transfer=transfer)
+            bench.adjust = lambda _, job: replace(job, tuning=TRANSFER if transfer else RECOVERY)
             _train(request, bench, checkpoint)
             bench.measure_front(["macs"], budget)
         finish(folder, record)
