@@ -37,6 +37,7 @@ def pruned(module, ratio, scope):
     module = copy.deepcopy(module) if scope == "inner" else prunable(module)
     nodes, layers = module.network.nodes, dict(module.named_modules())
     streams = [one for name, one in layers.items() if name.endswith(("conv2.conv", "stem.conv"))]
+    classifier = layers[nodes[module.network.classifier].name]
     tp.pruner.MagnitudePruner(
         module,
         torch.rand(1, *module.network.input),
@@ -44,7 +45,7 @@ def pruned(module, ratio, scope):
         pruning_ratio=ratio,
         global_pruning=scope == "global",
         ignored_layers=[
-            layers[nodes[module.network.classifier].name],
+            classifier,
             *(streams if scope == "inner" else []),
         ],
         round_to=8,

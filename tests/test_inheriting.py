@@ -95,7 +95,7 @@ def test_the_command_shows_before_and_after(trained, tmp_path):
         "compress", trained.path, "--budget", macs(trained, 0.5), "--epochs", 1, cwd=tmp_path
     )
     assert result.returncode == 0, result.stderr
-    assert all(word in result.stdout for word in ("Before", "After", "x0.", "layers+channels"))
+    assert all(word in result.stdout for word in ("Before", "After", "x0."))
     (out,) = (tmp_path / "runs").iterdir()
     before = nas.open_run(out).summary()["sources"]["trained"]
     assert before["macs"] == trained.pick().costs.macs
@@ -176,7 +176,8 @@ def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path
     run = nas.search(
         from_="auto", budget="6M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
     )
-    assert {"plain", "layers+channels"} <= {run.method(one) for one in run.records}
+    cut, plain, *_ = map(run.method, run.records)
+    assert "channels" in cut and plain == "plain"
     assert all(one.costs.macs <= 6e6 for one in run.records)
     assert "The plain timm:test_efficientnet" in text_of(run)
     assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")

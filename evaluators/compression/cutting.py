@@ -5,7 +5,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.func import functional_call
 
 from evaluators.compression import names
 from evaluators.compression.allocation import Knob, Move, Moves
@@ -26,8 +25,6 @@ from search_spaces.surgery.cuts import Cut
 from search_spaces.surgery.factors import DECOMPOSITIONS, Factoring
 from search_spaces.surgery.layers import BRANCH, GATE, PLAIN, Removal
 from search_spaces.surgery.ties import Ties, is_reader
-
-_FACTORING_IMAGES = 128
 
 
 class Cutter:
@@ -141,8 +138,6 @@ class Cutter:
 
     def _ranks(self, position: int, methods: list[str], rule: str) -> Iterator[Move]:
         weight, decomposer = self.seen.weight(position), None
-        x, gradient = self.seen.input(position), self.seen.gradients[position]
-        x, gradient = x[:_FACTORING_IMAGES], gradient[:_FACTORING_IMAGES]
         for method in methods:
             if not (choices := cuts.factorings(self.model.network, position, method)):
                 continue
@@ -156,11 +151,8 @@ class Cutter:
                     yield Move(one, max(a / b for a, b in zip(signal, one.ranks, strict=True)))
             else:
                 decomposer = decomposer or Decomposer(self.seen, position)
-                for one in choices:
-                    error = {"weight": decomposer.error(one)}
-                    change = pixels_of(functional_call(self.seen.layer(position), error, x))
-                    effects = change.sub_(change.mean((0, 1))).mul_(pixels_of(gradient))
-                    yield Move(one, float(damage(effects.sum((1, 2)))))
+                errors = torch.stack([*map(decomposer.error, choices)])
+                yield from map(Move, choices, damage(self.seen.effects(position, errors)).tolist())
 
 
 def cut_of(moves: Moves) -> Cut:

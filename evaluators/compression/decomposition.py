@@ -1,18 +1,19 @@
 """Low-rank factors of a layer's weights, and the ranks that their spectra suggest."""
 
+from functools import cache
 from math import log, sqrt
 
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
-from tensorly.decomposition import parafac, partial_tucker
+from tensorly.decomposition import parafac
 from torch import Tensor
 
 from evaluators.compression.observation import Observation, some_rows
 from search_spaces.surgery.factors import CP, SPATIAL, SVD, TUCKER, Factoring
 
 _DAMPING = 0.03  # of the mean eigenvalue; factors from sharper whitening train badly
-_CP_STEPS, _CP_RIDGE, _TUCKER_STEPS = 25, 1e-3, 3
+_CP_STEPS, _CP_RIDGE = 25, 1e-3
 _TINY = 1e-30
 _VBMF_TAU = 2.5129
 
@@ -26,15 +27,15 @@ class Decomposer:
         self._kernel = weight[..., None, None] if self._is_flat else weight
         left, self._unleft = _roots(felt.T @ felt)
         right, self._unright = _roots(seen.input_covariance(position))
-        self._weighed = torch.einsum("po,oihw,ij->pjhw", left, self._kernel.double(), right)
-        self._svds: dict[str, tuple[Tensor, Tensor, Tensor]] = {}
+        self._weighed = torch.einsum("po,oihw,ij->pjhw", left, self._kernel, right).contiguous()
+        self._axes = cache(lambda method: [*map(_axes, unfoldings(self._weighed, method))])
 
     def factors(self, factoring: Factoring) -> list[Tensor]:
         """The weights of the layers of `factors.chain`, in its order."""
         first, *middle, last = self._split(factoring)
         first = torch.einsum("rjhw,ji->rihw", first, self._unright)
         last = torch.einsum("op,prhw->orhw", self._unleft, last)
-        found = [one.float().contiguous() for one in (first, *middle, last)]
+        found = [one.contiguous() for one in (first, *middle, last)]
         return [one.flatten(1) for one in found] if self._is_flat else found
 
     def error(self, factoring: Factoring) -> Tensor:
@@ -53,35 +54,40 @@ class Decomposer:
         outputs, inputs, height, width = kernel.shape
         rank = ranks[0]
         if method in (SVD, SPATIAL):
-            if method not in self._svds:
-                (matrix,) = unfoldings(kernel, method)
-                self._svds[method] = torch.linalg.svd(matrix, full_matrices=False)
-            u, values, v = self._svds[method]
-            u, v = u[:, :rank] * values[:rank].sqrt(), v[:rank] * values[:rank, None].sqrt()
+            u = self._axes(method)[0][:, :rank]
+            v = u.T @ unfoldings(kernel, method)[0]
+            balance = (v.norm(dim=1) + _TINY).sqrt()
+            u, v = u * balance, v / balance[:, None]
             if method == SVD:
                 return [v.view(rank, inputs, height, width), u[..., None, None]]
             across = u.reshape(outputs, width, rank).transpose(1, 2)
             return [v.reshape(rank, inputs, height, 1), across[:, :, None]]
-        scale = float(kernel.norm()) + _TINY
-        cube = (kernel / scale).flatten(2).numpy()
-        if method == TUCKER:
-            (core, sides), _ = partial_tucker(cube, ranks, [0, 1], n_iter_max=_TUCKER_STEPS)
-            last, first, middle = map(torch.from_numpy, (*sides, core))
+        if method == TUCKER:  # the higher-order SVD, whose axes serve every rank
+            last, first = (u[:, :size] for u, size in zip(self._axes(method), ranks, strict=True))
+            middle = torch.einsum("or,oihw,is->rshw", last, kernel, first)
         else:
+            scale = float(kernel.norm()) + _TINY
+            cube = (kernel / scale).flatten(2).double().numpy()
             found = parafac(
                 cube, rank, _CP_STEPS, "random", l2_reg=_CP_RIDGE, random_state=0, tol=0
             )
-            last, first, taps = map(torch.from_numpy, found.factors)
-            middle = taps.T[:, None]
-        middle = scale * middle.unflatten(2, (height, width))
+            last, first, taps = (torch.from_numpy(one).float() for one in found.factors)
+            middle = scale * taps.T.reshape(rank, 1, height, width)
         return [first.T[..., None, None], middle, last[..., None, None]]
+
+
+def _axes(matrix: Tensor) -> Tensor:
+    """Its left singular vectors, several times sooner than from an SVD."""
+    matrix = matrix.double()
+    vectors: Tensor = torch.linalg.eigh(matrix @ matrix.T).eigenvectors
+    return vectors.flip(1).float()
 
 
 def _roots(gram: Tensor) -> tuple[Tensor, Tensor]:
     """Its damped square root, and that root's inverse."""
     values, vectors = torch.linalg.eigh(gram.double())
     roots = (values.relu() / (values.mean() + _TINY) + _DAMPING).sqrt()
-    return (vectors * roots) @ vectors.T, (vectors / roots) @ vectors.T
+    return ((vectors * roots) @ vectors.T).float(), ((vectors / roots) @ vectors.T).float()
 
 
 def unfoldings(kernel: Tensor, method: str) -> list[Tensor]:

@@ -10,6 +10,7 @@ from math import prod
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from evaluators.data.dataset import resize
 from evaluators.hardware.device import total_memory
@@ -24,6 +25,7 @@ _COPIES = 2.5  # the ends of removable layers are kept too, and a chunk's whole 
 _CHUNK = 32
 _TEMPERATURE = 2.0  # a model is surer of its training images than it will be of others
 _MOST_ROWS = 12_000
+_EFFECT_IMAGES, _EFFECT_NUMBERS = 128, 16_000_000
 
 
 def sample_size(network: Network) -> int:
@@ -83,6 +85,28 @@ class Observation:
 
     def input(self, position: int) -> Tensor:
         return self.values[self.nodes[position].inputs[0]]
+
+    def effects(self, position: int, changes: Tensor) -> Tensor:
+        """Images × changes of a dense layer's weights, less the mean shift that a bias mends.
+
+        They come from each image's gradient of the weights, which serves every change.
+        """
+        layer, x = self.layer(position), self.input(position)[:_EFFECT_IMAGES]
+
+        def patches(x: Tensor) -> Tensor:
+            if not isinstance(layer, nn.Conv2d):
+                return x[..., None]
+            return F.unfold(x, layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
+
+        typical = patches(x.mean(0, keepdim=True))
+        mean, size = typical.mean(2, keepdim=True), max(typical.numel(), changes[0].numel())
+        count, felt = max(1, _EFFECT_NUMBERS // size), pixels_of(self.gradients[position])
+        slopes = (
+            (patches(seen) - mean).matmul(gradient).flatten(1)
+            for seen, gradient in zip(x.split(count), felt[: len(x)].split(count), strict=True)
+        )
+        by_input = changes.flatten(2).mT.flatten(1)
+        return torch.cat([slope @ by_input.T for slope in slopes])
 
     def input_gradient(self, position: int) -> Tensor:
         """The part that comes through this layer."""

@@ -17,7 +17,7 @@ from evaluators.training.model import Model
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY
 from nas.inheriting.lineage import Idea, Lineage
-from nas.study.recipes import SIZE
+from nas.study.recipes import GRADUAL, SIZE
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import retargeted
@@ -30,7 +30,7 @@ _PACKING_ROUNDS, _PACKING_ROOM = 4, 1.3
 class Derived(NamedTuple):
     model: Model
     measurement: Measurement | None
-    methods: tuple[str, ...]
+    methods: tuple[str, ...]  # those of the idea that were used
 
 
 @dataclass
@@ -75,9 +75,14 @@ class Deriver:
             return build(moves)
 
         network, measurement = self._until_measured(deepen, budget, _SLACKS)
-        return Derived(
-            cutter.apply(cut_of(moves))._replace(network=network), measurement, idea.methods
-        )
+        cut = cut_of(moves)
+        used = {names.LAYERS: cut.removed, names.CHANNELS: cut.sizes}
+        alive = {node.name for node in network.nodes}
+        used |= {one.method: [name] for name, one in cut.factorings.items() if name in alive}
+        if self.lineage.recipe.schedule == GRADUAL:  # the earlier cuts may have used any
+            used |= dict.fromkeys(self.lineage.cutting, alive)
+        methods = tuple(one for one in names.CUTTING if used.get(one))
+        return Derived(cutter.apply(cut)._replace(network=network), measurement, methods)
 
     def _grown(self, idea: Idea, budget: Budget) -> Derived:
         model = self.parent

@@ -138,7 +138,7 @@ class Lineage:
         most = max(_DEEPEST_CUT if self.cutting else 1, 1.05 * self.usage(self.sizes[-1]))
         return next((one for one in affordable if self.usage(one) <= most), self.sizes[-1])
 
-    def ideas(self, working: Network) -> tuple[list[Idea], list[Idea]]:
+    def ideas(self, working: Network, may_factor: bool) -> tuple[list[Idea], list[Idea]]:
         """Those that are always tried, and others, the most promising first."""
         sizes = [one for one in self.sizes if resolution(one) <= resolution(working)]
         plain = [Idea((), one) for one in sizes if self.usage(one) <= 1][:1]
@@ -152,9 +152,10 @@ class Lineage:
         first, *lower = over if self.usage(working) > 1 else sizes
         needed = [Idea(self.cutting, first)] if self.usage(first) > 1 else []
         others = [Idea(self.cutting, one) for one in lower if self.usage(one) > 1]
-        if is_open and needed and self.foreign:  # mobile models have few layers worth factoring
+        is_factored = is_open and needed and may_factor
+        if is_factored and self.foreign:  # mobile models have few layers worth factoring
             others.insert(min(1, len(others)), Idea(EVERY_CUT, first))
-        elif is_open and needed:
+        elif is_factored:
             needed, others = [Idea(EVERY_CUT, first)], [*needed, *others]
         if is_open and self.searching and not self.foreign and self.usage(working) < _ROOM_TO_GROW:
             needed = [Idea((names.WIDER,), working)]

@@ -9,10 +9,11 @@ from evaluators.compression.shrinkage import SHRINKAGE
 from evaluators.data.dataset import Dataset
 from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_duration, format_shape
-from nas.inheriting.lineage import Lineage
+from nas.inheriting.lineage import Idea, Lineage
 from nas.inheriting.sizes import resolution
 from nas.study.planning import LEAST_SECONDS, Pace, closing_seconds
 from nas.study.recipes import GRADUAL
+from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 
 ADAPTING, SHRINKING, CUTTING = "adapted", "sparse", ("cut1", "cut2")
@@ -23,6 +24,7 @@ _MOST_ADAPTING_EPOCHS, _MOST_EPOCHS = 10, 60
 _LEAST_EPOCHS = 5  # of the whole model in the whole time, or else it gets smaller images
 _TRIAL_SHARE, _TRIALS_SHARE = 0.035, 0.25
 _ORIGINAL_SECONDS = 2.5  # to load and time the whole model, for the table of before and after
+_FACTORING_SECONDS, _FACTORING_SHARE = 3e-6, 0.15  # for each weight; of all training, at most
 _TRIAL_BATCHES, _MOST_TRIAL_EPOCHS = 10, 3
 
 
@@ -85,6 +87,11 @@ class Plan:
             one for one in lineage.sizes if resolution(one) == self.resolutions[lineage.name]
         )
 
+    def ideas(self, lineage: Lineage) -> tuple[list[Idea], list[Idea]]:
+        working = self.working_size(lineage)
+        factoring = _FACTORING_SECONDS * costs(working).params
+        return lineage.ideas(working, may_factor=factoring < _FACTORING_SHARE * self.seconds)
+
     def length(self, stage: str) -> tuple[int, float]:
         """The images and seconds of a preparation."""
         share = self.shares[stage]
@@ -113,7 +120,7 @@ class Plan:
         for one in lineages:
             working, steps = self.working_size(one), stages(one)
             ideas = [
-                f"{idea.method} at {resolution(idea.network)} px" for idea in one.ideas(working)[0]
+                f"{idea.method} at {resolution(idea.network)} px" for idea in self.ideas(one)[0]
             ]
             words = [f"fine-tune at {format_shape(working.input)}"] * (ADAPTING in steps)
             words += ["train for sparsity"] * (SHRINKING in steps)

@@ -64,7 +64,7 @@ class Race:
         needed, others = [], []
         for lineage in parents.lineages:
             parents.prepared(lineage)
-            always, spare = lineage.ideas(self.plan.working_size(lineage))
+            always, spare = self.plan.ideas(lineage)
             needed += [(lineage, idea) for idea in always]
             others.append([(lineage, idea) for idea in spare])
         if record.facts()["trials_until"] is None:

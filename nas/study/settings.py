@@ -24,6 +24,7 @@ from nas.study.recipes import Lesson, Recipe
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
+from search_spaces.user_code import names_code
 
 DEFAULT_SECONDS, DEFAULT_SPACE = 300.0, "mobile"
 SEARCH, COMPRESS = "search", "compress"
@@ -131,7 +132,7 @@ def resolve(
         parent = next(filter(None, runs), None)
         if parent and sources and target is None:
             target = parent.profile or str(parent.target)
-        own = [label(one) for one in sources if one != AUTO and not str(one).startswith(TIMM)]
+        own = [label(one) for one in sources if _is_users_own(one)]
         if own and data is None and parent is None:
             raise InputError(f"give --data, the labelled images to train {own[0]} on")
         data = data_source(data, parent)
@@ -181,6 +182,12 @@ def resolve(
         pick,
         Recipe.parse(limits, how, method, criterion, ranks, schedule),
     )
+
+
+def _is_users_own(model: Any) -> bool:
+    """Such a model was not made for the demo's images."""
+    is_name = isinstance(model, str | os.PathLike)
+    return not is_name or names_code(os.fspath(model)) or Path(model).is_dir()
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:
