@@ -1,20 +1,28 @@
 """Hardware-aware neural architecture search for CNNs."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from search_spaces.errors import InputError
 
+# Read when PyTorch is first imported. Threads that spin for long, waiting for one that another
+# program has displaced, train many times slower than one thread alone.
+os.environ.setdefault("GOMP_SPINCOUNT", "300")
+
 if TYPE_CHECKING:
     from nas import blocks, ops
     from nas.analysis.inspection import inspect
     from nas.api import compress, export, load, open_space, plan, search, space, train
+    from nas.runners.evaluator import Evaluator
+    from nas.runners.tune.starting import local_ray
     from nas.runs.run import Run, open_run
     from nas.sampling.front.sampler import FrontSampler
     from nas.targets.api import profile, verify, write_kit
     from search_spaces.graph.builder import Value, block
 
 __all__ = [
+    "Evaluator",
     "FrontSampler",
     "InputError",
     "Run",
@@ -25,6 +33,7 @@ __all__ = [
     "export",
     "inspect",
     "load",
+    "local_ray",
     "open_run",
     "open_space",
     "ops",
@@ -45,6 +54,8 @@ _HOMES = {
     **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
     **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
+    "Evaluator": "nas.runners.evaluator",
+    "local_ray": "nas.runners.tune.starting",
     "FrontSampler": "nas.sampling.front.sampler",
     "inspect": "nas.analysis.inspection",
 }

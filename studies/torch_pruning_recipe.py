@@ -63,7 +63,9 @@ def pruned(module, ratio, scope):
 def fine_tuned(module, data, rate, seconds):
     module = copy.deepcopy(module).channels_last().train()
     optimizer = torch.optim.SGD(module.parameters(), rate, 0.9, weight_decay=5e-4, nesterov=True)
-    batches = Batches(data.train.pixels, data.train.labels, data.mirrorable, 128, 0)
+    batches = Batches(
+        data.train.pixels, data.train.labels, data.mirrorable, 128, 0, torch.device("cpu")
+    )
     began, step = time.monotonic(), SHIFT_FROM_EPOCH * batches.per_epoch
     while (done := (time.monotonic() - began) / seconds) < 1:
         optimizer.param_groups[0]["lr"] = rate * (1 + math.cos(math.pi * done)) / 2

@@ -1,4 +1,5 @@
 import os
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -9,10 +10,13 @@ import nas
 from evaluators.data.dataset import load_dataset
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=2, help="of the driver, in the fault tests")
+
+
 def pytest_configure(config):
-    if "PYTEST_XDIST_WORKER" in os.environ:  # a core each, for subprocesses too
-        os.environ["OMP_NUM_THREADS"] = "1"
-        torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"  # so that searches stay in this process unless asked
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -20,8 +24,20 @@ def private_cache(tmp_path_factory):
     """Profiles made here are not for the user's searches."""
     folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nas.targets.profiling.user_cache_path", lambda *_, **__: folder)
+        for module in ("nas.targets.profiling", "nas.study.speeds"):
+            patch.setattr(f"{module}.user_cache_path", lambda *_, **__: folder / "nas")
+        patch.setenv("XDG_CACHE_HOME", str(folder))  # for subprocesses
         yield folder
+
+
+@pytest.fixture
+def private_home(tmp_path, monkeypatch):
+    """A second guard: with this file, Ray asks no cloud where it is running."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with TemporaryDirectory() as short:  # sockets have short paths
+        monkeypatch.setenv("RAY_TMPDIR", short)
+        yield
 
 
 @pytest.fixture(scope="session")

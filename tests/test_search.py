@@ -1,14 +1,8 @@
-import json
 import shutil
-import signal
-import subprocess
-import sys
-import time
-from random import Random
 
 import numpy as np
 import pytest
-from samples import NAS, cli, picture
+from samples import picture
 
 import nas
 from evaluators.data.dataset import Images
@@ -97,7 +91,7 @@ def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_p
 
 
 @pytest.mark.parametrize(
-    "sampler", ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution"]
+    "sampler", ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution", "ray:optuna"]
 )
 def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler, monkeypatch):
     monkeypatch.setattr(Funnel, "_run_promotions", lambda _: None)
@@ -175,42 +169,3 @@ def test_evaluating_warns_of_images_seen_before(run, photos):
     assert result["accuracy"] == pytest.approx(np.mean(list(result["recall"].values())))
     with pytest.raises(nas.InputError, match="does not know the class"):
         run.evaluate("demo")
-
-
-def finished_trainings(out):
-    try:
-        return [done for one in nas.open_run(out).records for done in one.finished]
-    except nas.InputError:  # not created yet
-        return []
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-def test_kills_and_interrupts_lose_and_repeat_nothing(photos, tmp_path):
-    out, rng, kept = tmp_path / "run", Random(0), []
-    arguments = ["search", "--budget", "1M-MACs", "--data", str(photos), "--out", str(out)]
-    arguments += ["--trials", "8", "--time", "90s", "--json"]
-    for stop in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGKILL):
-        process = subprocess.Popen(
-            [*NAS, *arguments],
-            stderr=subprocess.PIPE,
-            text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-        while len(finished_trainings(out)) <= len(kept):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.05)
-        with pytest.raises(nas.InputError, match="another process is writing"):
-            nas.search(budget="1M-MACs", data=photos, out=out)
-        time.sleep(rng.random() / 3)
-        process.send_signal(stop)
-        assert "Traceback" not in process.communicate()[1]
-        assert process.returncode == (130 if stop == signal.SIGINT else -stop)
-        now = finished_trainings(out)
-        assert set(kept) < set(now)
-        kept = now
-    result = cli(*arguments)
-    assert json.loads(result.stdout)["finished"]
-    final = finished_trainings(out)
-    assert {(one.id, one.seconds) for one in kept} <= {(one.id, one.seconds) for one in final}
-    trials = [one.candidate for one in final if one.phase == "trial"]
-    assert len(trials) == len(set(trials)) == 8

@@ -1,20 +1,20 @@
 import pytest
 import torch
 from samples import named_space, random_network, small_network
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from evaluators.training import TrainingError, learner, trainer
+from evaluators.training import TrainingError, learner, replay, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.muon import orthogonalize
+from evaluators.training.precision import Precision
 from evaluators.training.trainer import Job, train
 from search_spaces.graph.rewriting import retargeted
 
 CPU = torch.device("cpu")
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -95,7 +95,7 @@ def test_divergence_and_lack_of_memory_are_training_errors(dataset, monkeypatch)
 
 def test_two_epochs_show_each_image_both_ways_unless_its_class_is_handed():
     pixels = torch.randint(256, (8, 1, 6, 6), dtype=torch.uint8)
-    batches = Batches(pixels, torch.arange(8) % 2, torch.tensor([True, False]), 4, seed=0)
+    batches = Batches(pixels, torch.arange(8) % 2, torch.tensor([True, False]), 4, 0, CPU)
     shown = sorted(image.numpy().tobytes() for step in range(4) for image in batches[step][0])
     views = [*pixels, *pixels[::2].flip(3), *pixels[1::2]]
     assert shown == sorted(image.numpy().tobytes() for image in views)
@@ -108,3 +108,74 @@ def test_orthogonalize_approaches_the_polar_factor(shape):
     in_its_basis = u.T @ orthogonalize(matrix) @ v.T
     torch.testing.assert_close(in_its_basis, in_its_basis.diag().diag(), atol=1e-3, rtol=0)
     assert 0.65 < in_its_basis.diag().min() <= in_its_basis.diag().max() < 1.25
+
+
+def test_out_of_memory_goes_on_from_the_snapshot_with_half_the_batch(dataset, monkeypatch):
+    sizes, step = [], learner.Learner.step
+
+    def cramped(self, images, *rest):
+        sizes.append(len(images))
+        if len(sizes) == 21:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return step(self, images, *rest)
+
+    monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(learner.Learner, "step", cramped)
+    result = train(Job(small_network(dataset.task), 1280), dataset, CPU)
+    assert sizes == [32] * 21 + [16] * 40
+    assert result.val_accuracy > 0.9
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_mixed_precision_gives_the_same_gradients_roughly(dataset, dtype):
+    def gradients(precision):
+        student = learner.Learner(small_network(dataset.task), dataset.train.pixels, CPU, 0)
+        student.precision = precision
+        student.backward(dataset.train.pixels[::3] / 255, dataset.train.labels[::3])
+        precision.unscale(student.parts.parameters())
+        return torch.cat([one.grad.flatten() for one in student.parts.parameters()])
+
+    mixed, exact = gradients(Precision("cpu", dtype)), gradients(Precision.of(CPU))
+    assert 0 < (mixed - exact).norm() < 0.2 * exact.norm()
+
+
+class Waits(TorchDispatchMode):
+    """Notes the operations that would wait for a GPU, or could not be captured."""
+
+    def __init__(self):
+        super().__init__()
+        self.found = set()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        is_masked = function.__name__.startswith("index") and any(
+            one is not None and one.dtype == torch.bool for one in arguments[1]
+        )
+        if is_masked or function.__name__.startswith(("_local_scalar", "nonzero", "rand")):
+            self.found.add(function.__name__)
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_step_never_waits_for_the_device(dataset, seed):
+    network = retargeted(random_network(4 * seed, 0.6), *dataset.task)
+    student = learner.Learner(network, dataset.train.pixels, CPU, 0)
+    batches = Batches(dataset.train.pixels, dataset.train.labels, dataset.mirrorable, 8, 0, CPU)
+    batches[100]
+    with Waits() as waits:
+        images, labels = batches[101]
+        student.step(images / 255, labels, torch.tensor(0.5))
+    assert not waits.found or not student.repeats_itself
+
+
+@needs_gpu
+@pytest.mark.parametrize("compiled", [False, True])
+def test_replayed_steps_equal_eager_ones(dataset, compiled):
+    device, losses = torch.device("cuda"), []
+    images, labels = dataset.train.pixels.to(device) / 255, dataset.train.labels.to(device)
+    for make in (replay.stepper, lambda one, _: replay.Stepper(one)):
+        student = learner.Learner(small_network(dataset.task), dataset.train.pixels, device, 0)
+        steps = make(student, device)
+        steps.expect(1e6 * compiled)
+        losses.append([steps.step(images, labels, 1 / (1 + at)).item() for at in range(10)])
+        assert getattr(steps, "_captured", True)
+    assert losses[0] == pytest.approx(losses[1], rel=0.05)

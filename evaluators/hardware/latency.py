@@ -1,15 +1,14 @@
 """Measuring networks on this machine."""
 
 import platform
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
 import psutil
 import torch
 
-from evaluators.hardware.device import choose_device
+from evaluators.hardware.device import choose_device, using_threads
 from evaluators.hardware.energy import find_meter
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.runtime import onnxruntime, open_session
@@ -63,7 +62,7 @@ class Bench:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        with self._threads():
+        with using_threads(self.target.threads):
             return Stopwatch(self.prepared(drift_reference()), self._reference_ms)
 
     def measure(
@@ -74,7 +73,7 @@ class Bench:
         energy: bool = False,
     ) -> list[Measurement]:
         found = []
-        with self._threads():
+        with using_threads(self.target.threads):
             for first in range(0, len(networks), _TOGETHER):
                 calls = [self.prepared(network) for network in networks[first : first + _TOGETHER]]
                 timings = self.stopwatch.time(calls, turns, spare_turns)
@@ -93,15 +92,6 @@ class Bench:
             call = _torch_call(network, torch.from_numpy(images), self.target)
         call()
         return call
-
-    @contextmanager
-    def _threads(self) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(self.target.threads)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
 
 
 def _torch_call(network: Network, images: torch.Tensor, target: Target) -> Callable[[], object]:

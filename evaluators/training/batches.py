@@ -4,59 +4,81 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evaluators.hardware.device import total_memory
+
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
 SHIFT_FROM_EPOCH, SHIFT = 2, 1 / 8  # of a side, either way
 THUMBNAIL_SIDE, THUMBNAIL_SHIFT = 32, 1 / 20  # these come centred, and have little margin to lose
 ERASE_FROM_EPOCH, ERASE = 5, 0.3  # of a side
 
+_RESIDENT_SHARE = 0.15  # of a GPU's memory; more images than that are sent a batch at a time
+
 
 class Batches:
+    """An epoch's random numbers go to the device together, so no step waits for a transfer."""
+
     def __init__(
-        self, pixels: Tensor, labels: Tensor, mirrorable: Tensor, size: int, seed: int
+        self,
+        pixels: Tensor,
+        labels: Tensor,
+        mirrorable: Tensor,
+        size: int,
+        seed: int,
+        device: torch.device,
     ) -> None:
-        self.pixels, self.labels, self.size, self.seed = pixels, labels, size, seed
+        is_resident = pixels.nbytes < _RESIDENT_SHARE * total_memory(device)
+        self.pixels = pixels.to(device) if is_resident else pixels
+        self.labels, self.size, self.seed, self.device = labels, size, seed, device
         self.mirrorable = mirrorable[labels]
         self.per_epoch = len(labels) // size
-        self._coin = torch.randint(2, labels.shape, generator=self._generator(0, 0))
-        self._epoch, self._order = -1, torch.empty(0)
+        sides = pixels.shape[2:]
+        share = SHIFT if max(sides) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
+        self._margins = [round(side * share) for side in sides]
+        self._coin = torch.randint(2, labels.shape, generator=self._generator(-1))
+        self._epoch, self._order, self._draws = -1, torch.empty(0), torch.empty(0)
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         """Bytes in channels-last order, and labels."""
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
-            order = torch.randperm(len(self.labels), generator=self._generator(1, epoch))
-            self._epoch, self._order = epoch, order
-        chosen = self._order[position * self.size : (position + 1) * self.size]
-        generator = self._generator(2, step)
-        pixels = self.pixels[chosen]
-        # Alternating beats tossing a coin each time: two epochs then show both views of an image.
-        mirror = self.mirrorable[chosen] & ((self._coin[chosen] + epoch) % 2 == 1)
-        pixels[mirror] = pixels[mirror].flip(3)
+            self._draw(epoch)
+        batch = slice(position * self.size, (position + 1) * self.size)
+        labels, mirror, top, left, row, column = self._draws[:, batch]
+        pixels = self.pixels[self._order[batch]].to(self.device, non_blocking=True)
+        pixels = torch.where(mirror.bool()[:, None, None, None], pixels.flip(3), pixels)
         if epoch >= SHIFT_FROM_EPOCH:
-            pixels = _shifted(pixels, generator)
+            pixels = _shifted(pixels, self._margins, top, left)
         if epoch >= ERASE_FROM_EPOCH:
-            pixels = _erased(pixels, generator)
-        return pixels.contiguous(memory_format=torch.channels_last), self.labels[chosen]
+            pixels = _erased(pixels, row, column)
+        return pixels.contiguous(memory_format=torch.channels_last), labels
 
-    def _generator(self, purpose: int, index: int) -> torch.Generator:
-        # The CPU generator keeps only 32 bits of its seed, so all three parts are mixed into those.
-        return torch.Generator().manual_seed(hash((self.seed, purpose, index)) % 2**32)
+    def _draw(self, epoch: int) -> None:
+        generator = self._generator(epoch)
+        order = torch.randperm(len(self.labels), generator=generator)
+        # Alternating beats tossing a coin each time: two epochs then show both views of an image.
+        mirror = self.mirrorable[order] * ((self._coin[order] + epoch) % 2)
+        ranges = [*(2 * margin + 1 for margin in self._margins), *self.pixels.shape[2:]]
+        places = [torch.randint(count, order.shape, generator=generator) for count in ranges]
+        self._epoch, self._order = epoch, order.to(self.pixels.device)
+        self._draws = torch.stack([self.labels[order], mirror, *places]).to(self.device)
+
+    def _generator(self, epoch: int) -> torch.Generator:
+        # The CPU generator keeps only 32 bits of its seed, so both parts are mixed into those.
+        return torch.Generator().manual_seed(hash((self.seed, 1, epoch + 1)) % 2**32)
 
 
-def _shifted(pixels: Tensor, generator: torch.Generator) -> Tensor:
-    count, _, height, width = pixels.shape
-    share = SHIFT if max(height, width) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
-    down, across = round(height * share), round(width * share)
+def _shifted(pixels: Tensor, margins: list[int], top: Tensor, left: Tensor) -> Tensor:
+    (count, _, height, width), (down, across) = pixels.shape, margins
     padded = F.pad(pixels, (across, across, down, down), mode="replicate")
-    top = torch.randint(2 * down + 1, (count,), generator=generator)
-    left = torch.randint(2 * across + 1, (count,), generator=generator)
-    return padded.unfold(2, height, 1).unfold(3, width, 1)[torch.arange(count), :, top, left]
+    each = torch.arange(count, device=pixels.device)
+    return padded.unfold(2, height, 1).unfold(3, width, 1)[each, :, top, left]
 
 
-def _erased(pixels: Tensor, generator: torch.Generator) -> Tensor:
-    def band(side: int) -> Tensor:
-        centres = torch.randint(side, (len(pixels), 1), generator=generator)
-        return (torch.arange(side) - centres).abs() < ERASE * side / 2
+def _erased(pixels: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    def band(side: int, centres: Tensor) -> Tensor:
+        places = torch.arange(side, device=pixels.device)
+        return (places - centres[:, None]).abs() < ERASE * side / 2
 
-    square = band(pixels.shape[2])[:, None, :, None] & band(pixels.shape[3])[:, None, None, :]
-    return pixels.masked_fill(square, int(pixels[:, :, ::4, ::4].float().mean()))
+    rows, columns = band(pixels.shape[2], row), band(pixels.shape[3], column)
+    grey = pixels[:, :, ::4, ::4].float().mean().to(pixels.dtype)
+    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], grey, pixels)

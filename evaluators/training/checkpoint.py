@@ -1,10 +1,12 @@
 """The state of a training, as safetensors."""
 
 import json
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
@@ -17,6 +19,14 @@ class Checkpoint(NamedTuple):
 
     def to_bytes(self) -> bytes:
         return save(self.state, {"position": json.dumps(self[1:])})
+
+    @classmethod
+    def first_whole(cls, paths: Iterable[Path]) -> "Checkpoint":
+        """A missing or torn file costs only the training since the next, or since the start."""
+        for path in paths:
+            with suppress(FileNotFoundError, SafetensorError):
+                return cls.read(path)
+        return cls({}, 0)
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":

@@ -10,6 +10,7 @@ from evaluators.data.dataset import resize
 from evaluators.training import ATTENTION, HINTS, LOGITS, SOFT
 from evaluators.training.inference import inference_batch
 from evaluators.training.model import Model
+from evaluators.training.precision import Precision
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 from search_spaces.surgery.layers import stage_ends
@@ -36,23 +37,23 @@ class Tutor:
     """The teacher sees each augmented batch, so its answers always match the student's view."""
 
     def __init__(self, teaching: Teaching, student: Network, device: torch.device) -> None:
-        self._method = teaching.method
+        self.method, self._precision = teaching.method, Precision.of(device)
         self._teacher = teaching.teacher.module().channels_last().to(device)
         self._chunk = inference_batch(self._teacher.network, device)
         ours, theirs = stage_ends(student), stage_ends(self._teacher.network)
-        count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self._method in (HINTS, ATTENTION))
+        count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self.method in (HINTS, ATTENTION))
         self.taps, self._taps = ours[len(ours) - count :], theirs[len(theirs) - count :]
 
     def loss(self, images: Tensor, maps: list[Tensor], logits: Tensor) -> Tensor:
         """`maps` are the student's values at `taps`."""
         with torch.no_grad():
             chunks = [
-                self._teacher.tapped(as_seen_by(self._teacher.network, chunk), self._taps)
-                for chunk in images.split(self._chunk)
+                self._precision.run(self._teacher.tapped, chunk, self._taps)
+                for chunk in as_seen_by(self._teacher.network, images).split(self._chunk)
             ]
             *wanted, answers = map(torch.cat, zip(*chunks, strict=True))
-        loss = _logit_loss(logits, answers) if self._method == LOGITS else _soft(logits, answers)
-        compare = _hint_loss if self._method == HINTS else _attention_loss
+        loss = _logit_loss(logits, answers) if self.method == LOGITS else _soft(logits, answers)
+        compare = _hint_loss if self.method == HINTS else _attention_loss
         for ours, theirs in zip(maps, wanted, strict=True):
             loss = loss + compare(ours, resize(theirs, ours.shape[2:])) / len(maps)
         return loss

@@ -9,11 +9,14 @@ from torch.nn import functional as F
 
 from evaluators.data.dataset import resize
 from evaluators.hardware.device import keep_freed_memory
+from evaluators.training import HINTS
 from evaluators.training.distillation import LABEL_WEIGHT, Tutor
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.model import State
 from evaluators.training.muon import Muon
+from evaluators.training.precision import Precision
 from evaluators.training.sharing import inherit
+from search_spaces.backends.custom_layers import Join
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
@@ -54,6 +57,7 @@ class Learner:
         keep_freed_memory()
         self.network, self.body_rate = network, rate if inherited else 1.0
         self.tutor: Tutor | None = None
+        self.precision = Precision.of(device)
         classifier = network.nodes[network.classifier or 0].name
         keeps_classifier = f"{classifier}.weight" in (inherited or {})
         self.classifier_rate = CLASSIFIER_RATE * (rate if keeps_classifier else 1)
@@ -63,6 +67,7 @@ class Learner:
                 NetworkModule(one) for one in (network, *(a.head for a in network.auxiliaries))
             ]
         self.module, *self.heads = parts
+        self._forward = self.module.tapped
         set_normalization(self.module, pixels)
         head = []
         for part in parts:
@@ -82,8 +87,22 @@ class Learner:
         taken = {*kernels.values(), *head}
         others = [weight for weight in self.parts.parameters() if weight not in taken]
         self.adam = torch.optim.Adam(
-            [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
+            [{"params": head}, {"params": others}],
+            betas=(0.85, 0.98),
+            capturable=device.type == "cuda",
+            fused=True,
         )
+
+    @property
+    def repeats_itself(self) -> bool:
+        """Whether each step launches the same kernels, and none waits for a result."""
+        drops_paths = any(isinstance(one, Join) and one.drop for one in self.parts.modules())
+        return not drops_paths and not (self.tutor and self.tutor.method == HINTS)
+
+    def compile(self) -> None:
+        """Without a working compiler, the steps stay as they are."""
+        compiled = torch.compile(self.module.tapped, dynamic=False)
+        self._forward = torch._dynamo.config.patch(suppress_errors=True)(compiled)
 
     def freeze_general_layers(self) -> None:
         """Early layers and depthwise kernels suit any images, and their gradients cost the most."""
@@ -101,18 +120,20 @@ class Learner:
         """Finds the gradients. Returns the loss and the logits."""
         auxiliaries, tutor = self.network.auxiliaries, self.tutor
         taps = [*(one.source for one in auxiliaries), *(tutor.taps if tutor else ())]
-        *maps, logits = self.module.tapped(resize(images, self.network.input[1:]), taps)
+        resized = resize(images, self.network.input[1:])
+        *maps, logits = self.precision.run(self._forward, resized, taps)
         loss = _loss(logits, labels)
         for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=False):
             loss = loss + auxiliary.weight * _loss(head(features), labels)
         if tutor:
             loss = LABEL_WEIGHT * loss + tutor.loss(images, maps[len(auxiliaries) :], logits)
-        torch.autograd.backward(loss)
+        self.precision.backward(loss)
         return loss.detach(), logits.detach()
 
-    def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
+    def step(self, images: Tensor, labels: Tensor, rate: float | Tensor) -> Tensor:
         """One update at `rate` times the full learning rates. Returns the loss."""
         loss, _ = self.backward(images, labels)
+        self.precision.unscale(self.parts.parameters())
         rates = (self.classifier_rate, OTHER_RATE * self.body_rate)
         for group, full in zip(self.adam.param_groups, rates, strict=True):
             group["lr"] = full * rate

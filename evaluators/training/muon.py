@@ -26,7 +26,7 @@ class Muon:
         self.momentum = {name: torch.zeros_like(kernel) for name, kernel in kernels.items()}
 
     @torch.no_grad()
-    def step(self, angle: float) -> None:
+    def step(self, angle: float | Tensor) -> None:
         for name, kernel in self.kernels.items():
             if kernel.grad is None:  # its path was dropped
                 continue

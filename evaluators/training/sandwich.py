@@ -37,6 +37,10 @@ class Sandwich(Learner):
             prepare(subnet, device)
             inherit(subnet, self.module.state_dict())  # for the buffers
 
+    @property
+    def repeats_itself(self) -> bool:
+        return False
+
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         loss, logits = super().backward(images, labels)
         targets, whole = logits.softmax(1), dict(self.module.named_parameters())
@@ -45,7 +49,7 @@ class Sandwich(Learner):
         for subnet in (smallest, *drawn):
             parts = {key: shared_part(whole[key], own) for key, own in subnet.named_parameters()}
             answers = functional_call(subnet, parts, resize(images, subnet.network.input[1:]))
-            torch.autograd.backward(F.cross_entropy(answers, targets))
+            self.precision.backward(F.cross_entropy(answers, targets))
         return loss, logits
 
     def weights(self) -> State:

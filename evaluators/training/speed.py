@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from evaluators.training.learner import Learner
+from evaluators.training.replay import EAGER_STEPS, stepper
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
 from search_spaces.blocks.mobile import Shaping, fused, inverted_residual
@@ -39,6 +40,11 @@ class Speed(NamedTuple):
     def seconds_per_image(self, network: Network, batch: int) -> float:
         arithmetic, overhead = _work(network, batch)
         return arithmetic * self.arithmetic + overhead * self.overhead
+
+    @property
+    def typical(self) -> float:
+        """Seconds for each image of a network like those of a short search."""
+        return self.seconds_per_image(_probe(side=24, width=24), _PROBE_BATCH)
 
     @classmethod
     def measure(cls, device: torch.device) -> "Speed":
@@ -86,12 +92,12 @@ def _probe(side: int, width: int) -> Network:
 
 def _time_per_image(network: Network, device: torch.device) -> float:
     images = torch.rand(_PROBE_BATCH, *network.input, generator=torch.Generator().manual_seed(0))
-    learner = Learner(network, images * 255, device, seed=0)
+    steps = stepper(Learner(network, images * 255, device, seed=0), device)
     images = images.to(device, memory_format=torch.channels_last)
     labels = torch.arange(_PROBE_BATCH, device=device) % 2
     timings = []
-    for _ in range(_PROBE_STEPS):
+    for _ in range(_PROBE_STEPS + EAGER_STEPS * (device.type == "cuda")):
         began = perf_counter()
-        learner.step(images, labels, rate=1).item()  # reading the loss waits for the device
+        steps.step(images, labels, rate=1).item()  # reading the loss waits for the device
         timings.append(perf_counter() - began)
     return sorted(timings)[1] / _PROBE_BATCH  # the first steps fill caches

@@ -1,7 +1,8 @@
 """The training loop."""
 
+import gc
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf, prod
 from time import monotonic
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from evaluators.training.distillation import Teaching, Tutor
 from evaluators.training.inference import accuracy, as_input
 from evaluators.training.learner import NO_LABEL, RECOVERY, Learner, Tuning
 from evaluators.training.model import State
+from evaluators.training.replay import stepper
 from evaluators.training.sandwich import Sandwich
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
@@ -32,7 +34,8 @@ SNAPSHOT_SECONDS = 10.0
 _CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that needs more
 _SMALLEST_BATCH = 8
 _STATISTICS_BATCHES = 16
-_CHECK_EVERY = 16
+_CHECK_EVERY = 16  # steps; reading the loss is all that waits for the device
+_TELLING_STEPS = 256  # by then the pace is known
 _FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
 
@@ -71,18 +74,27 @@ class Trained(NamedTuple):
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
-    try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            return _train(job, data, device)
-    except (MemoryError, RuntimeError) as error:
-        if is_out_of_memory(error):
-            raise TrainingError("out of memory") from None
-        raise
+    """Out of memory, it goes on from its last snapshot with half the batch."""
+    size, start = batch_size(job.network, len(data.train), device), job.start
+
+    def keep(snapshot: Checkpoint) -> None:
+        nonlocal start
+        job.on_snapshot(start := snapshot)
+
+    while True:
+        try:
+            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+                return _train(replace(job, start=start, on_snapshot=keep), data, device, size)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if (size := size // 2) < _SMALLEST_BATCH:
+            raise TrainingError("out of memory")
+        gc.collect()  # the failed attempt's tensors
 
 
-def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
+def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     began = saved = monotonic()
-    size = batch_size(job.network, len(data.train), device)
     start = job.start or Checkpoint({}, 0)
     if not start.progress and start.images - size > (1 - DECAY) * job.images:
         # It comes from a longer job, and leaves this one no room to decay.
@@ -91,7 +103,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         job.teaching.input_for(job.network, data.task.input) if job.teaching else job.network.input
     )
     pixels = data.train.at(shape)
-    batches = _batches(job, data, pixels, size)
+    batches = _batches(job, data, pixels, size, device)
     learner = (
         Sandwich(job.network, job.subnets, pixels, device, job.seed)
         if job.subnets
@@ -106,6 +118,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     step, decaying = start.images // size, start.progress > 1 - DECAY
     progress = max(start.progress, step * size / job.images)
     job.constraint(learner.module, progress, 0)
+    steps, first_step, first_progress = stepper(learner, device), step, progress
     while progress < 1:
         if progress > 1 - DECAY and not decaying:
             job.on_plateau_end(Checkpoint(learner.state(), step * size))
@@ -118,7 +131,7 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         _seed_dropout(device, hash((job.seed, step)) % 2**32)
         rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
         rate *= (size / FULL_BATCH) ** 0.5
-        loss = learner.step(as_input(images, device), labels.to(device), rate)
+        loss = steps.step(as_input(images, device), labels, rate)
         if step % _CHECK_EVERY == 0 and not loss.isfinite():
             raise TrainingError("diverged: the loss is not finite")
         step += 1
@@ -127,6 +140,8 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
         progress = max(step * size / job.images, start.progress + (1 - start.progress) * used)
         job.constraint(learner.module, progress, rate)
         job.on_progress(min(progress, 1))
+        if step == first_step + _TELLING_STEPS:
+            steps.expect((monotonic() - began) * (1 - progress) / (progress - first_progress))
 
     # Running averages lag behind the weights, and come from augmented images.
     count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
@@ -139,13 +154,13 @@ def _train(job: Job, data: Dataset, device: torch.device) -> Trained:
     return Trained(weights, step * size, start.seconds + monotonic() - began, score)
 
 
-def _batches(job: Job, data: Dataset, pixels: Tensor, size: int) -> Batches:
+def _batches(job: Job, data: Dataset, pixels: Tensor, size: int, device: torch.device) -> Batches:
     labels, mirrorable = data.train.labels, data.mirrorable
     if job.teaching and (more := job.teaching.unlabelled) is not None:
         pixels = torch.cat([pixels, resize(more, pixels.shape[2:])])
         labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
         mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
-    return Batches(pixels, labels, mirrorable, size, job.seed)
+    return Batches(pixels, labels, mirrorable, size, job.seed, device)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:
@@ -153,6 +168,8 @@ def _seed_dropout(device: torch.device, seed: int) -> None:
     if device.type == "cuda":
         with torch.cuda.device(device):
             torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
 
 
 def usual_batch_size(train_images: int) -> int:

@@ -77,13 +77,18 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "--timings": {"metavar": "CSV", "help": "the timings that came back from that device"},
     "--sampler": {
         "metavar": "S",
-        "help": "front (default), tpe, nsga2, gp, random, nni-tpe or nni-evolution",
+        "help": "front (default), tpe, nsga2, gp, random, nni-tpe, nni-evolution or ray:NAME",
     },
     "--evaluator": {"metavar": "E", "help": "auto (default), proxy, train or supernet"},
     "--trials": {"metavar": "N", "type": int, "help": "try this many candidates, time allowing"},
     "--input": {"metavar": "CxHxW", "help": "the image size, as in 3x224x224"},
     "--classes": {"metavar": "N", "type": int, "help": "the number of classes, without data"},
-    "--device": {"metavar": "D", "help": "cpu, cuda, cuda:1… (default: CUDA if there is one)"},
+    "--device": {
+        "metavar": "D",
+        "help": "cpu, cuda, cuda:1, mps… (default: a GPU if there is one)",
+    },
+    "--workers": {"metavar": "N", "type": int, "help": "trainings at once (default: the quickest)"},
+    "--ray": {"metavar": "ADDRESS", "help": "train on Ray: local, auto, or a cluster's HOST:PORT"},
     "--seed": {"metavar": "N", "type": int, "help": "for the split, sampling and training"},
     "--pick": {"metavar": "P", "help": "best (default), at-budget, an id, or a budget"},
     "--out": {"metavar": "PATH", "help": "where to write"},
@@ -109,8 +114,8 @@ _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
         "study --space --from --pick --decision --budget --data --time --minimize --target "
-        f"--sampler --evaluator --trials {_RECIPE} {_LESSON} --input --classes --device --seed "
-        "--out --dry-run --quiet",
+        f"--sampler --evaluator --trials {_RECIPE} {_LESSON} --input --classes --workers --ray "
+        "--device --seed --out --dry-run --quiet",
     ),
     "compress": (
         "prune, decompose or pack a trained network to a budget, and train it back",

@@ -57,7 +57,7 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def open_sources(settings: Settings, progress: Progress) -> Opening:
-    device, folder = choose_device(settings.device), RunFolder(settings.out)
+    device, folder = choose_device(settings.crew.own_device), RunFolder(settings.out)
     open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     progress.status("Getting the models")
     if settings.pick is not None and not any(

@@ -22,11 +22,10 @@ from nas.runs.folder import write_atomically
 from nas.runs.record import FINAL, INHERITED, TRIAL, Candidate
 from nas.study.recipes import ONE_SHOT, SIZE
 from nas.study.settings import Settings
-from nas.study.workbench import Workbench
+from nas.study.workbench import Workbench, patience
 from search_spaces.errors import InputError
 from search_spaces.spaces.space import Option
 
-_PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
 _ENOUGH_EPOCHS = 30  # for the leader, before any other finalist gets time
 _LEAST_FINAL = 3  # times a trial
 
@@ -42,18 +41,19 @@ class Race:
     def run(self) -> None:
         bench, record = self.bench, self.bench.record
         bench.adjust = self._adjusted
-        bench.run_queued(self.plan.until)
         if record.facts().get("finalists") is None:
+            bench.run_queued(self.plan.until)
             self._run_trials()
             self._deriver = None  # it holds many activations
             record.set_fact("finalists", self._finalists())
         while waiting := record.facts()["finalists"]:
+            bench.wait_for_worker(self.plan.until)
             (candidate, share), *later = waiting
-            seconds = (self.plan.until - bench.clock.elapsed) * share / sum(s for _, s in waiting)
+            seconds = bench.share(self.plan.until, share / sum(s for _, s in waiting))
             with record.transaction():
                 bench.queue(candidate, FINAL, self.plan.final_images, max(seconds, 0))
                 record.set_fact("finalists", later)
-            bench.run_queued(self.plan.until)
+        bench.run_queued(self.plan.until)
         for one in record.candidates():
             if self._lineage_of(one).packing and one.result:
                 size = len(pack(load_file(bench.folder.weights_file(one.result.id))))
@@ -79,7 +79,8 @@ class Race:
                 break
             bench.progress.status(f"Fitting {lineage.name} to the budget: {idea.method}")
             self._enter(number, lineage, idea, is_race)
-            bench.run_queued(self.plan.until)
+            bench.wait_for_worker(self.plan.until)
+        bench.run_queued(self.plan.until)
         if not record.candidates():
             record.set_fact("tried", 0)
             raise InputError(
@@ -122,7 +123,7 @@ class Race:
                 bench.queue(added, INHERITED, 1, 0)
             if is_race:
                 images = self.plan.trial_images
-                bench.queue(added, TRIAL, images, _PATIENCE * images * pace + 1)
+                bench.queue(added, TRIAL, images, patience(images * pace))
             record.set_fact("tried", number + 1)
             decisions = record.facts().get("decisions", {})
             for name, option in choices.items():
@@ -140,7 +141,7 @@ class Race:
         return Budget({**limits, metric: idea.tier * top})
 
     def _finalists(self) -> list[tuple[int, float]]:
-        """Ids and their shares of the time. The leader is last, and gets what the others leave."""
+        """Ids and their shares of the time. With one worker, the leader gets what others leave."""
         plan, candidates = self.plan, self.bench.record.candidates()
         ranked = sorted(candidates, key=lambda one: (-float(one.choices["tier"]), -_standing(one)))
         leader, others = ranked[0], dict[Option, Candidate]()
@@ -156,6 +157,9 @@ class Race:
         pace = plan.pace.per_image(leader.network)
         spare = left - min(plan.final_images, _ENOUGH_EPOCHS * plan.pace.train_images) * pace
         shares = []
+        if (slots := self.bench.slots) > 1:
+            each = left * min(1, (slots - 1) / max(1, len(others)))
+            return [(leader.id, max(left, 1)), *((one.id, max(each, 1)) for one in others.values())]
         for one in others.values():
             each = plan.pace.per_image(one.network)
             seconds = min(spare / 2, _ENOUGH_EPOCHS * plan.pace.train_images * each)

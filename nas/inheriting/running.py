@@ -12,12 +12,14 @@ from nas.inheriting.parents import Parents
 from nas.inheriting.plan import Plan
 from nas.inheriting.race import Race
 from nas.runs.folder import RunFolder
-from nas.runs.record import FINAL, RUNNING
+from nas.runs.record import FINAL
 from nas.study.clock import Clock
+from nas.study.measuring import measure_front
 from nas.study.opening import data_origin, describe_folder, finish, keep_profile
 from nas.study.planning import Pace
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
 
 Length = tuple[float, int | None, int | None]  # seconds, epochs and trials
@@ -36,7 +38,15 @@ def run_search(settings: Settings, progress: Progress) -> None:
             progress.note(line)
         with Clock(record, progress.began) as clock:
             bench = Workbench(
-                folder, record, clock, progress, data, device, settings.seed, deployment
+                folder,
+                record,
+                clock,
+                progress,
+                data,
+                device,
+                settings.seed,
+                deployment,
+                opening.school.unlabelled,
             )
             _search(settings, opening, bench)
         finish(folder, record)
@@ -72,28 +82,38 @@ def _is_longer(length: Length, earlier: Length, elapsed: float) -> bool:
 
 
 def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
-    record, clock, progress, facts = bench.record, bench.clock, bench.progress, bench.record.facts()
+    clock, progress, facts = bench.clock, bench.progress, bench.record.facts()
     earlier = tuple(facts["length"]) if "length" in facts else None
-    plan = Plan(bench.pace(), **facts["plan"]) if earlier else None
     length = _length(settings, earlier)
     if earlier and facts["finished"] and not _is_longer(length, earlier, clock.elapsed):
         return progress.note("This run has finished. More --time or --epochs extends it.")
     clock.limit = length[0]
     if earlier:
         progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
+    if earlier and length != earlier:
+        clock.require_time()
+    with staffed(bench, settings):
+        parents = Parents(
+            opening.lineages, _plan(opening, bench, length, earlier), opening.school, bench
+        )
+        Race(settings, parents.plan, parents, bench).run()
+    _measure_originals(parents, bench)
+    return measure_front(bench, settings.minimize, settings.budget)
+
+
+def _plan(opening: Opening, bench: Workbench, length: Length, earlier: Length | None) -> Plan:
+    record, clock, progress, facts = bench.record, bench.clock, bench.progress, bench.record.facts()
+    plan = Plan(bench.pace(), **facts["plan"]) if earlier else None
     if plan is None or length != earlier:
-        if earlier:
-            clock.require_time()
         plan = Plan.make(opening.lineages, bench.pace(), bench.data, length, clock.elapsed, plan)
         sources = {one.name: {"credit": one.credit} for one in opening.lineages}
         with record.transaction():
             record.set_fact("length", length)
             record.set_fact("plan", {k: v for k, v in asdict(plan).items() if k != "pace"})
             record.set_fact("sources", facts.get("sources", sources))
-            finals = (one for one in record.evaluations() if one.phase == FINAL)
-            running = next((one for one in finals if one.state == RUNNING), None)
-            if running and not facts["finalists"]:  # it is the leader's
-                bench.reschedule(running, plan.final_images, plan.seconds)
+            running = [one for one in record.unfinished() if one.phase == FINAL]
+            if len(running) == 1 and not facts["finalists"]:  # it is the leader's
+                bench.reschedule(running[0], plan.final_images, plan.seconds)
             else:
                 record.set_fact("finalists", None)
             record.set_fact("trials_until", None)
@@ -101,10 +121,7 @@ def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
             clock.save()
         for line in plan.describe(opening.lineages):
             progress.note(line)
-    parents = Parents(opening.lineages, plan, opening.school, bench)
-    Race(settings, plan, parents, bench).run()
-    _measure_originals(parents, bench)
-    return bench.measure_front(settings.minimize, settings.budget)
+    return plan
 
 
 def _measure_originals(parents: Parents, bench: Workbench) -> None:

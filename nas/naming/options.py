@@ -11,6 +11,6 @@ _SPELLINGS = {"nsgaii": "nsga2", "frontsampler": "front", "tucker2": "tucker", "
 def named(kind: str, given: str, names: Sequence[str]) -> str:
     plain = re.sub("[-_: ]", "", str(given).lower())
     for name in names:
-        if name.replace("-", "") == _SPELLINGS.get(plain, plain):
+        if re.sub("[-:]", "", name) == _SPELLINGS.get(plain, plain):
             return name
     raise InputError(f"there is no {kind} {given!r}; choose from: {', '.join(names)}")

@@ -1,7 +1,9 @@
 """The files of a run, and taking one over as its only writer."""
 
+import errno
 import json
 import os
+import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from search_spaces.errors import InputError
 FORMAT = 1
 _LOCK = ".lock"
 _PARTIAL = ".partial"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHANGES = {
     "data_digest": "the data (its images, labels or split) has changed",
     "space_digest": "the space's decisions or networks have changed",
@@ -81,9 +84,10 @@ class RunFolder:
         """The latest state of a training under way."""
         return self.path / "checkpoints" / f"{training}.progress.safetensors"
 
-    def latest_checkpoint(self, candidate: Candidate) -> Path | None:
+    def checkpoint_files(self, candidate: Candidate) -> list[Path]:
+        """Those that exist, latest first."""
         files = (self.checkpoint_file(done.id) for done in reversed(candidate.evaluations))
-        return next((file for file in files if file.exists()), None)
+        return [file for file in files if file.exists()]
 
     def read_settings(self) -> dict[str, Any]:
         try:
@@ -135,8 +139,16 @@ class RunFolder:
             raise InputError(
                 f"another process is writing {self.path}; wait for it, or choose another --out"
             ) from None
-        with held:
-            yield
+        try:
+            with held:
+                yield
+        except (OSError, sqlite3.OperationalError) as error:
+            if isinstance(error, OSError) and error.errno not in _NO_ROOM:
+                raise
+            raise OSError(
+                f"cannot write {self.path} or its temporary files ({error}). Finished trainings "
+                "are kept: make room or move the folder, and the same command resumes"
+            ) from None
 
     @contextmanager
     def writing(self, fixed: Mapping[str, Any], free: Mapping[str, Any]) -> Iterator[Record]:
@@ -165,8 +177,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     """Readers, and a resume after a crash, see the old file or the new one, never a part."""
     path.parent.mkdir(exist_ok=True)
     partial = path.with_name(path.name + _PARTIAL)
-    with partial.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)  # on a full disk, it holds the room that is left

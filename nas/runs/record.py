@@ -124,6 +124,9 @@ class Record:
 
     def __init__(self, path: Path, *, write: bool) -> None:
         self._write = write
+        # There is one writer, so a candidate needs reading again only once this has changed it.
+        self._read: dict[int, Candidate] = {}
+        self._changed: set[int] | None = None  # all
         # Not `as_uri`: it gives a Windows share a host part, which SQLite refuses.
         location = quote("/" + path.resolve().as_posix().removeprefix("/"), safe="/:")
         uri = f"file://{location}?mode={'rwc' if write else 'ro'}"
@@ -144,10 +147,33 @@ class Record:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         self._db.execute("BEGIN")
-        with self._db:
-            yield
+        try:
+            with self._db:
+                yield
+        except BaseException:
+            self._changed = None
+            raise
 
     def candidates(self) -> list[Candidate]:
+        self._catch_up()
+        return list(self._read.values())
+
+    def candidate(self, number: int) -> Candidate:
+        self._catch_up()
+        return self._read[number]
+
+    def _catch_up(self) -> None:
+        if self._changed is None:
+            self._read = self._select("> 0")
+        elif self._changed:
+            self._read |= self._select(f"IN ({', '.join(map(str, self._changed))})")
+        self._changed = set() if self._write else None
+
+    def _touch(self, candidate: int) -> None:
+        if self._changed is not None:
+            self._changed.add(candidate)
+
+    def _select(self, condition: str) -> dict[int, Candidate]:
         found = {
             row["id"]: Candidate(
                 row["id"],
@@ -158,15 +184,20 @@ class Record:
                 json.loads(row["scores"]),
                 Measurement(**json.loads(row["measurement"])) if row["measurement"] else None,
             )
-            for row in self._db.execute("SELECT * FROM candidates ORDER BY id")
+            for row in self._db.execute(
+                f"SELECT * FROM candidates WHERE id {condition} ORDER BY id"
+            )
         }
-        for evaluation in self.evaluations():
+        for evaluation in self.evaluations(f"candidate {condition}"):
             found[evaluation.candidate].evaluations.append(evaluation)
-        return list(found.values())
+        return found
 
-    def evaluations(self) -> list[Evaluation]:
-        rows = self._db.execute("SELECT * FROM evaluations ORDER BY id")
+    def evaluations(self, where: str = "TRUE") -> list[Evaluation]:
+        rows = self._db.execute(f"SELECT * FROM evaluations WHERE {where} ORDER BY id")
         return [Evaluation(**row) for row in rows]
+
+    def unfinished(self) -> list[Evaluation]:
+        return self.evaluations(f"state = '{RUNNING}'")
 
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM facts")}
@@ -178,7 +209,7 @@ class Record:
         query = "SELECT id FROM candidates WHERE fingerprint = ?"
         if known := self._db.execute(query, [network.fingerprint]).fetchone():
             return int(known["id"])
-        return self._insert(
+        added = self._insert(
             "candidates",
             fingerprint=network.fingerprint,
             network=to_json(network),
@@ -186,8 +217,11 @@ class Record:
             costs=json.dumps(costs._asdict()),
             scores=json.dumps(scores),
         )
+        self._touch(added)
+        return added
 
     def add_evaluation(self, **columns: Any) -> int:
+        self._touch(columns["candidate"])
         return self._insert("evaluations", state=RUNNING, **columns)
 
     def update_evaluation(self, evaluation: int, **columns: Any) -> None:
@@ -195,21 +229,29 @@ class Record:
         self._db.execute(
             f"UPDATE evaluations SET {assignments} WHERE id = ?", [*columns.values(), evaluation]
         )
+        self._touch(self.evaluations(f"id = {evaluation}")[0].candidate)
 
     def set_measurement(self, candidate: int, measurement: Measurement | None) -> None:
         if measurement:
-            query = "UPDATE candidates SET measurement = ? WHERE id = ?"
-            self._db.execute(query, [json.dumps(measurement._asdict()), candidate])
+            self._amend(candidate, "measurement", measurement._asdict())
 
     def set_costs(self, candidate: int, costs: Costs) -> None:
-        query = "UPDATE candidates SET costs = ? WHERE id = ?"
-        self._db.execute(query, [json.dumps(costs._asdict()), candidate])
+        self._amend(candidate, "costs", costs._asdict())
+
+    def set_scores(self, candidate: int, scores: Sequence[float]) -> None:
+        self._amend(candidate, "scores", scores)
+
+    def _amend(self, candidate: int, column: str, value: object) -> None:
+        query = f"UPDATE candidates SET {column} = ? WHERE id = ?"
+        self._db.execute(query, [json.dumps(value), candidate])
+        self._touch(candidate)
 
     def set_hardware(self, hardware: str, remote: bool) -> None:
         """Measurements of other hardware are dropped, since a run compares its networks on one."""
         with self.transaction():
             if self.facts().get("hardware") != hardware:
                 self._db.execute("UPDATE candidates SET measurement = NULL")
+                self._changed = None
             self.set_fact("hardware", hardware)
             self.set_fact("remote", remote)
 

@@ -8,7 +8,7 @@ from warnings import catch_warnings
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from optuna.exceptions import ExperimentalWarning
-from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, RandomSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.study import StudyDirection
 
 from nas.runs.record import Candidate
@@ -23,7 +23,7 @@ Options = Mapping[str, Sequence[Option]]
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     level = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
@@ -33,7 +33,7 @@ def _quiet() -> Iterator[None]:
 
 
 def _empty_study(metrics: Sequence[str], sampler: BaseSampler | None = None) -> optuna.Study:
-    with _quiet():
+    with quiet():
         directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * len(metrics)
         return optuna.create_study(directions=directions, sampler=sampler)
 
@@ -79,7 +79,7 @@ def optuna_proposals(
             )
         )
     while True:
-        with _quiet():
+        with quiet():
             positions = study.ask(distributions).params
         yield {name: space.decisions[name][at] for name, at in positions.items()}
 
@@ -93,9 +93,8 @@ def _engine(sampler: str, seed: int) -> BaseSampler:
                 )
             case "nsga2":
                 return NSGAIISampler(population_size=START_UP, seed=seed)
-            case "gp":
+            case _:
                 return GPSampler(n_startup_trials=0, seed=seed)
-    return RandomSampler(seed)
 
 
 def _positions(options: Sequence[Option]) -> BaseDistribution:

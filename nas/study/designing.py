@@ -1,5 +1,6 @@
 """Choosing the `at-budget` architecture without training anything."""
 
+from math import inf
 from random import Random
 from time import monotonic
 from typing import Any
@@ -22,14 +23,27 @@ from search_spaces.errors import InputError
 from search_spaces.spaces.space import Choices, Task
 
 _STEPS = 400  # changes tried on each design
+_USUAL_SECONDS = 1.5  # for each design
 _MISFIT_SLACK = 0.15  # designs this close to the best proportioned are ranked by score alone
 _TIMED_TOGETHER = 4
 _REFIT_SECONDS = 0.5
 _LATENCY_MARGIN = 0.93  # for the noise of measurement
 
 
-def design(ground: Ground, record: Record, progress: Progress, count: int, seconds: float) -> None:
-    """Refines up to `count` designs, and records the best as `at_budget`."""
+def design(
+    ground: Ground,
+    record: Record,
+    progress: Progress,
+    count: int,
+    seconds: float,
+    repeatable: bool = False,
+) -> None:
+    """Refines up to `count` designs, and records the best as `at_budget`.
+
+    To be `repeatable`, it leaves no choice to the clock, if the space builds quickly enough.
+    """
+    if repeatable := repeatable and ground.affordable(_STEPS, seconds=12) == _STEPS:
+        count, seconds = max(1, min(count, int(seconds / _USUAL_SECONDS))), inf
     record.set_hardware(**ground.deployment.describe())
     began = monotonic()
     refine_until = began + 0.6 * seconds
@@ -50,7 +64,7 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
         scored.append(Scored.of(proposal))
     scored.sort(key=lambda one: -one.scores.combined)
     progress.status("Timing the best designs")
-    first, measurement, yardstick = _quick_enough(ground, scored)
+    first, measurement, yardstick = _quick_enough(ground, scored[: 1 if repeatable else None])
     rng = Random(f"{ground.seed} design again")
 
     def refit(usage: Usage) -> Proposal:
@@ -58,12 +72,13 @@ def design(ground: Ground, record: Record, progress: Progress, count: int, secon
             ground, resolution, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS
         )[1]
 
-    if not (found_again := confirmed(ground, first, budget_usage(ground.budget), refit)):
+    if not (found_again := confirmed(ground, first.proposal, budget_usage(ground.budget), refit)):
         raise InputError(
             f"even the smallest network was measured over {ground.budget}, which is the budget "
             "less its margin. Raise the budget or, if the machine was busy, run again"
         )
-    (proposal, scores), checked = found_again
+    proposal, checked = found_again
+    scores = (first if proposal is first.proposal else Scored.of(proposal)).scores
     with record.transaction():
         chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, scores)
         record.set_measurement(chosen, checked or measurement)

@@ -12,6 +12,14 @@ class Evaluator(NamedTuple):
     largest: float  # for the largest finalist
     emphasis: float  # it is the likeliest `best`, and sees this many times the others' images
 
+    def largest_share(self, slots: int) -> float:
+        """With more workers the other finalists train beside it, and not before it."""
+        return min(1 - self.trials - self.promotions, slots * self.largest)
+
+    def gain(self, slots: int) -> float:
+        """How much sooner than one worker that many do the same work."""
+        return 1 / ((1 - self.largest) / slots + self.largest**2 / self.largest_share(slots))
+
 
 PROXY = Evaluator("proxy", 0.03, 0, 0.85, 14)
 TRAIN = Evaluator("train", 0.17, 0.18, 0.4, 2)
@@ -24,7 +32,7 @@ _SUPERNET_LEAD = 2  # subnets are worth having if their supernet had this many t
 
 
 def choose_evaluator(
-    epochs: float, trials: int | None, seconds: float, supernet_seconds: float
+    epochs: float, trials: int | None, seconds: float, supernet_seconds: float, slots: int = 1
 ) -> tuple[Evaluator, str]:
     """And the reason. `epochs` are what all the time would give one network of a suitable size."""
     if supernet_seconds > _SUPERNET_LEAD * seconds:
@@ -34,6 +42,8 @@ def choose_evaluator(
         return TRAIN, "--trials asks for trained candidates"
     about = f"about {epochs:.0f} epochs" if epochs >= 1.5 else "an epoch or less"
     reach = f"this time, data and hardware give one network {about}"
+    if epochs < _EPOCHS_TO_SPARE <= epochs * slots:
+        return TRAIN, f"{reach}, and {slots} workers leave room for trials"
     if epochs < _EPOCHS_TO_SPARE:
         return PROXY, f"{reach}, so trials would cost it more than they could gain"
     return TRAIN, f"{reach}, which leaves time for trials"

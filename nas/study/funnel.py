@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, cycle, islice
+from math import isnan
 
-from evaluators.hardware.measurement import Measurement
 from evaluators.training.trainer import DECAY
-from nas.runs.record import FINAL, PROMOTION, TRIAL, Candidate, designed
+from nas.runs.record import FINAL, PROMOTION, TRIAL, Candidate
 from nas.sampling.fitting import Proposal
-from nas.sampling.ground import Ground, Scored
+from nas.sampling.ground import Ground
 from nas.study.evaluating import EVALUATORS, PROXY
 from nas.study.halving import Entry, Standings, leading, promoted
 from nas.study.planning import HALVING, MOST_EPOCHS, Pace, Plan
-from nas.study.proposing import Proposer
+from nas.study.proposing import Confirmed, Proposer
 from nas.study.settings import Settings
-from nas.study.workbench import Workbench
+from nas.study.workbench import Workbench, patience
 
-_PATIENCE = 4  # a trial may take this many times its predicted time, on a busy machine
 _WORTH_CONTINUING = 1.1  # times the images seen so far
 _TELLING_IMAGES = 1000  # a shorter training's time is mostly set-up and validation
 
@@ -40,49 +39,50 @@ class Funnel:
 
     def run(self) -> None:
         record = self.bench.record
-        self.bench.run_queued(self.plan.finalists_until)
         if record.facts().get("finalists") is None:
             self._run_trials()
             self._run_promotions()
-            # Cheapest first, so that the largest gets whatever time the others leave.
-            record.set_fact("finalists", list(reversed(range(len(self.plan.tiers)))))
+            record.set_fact("finalists", self._final_tiers())
         self._run_finalists()
+
+    def _wait_for_worker(self) -> None:
+        self.bench.wait_for_worker(self.plan.finalists_until)
+
+    def _run_queued(self) -> None:
+        self.bench.run_queued(self.plan.finalists_until)
 
     def _entries(self) -> list[Entry]:
         """The candidates in the race. The design is one only if it opened it."""
-        candidates = self.bench.record.candidates()
-        if self._trains_trials:
-            racing = [one for one in candidates if any(e.phase == TRIAL for e in one.evaluations)]
-        else:
-            design = designed(candidates, self.bench.record.facts())
-            left_out = None if self.opening else design
-            racing = [one for one in candidates if one is not left_out]
-        return [self._standings.entry(one) for one in racing]
+        record = self.bench.record
+        design = record.candidate(record.facts()["design"]["id"])
+        has_trial = any(one.phase == TRIAL for one in design.evaluations)
+        left_out = None if (has_trial if self._trains_trials else self.opening) else design
+        return [self._standings.entry(one) for one in record.candidates() if one is not left_out]
 
     def _run_trials(self) -> None:
         bench, plan = self.bench, self.plan
         proposer, exhausted = Proposer(self.ground, plan, self.pace, self.settings.sampler), 0
         if self.opening and not self._entries() and (found := proposer.confirm(self.opening)):
-            self._enter(*found)
+            self._enter(found)
         while exhausted < len(plan.tiers):
+            self._wait_for_worker()
             entries = self._entries()
             # Until each tier has been tried, and something has worked, trials go on overtime.
-            is_ready = any(leading(entries, tier) for tier in range(len(plan.tiers)))
+            is_ready = any(not isnan(one.standing) for one in entries)
             is_ready &= self._trains_trials or len(entries) >= len(plan.tiers)
             until = plan.trials_until if is_ready else plan.finalists_until
             if len(entries) >= plan.most_trials or (entries and bench.clock.elapsed > until):
-                return
+                break
             bench.progress.status("Screening proposals", bench.clock.left)
-            known = bench.record.candidates()
-            tried = {one.fingerprint for one in known if one.evaluations}
-            tried |= {one.candidate.fingerprint for one in entries}
+            tried = {one.candidate.fingerprint for one in entries}
             tier = (len(entries) + exhausted) % len(plan.tiers)
             if found := proposer.propose(tier, [one.outcome for one in entries], tried):
-                self._enter(*found)
+                self._enter(found)
             exhausted = 0 if len(self._entries()) > len(entries) else exhausted + 1
+        self._run_queued()
 
-    def _enter(self, scored: Scored, measurement: Measurement | None) -> None:
-        (proposal, scores), record = scored, self.bench.record
+    def _enter(self, found: Confirmed) -> None:
+        (proposal, scores, measurement), record = found, self.bench.record
         with record.transaction():
             chosen = record.add_candidate(proposal.network, proposal.costs, proposal.used, scores)
             record.set_measurement(chosen, measurement)
@@ -90,10 +90,9 @@ class Funnel:
                 self._queue(
                     chosen, TRIAL, self.plan.trial_images, self.pace.per_image(proposal.network)
                 )
-        self.bench.run_queued(self.plan.finalists_until)
 
     def _queue(self, candidate: int, phase: str, images: int, per_image: float) -> None:
-        self.bench.queue(candidate, phase, images, _PATIENCE * images * per_image + 1)
+        self.bench.queue(candidate, phase, images, patience(images * per_image))
 
     def _run_promotions(self) -> None:
         """Successive halving, rung by rung, and the largest tier first."""
@@ -107,47 +106,70 @@ class Funnel:
             for tier in range(len(plan.tiers)):
                 chosen = promoted(self._entries(), tier, rung)
                 paces = [self._per_image(one) for one in chosen]
-                seconds = sum(images * pace + self.pace.validation(pace) for pace in paces)
+                each = [images * pace + self.pace.validation(pace) for pace in paces]
+                seconds = max([sum(each) / bench.slots, *each])
                 # All or none: one that trained on alone would lead without having been compared.
                 if bench.clock.elapsed + 0.7 * seconds < until:
                     with bench.record.transaction():
                         for candidate, pace in zip(chosen, paces, strict=True):
                             self._queue(candidate.id, PROMOTION, images, pace)
-                    bench.run_queued(plan.finalists_until)
+                    self._wait_for_worker()
+            self._run_queued()
+
+    def _final_tiers(self) -> list[int]:
+        """The finalists' tiers, in their order. Workers to spare train runners-up."""
+        tiers, slots = range(len(self.plan.tiers)), self.bench.slots
+        if slots == 1:  # the largest then gets whatever time the others leave
+            return list(reversed(tiers))
+        return list(islice(cycle(tiers), max(slots, len(tiers))))
 
     def _run_finalists(self) -> None:
         """Each waiting tier's leader trains on. One that fails gives way to the next."""
-        bench, record = self.bench, self.bench.record
-        while waiting := record.facts()["finalists"]:
-            entries = self._entries()
-            leaders = {
-                tier: led[0].candidate for tier in waiting if (led := leading(entries, tier))
+        record = self.bench.record
+        begun = {one.candidate: self._tier_of(one.candidate) for one in record.unfinished()}
+        while record.facts()["finalists"] or begun:
+            if record.facts()["finalists"]:
+                self._wait_for_worker()
+            else:
+                self._run_queued()
+            entries, waiting = self._entries(), record.facts()["finalists"]
+            failed = {one.candidate.id for one in entries if isnan(one.standing)} & begun.keys()
+            waiting = [*(begun.pop(one) for one in failed), *waiting]
+            fields = {
+                tier: (
+                    one.candidate for one in leading(entries, tier) if one.candidate.id not in begun
+                )
+                for tier in waiting
             }
-            if not leaders:
-                return record.set_fact("finalists", [])
-            (tier, *later), finalist = leaders, next(iter(leaders.values()))
+            leaders = [(tier, one) for tier in waiting if (one := next(fields[tier], None))]
             with record.transaction():
-                self._queue_finalist(list(leaders.values()))
-                record.set_fact("finalists", later)
-            bench.run_queued(self.plan.finalists_until)
-            if finalist.id not in [one.candidate.id for one in leading(self._entries(), tier)]:
-                record.set_fact("finalists", [tier, *later])
-        return None
+                record.set_fact("finalists", [tier for tier, _ in leaders[1:]])
+                if leaders:
+                    begun[leaders[0][1].id] = leaders[0][0]
+                    self._queue_finalist(leaders)
+            if not leaders and not record.unfinished():
+                return
 
-    def _queue_finalist(self, waiting: list[Candidate]) -> None:
-        bench, finalist, paces = self.bench, waiting[0], [self._per_image(one) for one in waiting]
-        weights = [*paces[:-1], EVALUATORS[self.plan.evaluator].emphasis * paces[-1]]
-        share = (self.plan.finalists_until - bench.clock.elapsed) * weights[0] / sum(weights)
-        seconds = share - self.pace.validation(paces[0])
+    def _tier_of(self, candidate: int) -> int:
+        return self._standings.entry(self.bench.record.candidate(candidate)).outcome.tier
+
+    def _queue_finalist(self, waiting: list[tuple[int, Candidate]]) -> None:
+        bench, (tier, finalist) = self.bench, waiting[0]
+        weights = [self._per_image(one) for _, one in waiting]
+        pace, tiers = weights[0], [at for at, _ in waiting]
+        if bench.slots == 1 or 0 in tiers:
+            weights[tiers.index(min(tiers))] *= EVALUATORS[self.plan.evaluator].emphasis
+        fraction = weights[0] / sum(weights) if len(waiting) > bench.dispatcher.runner.free else 1
+        seconds = bench.share(self.plan.finalists_until, fraction) - self.pace.validation(pace)
         images = MOST_EPOCHS * self.pace.train_images
         seen = max((done.images or 0 for done in finalist.finished), default=0)
-        reached = min(images, (1 - DECAY) * seen + seconds / paces[0])
+        reached = min(images, (1 - DECAY) * seen + seconds / pace)
         is_last_hope = len(waiting) == 1 and not any(
             one.result for one in bench.record.candidates()
         )
         if reached > _WORTH_CONTINUING * seen or is_last_hope:
             bench.queue(finalist.id, FINAL, images, seconds)
-        elif len(waiting) == 1 and images > _WORTH_CONTINUING * seen:
+        elif tier == 0 and images > _WORTH_CONTINUING * seen:
             bench.progress.note(
                 f"Too little time is left for #{finalist.id} to get further than it has. "
                 "About twice the --time would improve it."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evaluators.scores.proxy import Scores
 from nas.budgets.budget import Budget
-from nas.runs.record import FAILED, Candidate
+from nas.runs.record import FAILED, TRIAL, Candidate
 from nas.sampling.history import Outcome, graph_features
 from nas.sampling.proportions import promise
 from nas.sampling.screening import prior
@@ -39,18 +39,28 @@ def _standing_at(rung: int, candidate: Candidate, prior: float) -> float:
     if any(done.state == FAILED for done in candidate.evaluations):
         return nan
     accuracies = [done.val_accuracy or 0 for done in candidate.rungs[:rung]]
-    return standing(accuracies, candidate.score or 0) if accuracies else prior
+    if accuracies:
+        return standing(accuracies, candidate.score or 0)
+    return nan if any(one.phase == TRIAL for one in candidate.evaluations) else prior
 
 
 class Standings:
     def __init__(self, tiers: Sequence[Tier], metric: str, budget: Budget) -> None:
         self._tiers, self._metric, self._budget = tiers, metric, budget
-        self._outcomes: dict[int, Outcome] = {}  # reading a network's graph is slow
+        self._entries: dict[int, Entry] = {}
 
     def entry(self, candidate: Candidate) -> Entry:
-        if candidate.id not in self._outcomes:
-            self._outcomes[candidate.id] = self._untried(candidate)
-        outcome, rungs = self._outcomes[candidate.id], len(candidate.rungs)
+        """The record gives the same object until the candidate changes."""
+        known = self._entries.get(candidate.id)
+        if known is None or known.candidate is not candidate:
+            # Reading a network's graph is slow.
+            is_read = known and known.candidate.scores == candidate.scores
+            outcome = known.outcome if known and is_read else self._untried(candidate)
+            known = self._entries[candidate.id] = self._placed(candidate, outcome)
+        return known
+
+    def _placed(self, candidate: Candidate, outcome: Outcome) -> Entry:
+        rungs = len(candidate.rungs)
         first, now = (_standing_at(rung, candidate, outcome.prior) for rung in (1, rungs))
         now = now if self._budget.usage(candidate.costs) <= 1 else nan
         # Without trials, having been a finalist is what sets a candidate apart.
@@ -67,7 +77,7 @@ class Standings:
             self._tiers.index(tier),
             graph_features(network, costs),
             promise(network),
-            prior(network, Scores(*candidate.scores)),
+            prior(network, Scores(*candidate.scores)) if candidate.scores else nan,
             nan,
         )
 

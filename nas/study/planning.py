@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from math import inf, sqrt
+from math import floor, inf, log2, sqrt
 from random import Random
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -33,7 +33,8 @@ _TIER_RATIO = 2.5
 _TIME_EXPONENT = 0.6  # a network of a tenth the cost trains in about a quarter of the time
 _INFERENCE_SHARE = 0.22  # of a training step
 _WIDENING, _MOST_WIDENINGS = 1.3, 6
-_MOST_TRIALS = 500
+_MOST_TRIALS, _MOST_TRIALS_EACH = 500, 50  # in all, or for each worker if that is more
+_USUALLY_LEFT = 0.92  # of the time, after starting
 _FIXED_RESERVE = 2.0  # seconds: latency, the report, and exit
 
 
@@ -77,6 +78,7 @@ class Plan:
     seconds: float  # the run's whole time
     sized_for: float  # the seconds that set the tiers' sizes
     trials: int | None  # as the user asked
+    slots: int
     tiers: list[Tier]  # largest first
     trial_images: int
     most_promoted_images: int
@@ -87,7 +89,7 @@ class Plan:
 
     @property
     def most_trials(self) -> int:
-        return self.trials or _MOST_TRIALS
+        return self.trials or max(_MOST_TRIALS, _MOST_TRIALS_EACH * self.slots)
 
     def time_to_promote(self, now: float) -> float:
         """Finalists keep at least half of what is left."""
@@ -118,13 +120,17 @@ def make_plan(
     seconds: float,
     elapsed: float,
     trials: int | None,
+    slots: int,
     earlier: Plan | None = None,
 ) -> Plan:
     """A plan for the rest of `seconds`. One that extends a run keeps its trials comparable."""
     left = max(seconds - elapsed, LEAST_SECONDS)
-    sized_for = max(left, earlier.sized_for if earlier else 1.0)
-    final_images = pace.images_worth(evaluator.largest * sized_for)
-    per_image = evaluator.largest * sized_for / final_images
+    # A number of trials is to give the same networks again, however long the start took.
+    roughly = _USUALLY_LEFT * seconds / 2 ** max(0, floor(log2(1.2 * seconds / left)))
+    sized_for = max(roughly if trials else left, earlier.sized_for if earlier else 1.0)
+    longest = evaluator.largest_share(slots) * sized_for
+    final_images = pace.images_worth(longest)
+    per_image = longest / final_images
     if evaluator is SUPERNET:  # its subnets are trained already, however large they are
         largest = {name: options[-1] for name, options in ground.space.decisions.items()}
         per_image = pace.per_image(ground.space.build(largest).network)
@@ -137,21 +143,24 @@ def make_plan(
     trial_images = float(batch)  # a subnet needs no more than its batch norms' statistics
     if evaluator is TRAIN:
         # Time that the finalists cannot use, on small data, goes to more trials.
-        spare = working - 1.3 * sum(typical) * MOST_EPOCHS * pace.train_images
-        growth = max(1, spare / (trial_seconds + promotion_seconds))
+        finals = 1.3 * max(typical[0], sum(typical) / slots) * MOST_EPOCHS * pace.train_images
+        whole = roughly if trials else working
+        growth = max(1, (1 - finals / whole) / (evaluator.trials + evaluator.promotions))
         trial_seconds, promotion_seconds = growth * trial_seconds, growth * promotion_seconds
-        each = trial_seconds / (trials or _TRIALS_PER_TIER * len(tiers))
+        rounds = max(1, (trials or _TRIALS_PER_TIER * len(tiers)) / slots)
+        each = growth * evaluator.trials * whole / rounds
         trial_images = min(
             final_images / _TRIALS_PER_FINALIST, (0.8 * each - pace.validation(mean)) / mean
         )
         trial_images = max(trial_images, 12 * batch)
     trial_images = earlier.trial_images if earlier else trial_images
-    one_trial = trial_images * mean
+    one_trial = trial_images * mean / slots  # the time that the driver has for each
     return Plan(
         evaluator=evaluator.name,
         seconds=seconds,
         sized_for=sized_for,
         trials=trials,
+        slots=slots,
         tiers=tiers,
         trial_images=round(trial_images),
         most_promoted_images=round(final_images / HALVING) if evaluator.promotions else 0,

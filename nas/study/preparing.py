@@ -18,6 +18,7 @@ from nas.sampling.extremes import smallest_within
 from nas.sampling.fitting import Proposal
 from nas.sampling.ground import Ground
 from nas.sampling.nni_tuners import tuner_modules
+from nas.sampling.tune_searchers import check_searcher
 from nas.study.opening import (
     data_settings,
     describe_budget,
@@ -26,7 +27,7 @@ from nas.study.opening import (
     target_settings,
 )
 from nas.study.progress import Progress
-from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.settings import DEFAULT_SECONDS, TUNE, Settings
 from nas.study.teaching import School, find_teacher, open_school
 from nas.targets.deployment import Deployment, check_energy, open_deployment
 from nas.targets.profiling import FULL_SECONDS
@@ -73,6 +74,8 @@ def prepare(
     deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     if settings.sampler.startswith("nni"):
         tuner_modules()
+    if settings.sampler.startswith(TUNE):
+        check_searcher(settings.sampler.removeprefix(TUNE))
     teacher = find_teacher(settings.lesson)
     history = History.of([teacher], settings.seed)
 
@@ -85,7 +88,7 @@ def prepare(
     def accept(task: Task) -> Shape:
         return searchable(task)[0].task.input
 
-    device = choose_device(settings.device)
+    device = choose_device(settings.crew.own_device)
     if settings.data is None:
         assert settings.input and settings.classes
         data, task = None, Task(settings.input, settings.classes)

@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 from math import isnan
 from random import Random
+from typing import NamedTuple
 
 from evaluators.hardware.measurement import Measurement
 from nas.sampling.drawing import completed, mutate
@@ -16,17 +17,22 @@ from nas.sampling.history import Outcome
 from nas.sampling.nni_tuners import nni_proposals
 from nas.sampling.optuna_study import START_UP, optuna_proposals
 from nas.sampling.screening import best_scored, most_promising, styled
-from nas.study.evaluating import TRAIN
+from nas.sampling.tune_searchers import tune_proposals
+from nas.study.evaluating import PROXY, TRAIN
 from nas.study.planning import Pace, Plan, tier_usage
-from nas.study.settings import FRONT, RANDOM
+from nas.study.settings import FRONT, RANDOM, TUNE
 from nas.targets.confirming import confirmed
 from search_spaces.spaces.space import Choices
-
-Confirmed = tuple[Scored, Measurement | None]
 
 _PARENTS = 3  # the tier's best, and the best of each other tier, are varied
 _FRESH_SHARE = 0.4
 _ASKS = 8  # of another library's sampler, while it repeats itself
+
+
+class Confirmed(NamedTuple):
+    proposal: Proposal
+    scores: Sequence[float]  # training-free; none if the choice did not need them
+    measurement: Measurement | None
 
 
 @dataclass(frozen=True)
@@ -45,21 +51,29 @@ class Proposer:
         usage = tier_usage(ground, self.pace, self.plan.tiers[tier])
         if not (first := self._chosen(tier, history, tried, usage, rng)):
             return None
-        found = self._confirmed(first, usage, rng)
-        return found if found and found[0].proposal.network.fingerprint not in tried else None
+        found = self._confirmed(*first, usage, rng)
+        return found if found and found.proposal.network.fingerprint not in tried else None
 
     def confirm(self, given: Proposal) -> Confirmed | None:
         """A network from elsewhere, checked on the target like any other."""
         usage = budget_usage(self.ground.budget)
-        return self._confirmed(Scored.of(given), usage, Random(self.ground.seed))
+        return self._confirmed(given, (), usage, Random(self.ground.seed))
 
-    def _confirmed(self, scored: Scored, usage: Usage, rng: Random) -> Confirmed | None:
-        ground, choices = self.ground, scored.proposal.choices
+    def _confirmed(
+        self, given: Proposal, scores: Sequence[float], usage: Usage, rng: Random
+    ) -> Confirmed | None:
+        ground, choices = self.ground, given.choices
 
         def refit(corrected: Usage) -> Proposal:
             return fit(ground.space, choices, corrected, ground.smallest.choices, rng)
 
-        return confirmed(ground, scored, usage, refit)
+        if not (found := confirmed(ground, given, usage, refit)):
+            return None
+        proposal, measurement = found
+        scores = scores if proposal is given else ()
+        if not scores and self.plan.evaluator == PROXY.name:  # no worker will see it
+            scores = Scored.of(proposal).scores
+        return Confirmed(proposal, scores, measurement)
 
     def _chosen(
         self,
@@ -68,7 +82,7 @@ class Proposer:
         tried: Collection[str],
         usage: Usage,
         rng: Random,
-    ) -> Scored | None:
+    ) -> tuple[Proposal, Sequence[float]] | None:
         ground, plan = self.ground, self.plan
         results = [one for one in history if not isnan(one.value)]
         start_up = max(LEAST_RESULTS, len(plan.tiers)) if self.sampler == FRONT else START_UP
@@ -77,7 +91,7 @@ class Proposer:
             for choices in islice(self._foreign(results, rng), _ASKS):
                 proposal = fit(ground.space, choices, usage, ground.smallest.choices, rng)
                 if proposal.network.fingerprint not in tried:
-                    return Scored.of(proposal)
+                    return proposal, ()
         is_guided = not is_starting and self.sampler == FRONT
         ideas = self._varied(tier, results, rng) if is_guided else styled(ground, rng)
         if not (pool := most_promising(ground, islice(ideas, plan.screened), usage, rng, tried)):
@@ -90,6 +104,11 @@ class Proposer:
         return most_gainful(ground, history, pool, seconds)
 
     def _foreign(self, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
+        if self.sampler == RANDOM:
+            options = self.ground.space.decisions.items()
+            return ({name: rng.choice(among) for name, among in options} for _ in count())
+        if self.sampler.startswith(TUNE):
+            return tune_proposals(self.sampler.removeprefix(TUNE), self.ground.space, results, rng)
         if self.sampler.startswith("nni"):
             return nni_proposals(self.sampler, self.ground.space, results, rng)
         return optuna_proposals(self.sampler, self.ground.space, results, self.ground.metrics, rng)

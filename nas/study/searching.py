@@ -1,10 +1,13 @@
 """A search from start to finish."""
 
+from functools import cache
 from random import Random
 from typing import Any
 
+from evaluators.hardware.device import using_threads
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
+from nas.runners.choosing import own_cores
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, Record, designed
 from nas.runs.run import Run
@@ -16,6 +19,7 @@ from nas.study.clock import Clock
 from nas.study.designing import design
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY, SUPERNET, Evaluator, choose_evaluator
 from nas.study.funnel import Funnel
+from nas.study.measuring import measure_front
 from nas.study.opening import (
     data_origin,
     describe_folder,
@@ -34,6 +38,7 @@ from nas.study.planning import (
 from nas.study.preparing import fixed_settings, prepare
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
 
 _DESIGN_SECONDS = 80.0  # at most
@@ -54,9 +59,17 @@ def run_search(settings: Settings, progress: Progress) -> None:
         with Clock(record, progress.began) as clock:
             if data:
                 bench = Workbench(
-                    folder, record, clock, progress, data, device, settings.seed, ground.deployment
+                    folder,
+                    record,
+                    clock,
+                    progress,
+                    data,
+                    device,
+                    settings.seed,
+                    ground.deployment,
+                    school.unlabelled,
                 )
-                bench.teaching = school.teaching()
+                bench.teaching, bench.scores_trials = school.teaching(), True
                 _search(settings, ground, bench)
             elif "design" not in record.facts():
                 design(ground, record, progress, *_design_effort(settings, clock.elapsed))
@@ -67,17 +80,21 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
     device, data, ground, school, lines, digests = prepare(settings, progress)
     folder, fixed, planned = RunFolder(settings.out), fixed_settings(settings) | digests, None
     if data:
-        pace = Pace.of(Speed.measure(device), data, school.teaching())
+        with using_threads(max(1, own_cores() // (settings.crew.workers or 1))):
+            pace = Pace.of(Speed.measure(device), data, school.teaching())
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
-        evaluator, reason, source = _evaluator(settings, ground, pace, seconds - spent, fixed)
+        slots = settings.crew.workers or 1
+        evaluator, reason, source = _evaluator(
+            settings, ground, pace, seconds - spent, fixed, slots
+        )
         lines.append(_describe_evaluator(evaluator, reason))
         if evaluator is SUPERNET:
             how = f"train a supernet for {format_duration(supernet.SHARE * (seconds - spent))}"
             how = f"reuse the supernet of {source.path}" if source else how
             lines.append(f"Plan: {how}, rank its subnets, and train the best of each size on.")
         else:
-            plan = make_plan(ground, pace, data, evaluator, seconds, spent, settings.trials)
+            plan = make_plan(ground, pace, data, evaluator, seconds, spent, settings.trials, slots)
             lines += describe_plan(plan, ground, pace, spent)
             planned = plan.to_fact()
     else:
@@ -103,30 +120,63 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     if not (asked := _length(settings, plan, bench)):
         return progress.note("This run has finished. A larger --time extends it.")
     clock.limit, trials = asked
-    is_planned = plan is not None and (plan.seconds, plan.trials) == asked
     if plan:
-        if not is_planned:
+        if (plan.seconds, plan.trials) != asked:
             clock.require_time()
         progress.note(f"Resuming {bench.folder.path}, {format_duration(clock.elapsed)} in.")
     else:
         record.set_fact("length", asked)
 
     bench.folder.write_split(bench.data.split)
-    pace, source, opening = bench.pace(), None, None
     if "design" not in facts:
         seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
-        design(ground, record, progress, _DESIGNS, seconds)
-    if "evaluator" not in facts:  # chosen once, so that all of a run's trials are comparable
-        fixed = bench.folder.read_settings()
-        evaluator, reason, source = _evaluator(settings, ground, pace, clock.left, fixed)
-        record.set_fact("evaluator", {"name": evaluator.name, "reason": reason})
-        progress.note(_describe_evaluator(evaluator, reason))
-    evaluator = EVALUATORS[record.facts()["evaluator"]["name"]]
+        design(ground, record, progress, _DESIGNS, seconds, repeatable=bool(trials))
+    chosen = cache(lambda: _chosen_evaluator(settings, ground, bench, bool(trials)))
+    # The evaluator depends on the workers, unless their number is left to depend on it.
+    with staffed(bench, settings, lambda slots: chosen()[0].gain(slots)):
+        _run_funnel(settings, ground, bench, *chosen(), plan, trials)
+    return measure_front(bench, settings.minimize, settings.budget)
+
+
+def _chosen_evaluator(
+    settings: Settings, ground: Ground, bench: Workbench, repeatable: bool
+) -> tuple[Evaluator, Run | None]:
+    """It is chosen once, so that all of a run's trials are comparable."""
+    if known := bench.record.facts().get("evaluator"):
+        return EVALUATORS[known["name"]], None
+    pace, fixed = bench.pace(repeatable), bench.folder.read_settings()
+    evaluator, reason, source = _evaluator(
+        settings, ground, pace, bench.clock.left, fixed, bench.slots
+    )
+    bench.record.set_fact("evaluator", {"name": evaluator.name, "reason": reason})
+    bench.progress.note(_describe_evaluator(evaluator, reason))
+    return evaluator, source
+
+
+def _run_funnel(
+    settings: Settings,
+    ground: Ground,
+    bench: Workbench,
+    evaluator: Evaluator,
+    source: Run | None,
+    plan: Plan | None,
+    trials: int | None,
+) -> None:
+    record, clock, progress = bench.record, bench.clock, bench.progress
+    pace, opening = bench.pace(repeatable=bool(trials)), None
     if evaluator is SUPERNET:
         ground, opening = supernet.open_supernet(ground, pace, bench, source)
-    if plan is None or not is_planned:
+    if plan is None or (plan.seconds, plan.trials) != (clock.limit, trials):
         plan = make_plan(
-            ground, pace, bench.data, evaluator, clock.limit, clock.elapsed, trials, plan
+            ground,
+            pace,
+            bench.data,
+            evaluator,
+            clock.limit,
+            clock.elapsed,
+            trials,
+            bench.slots,
+            plan,
         )
         _adopt(plan, pace, bench)
         for line in describe_plan(plan, ground, pace, clock.elapsed):
@@ -134,7 +184,6 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     if evaluator is not SUPERNET:
         opening = _affordable_design(ground, plan, pace, record)
     Funnel(ground, plan, pace, bench, settings, opening).run()
-    return bench.measure_front(settings.minimize, settings.budget)
 
 
 def _length(
@@ -156,7 +205,12 @@ def _length(
 
 
 def _evaluator(
-    settings: Settings, ground: Ground, pace: Pace, seconds: float, fixed: dict[str, Any]
+    settings: Settings,
+    ground: Ground,
+    pace: Pace,
+    seconds: float,
+    fixed: dict[str, Any],
+    slots: int,
 ) -> tuple[Evaluator, str, Run | None]:
     """Also why, and the run whose supernet can be reused."""
     source, seconds = None, max(seconds, LEAST_SECONDS)
@@ -166,7 +220,7 @@ def _evaluator(
         return EVALUATORS[settings.evaluator], "it was asked for", source
     _, epochs = largest_tier(ground, pace, seconds)
     trained = source.facts["supernet"]["seconds"] if source else 0
-    return *choose_evaluator(epochs, settings.trials, seconds, trained), source
+    return *choose_evaluator(epochs, settings.trials, seconds, trained, slots), source
 
 
 def _describe_evaluator(evaluator: Evaluator, reason: str) -> str:

@@ -18,6 +18,7 @@ from nas.naming.networks import TIMM, find_run, label, network_relative_to
 from nas.naming.options import named
 from nas.naming.spaces import find_space, relative_to, space_label
 from nas.naming.targets import TargetName, find_target, names_file
+from nas.runners.crew import MOST_WORKERS, Crew
 from nas.runs.run import Pick, Run
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY
 from nas.study.recipes import Lesson, Recipe
@@ -29,7 +30,9 @@ from search_spaces.user_code import names_code
 DEFAULT_SECONDS, DEFAULT_SPACE = 300.0, "mobile"
 SEARCH, COMPRESS = "search", "compress"
 FRONT, RANDOM = "front", "random"
-SAMPLERS = (FRONT, "tpe", "nsga2", "gp", RANDOM, "nni-tpe", "nni-evolution")
+SAMPLERS: tuple[str, ...] = (FRONT, "tpe", "nsga2", "gp", RANDOM, "nni-tpe", "nni-evolution")
+TUNE = "ray:"
+SAMPLERS += tuple(TUNE + name for name in ("random", "optuna", "hyperopt", "bayesopt"))
 MOST_OBJECTIVES = 3
 MOST_CLASSES = 100_000
 
@@ -46,6 +49,8 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "input": (str, list),
     "classes": (int,),
     "device": (str,),
+    "workers": (int,),
+    "ray": (str,),
     "seed": (int,),
     "out": (str,),
     "decisions": (dict,),
@@ -72,7 +77,7 @@ class Settings:
     input: Shape | None
     classes: int | None
     decisions: Mapping[str, Any]
-    device: str
+    crew: Crew
     seed: int
     out: Path
     lesson: Lesson
@@ -101,6 +106,8 @@ def resolve(
     classes: int | None = None,
     decisions: Mapping[str, Any] | None = None,
     device: str = "auto",
+    workers: int | None = None,
+    ray: str | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     teacher: Any = None,
@@ -147,6 +154,7 @@ def resolve(
         raise InputError("to design without data, give both --input and --classes")
     check_range("classes", classes, 2, MOST_CLASSES)
     check_range("trials", trials, 1, 10**6)
+    check_range("workers", workers, 1, MOST_WORKERS)
     check_seed(seed)
     data = DEMO if data is None and shape is None else data
     evaluator = named("evaluator", evaluator, [AUTO, *EVALUATORS])
@@ -174,7 +182,7 @@ def resolve(
         shape,
         classes,
         flattened(decisions or {}),
-        device,
+        Crew(workers, ray, device).checked(),
         seed,
         Path(out) if out else default_out(name, subject, *amounts),
         lesson,

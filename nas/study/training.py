@@ -21,6 +21,7 @@ from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
 from nas.study.clock import Clock
+from nas.study.measuring import measure_front
 from nas.study.opening import (
     data_origin,
     data_settings,
@@ -105,7 +106,8 @@ def run_training(request: Request, progress: Progress) -> Path:
         )
         name = [name[0], str(picked.id), "trained" if same_data else name[1]]
         if same_data and picked.fingerprint == found.network.fingerprint and not request.scratch:
-            checkpoint = None if parent.origin(picked) else parent.folder.latest_checkpoint(picked)
+            files = [] if parent.origin(picked) else parent.folder.checkpoint_files(picked)
+            checkpoint = next(iter(files), None)
     # A pick that is trained further for the same target is still held to its budget.
     budget, measurement = Budget({}), None
     if parent and request.target is None and picked.fingerprint == found.network.fingerprint:
@@ -155,11 +157,13 @@ def run_training(request: Request, progress: Progress) -> Path:
             added = record.add_candidate(found.network, deployment.costs(found.network), {}, ())
             record.set_measurement(added, None if deployment.bench else measurement)
         with Clock(record, progress.began) as clock:
-            bench = Workbench(folder, record, clock, progress, data, device, seed, deployment)
+            bench = Workbench(
+                folder, record, clock, progress, data, device, seed, deployment, school.unlabelled
+            )
             bench.teaching = school.teaching()
             bench.adjust = lambda _, job: replace(job, tuning=TRANSFER if transfer else RECOVERY)
             _train(request, bench, checkpoint)
-            bench.measure_front(["macs"], budget)
+            measure_front(bench, ["macs"], budget)
         finish(folder, record)
     return folder.path
 

@@ -1,26 +1,26 @@
-"""Carrying out a run's trainings and final measurements, so that a crash loses none of them."""
+"""Carrying out a run's trainings, so that no crash, of the driver or a worker, loses one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, load_file, save
 
 from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
-from evaluators.training import TrainingError
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Teaching
-from evaluators.training.inference import accuracy, onnx_accuracy, quantize, trained_module
+from evaluators.training.inference import accuracy, onnx_accuracy, quantize
 from evaluators.training.model import Model, State
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, Trained, train
-from nas.analysis.front import best_filling, front_of
-from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration
+from nas.runners.messages import Failed, Finished, Measured, Message, Progressed, Saved
+from nas.runners.orders import Site, SpeedProbe, Training
+from nas.runners.runner import InProcess
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import (
     COMPLETE,
@@ -28,21 +28,28 @@ from nas.runs.record import (
     FINAL,
     INHERITED,
     PROMOTION,
-    RUNNING,
     TRIAL,
     Candidate,
     Evaluation,
     Record,
-    designed,
 )
 from nas.study.clock import Clock
+from nas.study.dispatch import Dispatcher, Task
 from nas.study.planning import Pace
 from nas.study.progress import Progress
+from nas.study.speeds import steadied
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 
 _ROLES = {INHERITED: "Start", TRIAL: "Trial", PROMOTION: "Longer trial", FINAL: "Full training"}
+_RESULTS = ("images", "seconds", "device", "val_accuracy")
+_PATIENCE, _GRACE_SECONDS = 4, 5.0
+
+
+def patience(predicted: float) -> float:
+    """The seconds for a trial: so many that only a very busy machine changes its result."""
+    return _PATIENCE * predicted + _GRACE_SECONDS
 
 
 def _as_it_is(_: Candidate, job: Job) -> Job:
@@ -61,15 +68,33 @@ class Workbench:
     device: torch.device
     seed: int
     deployment: Deployment
+    unlabelled: torch.Tensor | None
     teaching: Teaching | None = None
     adjust: Callable[[Candidate, Job], Job] = _as_it_is
+    scores_trials: bool = False  # workers find the training-free scores that a candidate lacks
+    dispatcher: Dispatcher = field(init=False)
+    _ends: dict[int, float] = field(default_factory=dict)  # of the evaluations under way, at most
 
-    def pace(self) -> Pace:
-        """Measured once per device, so that a resumed run proposes what it would have."""
-        name = f"speed on {describe_device(self.device)}"
+    def __post_init__(self) -> None:
+        self.dispatcher = Dispatcher(InProcess(self.site), self.progress)
+
+    @property
+    def site(self) -> Site:
+        return Site(self.data, self.unlabelled, self.device)
+
+    @property
+    def slots(self) -> int:
+        return self.dispatcher.runner.slots
+
+    def pace(self, repeatable: bool = False) -> Pace:
+        """Of one worker. It is measured once, so that a resumed run proposes what it would have."""
+        name = f"speed on {self.dispatcher.runner.seat}"
         if name not in self.record.facts():
             self.progress.status("Measuring training speed")
-            self.record.set_fact(name, Speed.measure(self.device))
+            measured = self.dispatcher.run(SpeedProbe, lambda _: None)
+            assert isinstance(measured, Measured)
+            speed = Speed(*measured.speed)
+            self.record.set_fact(name, steadied(speed, measured.machine) if repeatable else speed)
         return Pace.of(Speed(*self.record.facts()[name]), self.data, self.teaching)
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
@@ -84,8 +109,7 @@ class Workbench:
 
     def reschedule(self, running: Evaluation, images: int, seconds: float) -> None:
         """Gives an interrupted training `images` in all, or `seconds` more."""
-        file = self.folder.progress_file(running.id)
-        snapshot = Checkpoint.read(file) if file.exists() else Checkpoint({}, 0)
+        snapshot = Checkpoint.first_whole([self.folder.progress_file(running.id)])
         if snapshot.images >= images:
             raise InputError(
                 f"{self.folder.path} is already {snapshot.images / len(self.data.train):.1f} "
@@ -94,74 +118,105 @@ class Workbench:
         allowed = snapshot.seconds + seconds
         self.record.update_evaluation(running.id, planned_images=images, allowed_seconds=allowed)
 
-    def run_queued(self, deadline: float) -> None:
-        """Runs what is queued or was interrupted, cut short at `deadline` on the run's clock."""
-        for candidate in self.record.candidates():
-            for evaluation in candidate.evaluations:
-                if evaluation.state == RUNNING:
-                    self._run(candidate, evaluation, deadline)
+    def share(self, deadline: float, fraction: float) -> float:
+        """Seconds for one training, as a fraction of all the time that workers have to spare."""
+        now = self.clock.elapsed
+        taken = sum(max(0, end - now) for end in self._ends.values())
+        return min(deadline - now, fraction * (self.slots * (deadline - now) - taken))
 
-    def _run(self, candidate: Candidate, evaluation: Evaluation, deadline: float) -> None:
-        snapshot = self.folder.progress_file(evaluation.id)
-        plateau = self.folder.checkpoint_file(evaluation.id)
-        source = snapshot if snapshot.exists() else self.folder.latest_checkpoint(candidate)
-        start = Checkpoint.read(source) if source else Checkpoint({}, 0)
+    def wait_for_worker(self, deadline: float) -> None:
+        """Starts what is queued or was interrupted, until a worker is free for more.
+
+        Trainings are cut short at `deadline` on the run's clock.
+        """
+        for evaluation in self.record.unfinished():
+            if evaluation.id not in self._ends:
+                self._begin(evaluation, deadline)
+        self.dispatcher.wait_for_worker()
+
+    def run_queued(self, deadline: float) -> None:
+        if self.record.unfinished():
+            self.wait_for_worker(deadline)
+            self.dispatcher.drain()
+
+    def _begin(self, evaluation: Evaluation, deadline: float) -> None:
+        candidate = self.record.candidate(evaluation.candidate)
         size = format_cost("macs", candidate.costs.macs)
         title = f"{_ROLES[evaluation.phase]} of #{candidate.id}, {size}"
-        began = self.clock.elapsed
-        first = max(start.progress, start.images / evaluation.planned_images)
+        if evaluation.phase == INHERITED:
+            weights = self._inherited(candidate) or {}
+            score = self.validate(Model(candidate.network, weights))
+            done = Finished(save(weights), 0, 0.0, score, describe_device(self.device), None, ())
+            return self._end(evaluation, title, done)
+        snapshot = self.folder.progress_file(evaluation.id)
+        follow = self._follower(title, snapshot, self.folder.checkpoint_file(evaluation.id))
 
-        def show(done: float) -> None:
-            left = self.clock.left
-            if not isfinite(left):
-                left = (self.clock.elapsed - began) * (1 - done) / max(done - first, 1e-9)
-            self.progress.status(f"{title}: {done:.0%}", left)
+        def order() -> Training:
+            start = Checkpoint.first_whole([snapshot, *self.folder.checkpoint_files(candidate)])
+            now = self.clock.elapsed
+            seconds = min(evaluation.allowed_seconds, start.seconds + deadline - now)
+            self._ends[evaluation.id] = now + seconds - start.seconds
+            job = Job(candidate.network, evaluation.planned_images, seconds, evaluation.seed, start)
+            job = replace(job, inherited=self._inherited(candidate), teaching=self.teaching)
+            scored = self.scores_trials and not candidate.scores
+            return Training(train, _shipped(self.adjust(candidate, job)), scored)
 
-        inherited = self._inherited(candidate)
-        job = Job(
-            candidate.network,
-            evaluation.planned_images,
-            min(evaluation.allowed_seconds, start.seconds + deadline - began),
-            evaluation.seed,
-            start,
-            inherited,
-            teaching=self.teaching,
-            on_plateau_end=lambda checkpoint: self.keep(plateau, checkpoint),
-            on_snapshot=lambda checkpoint: self.keep(snapshot, checkpoint),
-            on_progress=show,
-        )
-        try:
-            if evaluation.phase == INHERITED:
-                assert inherited
-                model = Model(candidate.network, inherited)
-                weights, images, seconds, score = inherited, 0, 0.0, self.validate(model)
-            else:
-                job = self.adjust(candidate, job)
-                weights, images, seconds, score = train(job, self.data, self.device)
-            if self.deployment.target.precision == INT8:
-                score = self._quantize(candidate.network, weights, evaluation.id)
-        except TrainingError as error:
-            self.record.update_evaluation(evaluation.id, state=FAILED, failure=str(error))
-            outcome, stale = f"failed: {error}", [plateau]
-        else:
-            write_atomically(self.folder.weights_file(evaluation.id), save(weights))
-            self.record.update_evaluation(
-                evaluation.id,
-                state=COMPLETE,
-                images=images,
-                seconds=seconds,
-                device=describe_device(self.device),
-                val_accuracy=score,
-            )
-            outcome = f"{score:.1%} on validation"
-            if evaluation.phase == TRIAL and self.folder.supernet_file.exists():
+        def receive(message: Message) -> None:
+            follow(message)
+            if isinstance(message, Finished | Failed):
+                del self._ends[evaluation.id]
+                self._end(evaluation, title, message)
+
+        self._ends[evaluation.id] = 0
+        return self.dispatcher.submit(Task(order, receive))
+
+    def _follower(
+        self, title: str, snapshot: Path, plateau: Path | None
+    ) -> Callable[[Message], None]:
+        """Shows a training's progress, and keeps its checkpoints."""
+        first: tuple[float, float] | None = None
+
+        def follow(message: Message) -> None:
+            nonlocal first
+            if isinstance(message, Progressed):
+                now, left, others = self.clock.elapsed, self.clock.left, len(self._ends) - 1
+                then, done = first = first or (now, message.done)
+                if not isfinite(left):
+                    left = (now - then) * (1 - message.done) / max(message.done - done, 1e-9)
+                beside = f", beside {others} more" if others > 0 else ""
+                self.progress.status(f"{title}: {message.done:.0%}{beside}", left)
+            if isinstance(message, Saved | Finished) and plateau and message.plateau:
+                write_atomically(plateau, message.plateau)
+            if isinstance(message, Saved):
+                write_atomically(snapshot, message.snapshot)
+                self.clock.save()
+
+        return follow
+
+    def _end(self, evaluation: Evaluation, title: str, ending: Finished | Failed) -> None:
+        candidate, folder = self.record.candidate(evaluation.candidate), self.folder
+        plateau = folder.checkpoint_file(evaluation.id)
+        if isinstance(ending, Finished) and self.deployment.target.precision == INT8:
+            ending = self._quantized(candidate.network, ending, evaluation.id)
+        if isinstance(ending, Finished):
+            write_atomically(folder.weights_file(evaluation.id), ending.weights)
+            result = {key: getattr(ending, key) for key in _RESULTS} | {"state": COMPLETE}
+            outcome = f"{ending.val_accuracy:.1%} on validation"
+            if evaluation.phase == TRIAL and folder.supernet_file.exists():
                 outcome += " with the supernet's weights"
-            elif images:
-                outcome += f" after {images / len(self.data.train):.1f} epochs"
+            elif ending.images:
+                outcome += f" after {ending.images / len(self.data.train):.1f} epochs"
             earlier = candidate.finished if plateau.exists() else []
-            stale = [self.folder.checkpoint_file(done.id) for done in earlier]
-        self.clock.save()
-        for file in [snapshot, *stale]:
+            stale = [folder.checkpoint_file(done.id) for done in earlier]
+        else:
+            result = {"state": FAILED, "failure": ending.reason}
+            outcome, stale = f"failed: {ending.reason}", [plateau]
+        with self.record.transaction():
+            self.record.update_evaluation(evaluation.id, **result)
+            if isinstance(ending, Finished) and ending.scores:
+                self.record.set_scores(candidate.id, ending.scores)
+            self.clock.save()
+        for file in [folder.progress_file(evaluation.id), *stale]:
             file.unlink(missing_ok=True)
         left = self.clock.left
         suffix = f" ({format_duration(max(0, left))} left)" if isfinite(left) else ""
@@ -169,35 +224,25 @@ class Workbench:
 
     def prepare(self, name: str, title: str, job: Job, store: Callable[[Trained], None]) -> None:
         """A training whose result is no candidate, but what candidates are made from."""
-        snapshot, clock = self.folder.progress_file(name), self.clock
+        snapshot = self.folder.progress_file(name)
 
-        def show(done: float) -> None:
-            self.progress.status(
-                f"{title}: {done:.0%}", clock.left if isfinite(clock.left) else None
-            )
+        def order() -> Training:
+            start = Checkpoint.first_whole([snapshot])
+            return Training(train, _shipped(replace(job, seed=self.seed, start=start)))
 
-        job = replace(
-            job,
-            seed=self.seed,
-            start=Checkpoint.read(snapshot) if snapshot.exists() else None,
-            on_snapshot=lambda checkpoint: self.keep(snapshot, checkpoint),
-            on_progress=show,
-        )
-        store(trained := train(job, self.data, self.device))
-        clock.save()
+        done = self.dispatcher.run(order, self._follower(title, snapshot, None))
+        assert isinstance(done, Finished)
+        store(Trained(load(done.weights), done.images, done.seconds, done.val_accuracy))
+        self.clock.save()
         snapshot.unlink(missing_ok=True)
-        epochs = trained.images / len(self.data.train)
+        epochs = done.images / len(self.data.train)
         self.progress.note(
-            f"{title}: {trained.val_accuracy:.1%} on validation after {epochs:.1f} epochs"
+            f"{title}: {done.val_accuracy:.1%} on validation after {epochs:.1f} epochs"
         )
 
     def validate(self, model: Model) -> float:
         val = self.data.val
         return accuracy(model.module(), val.at(model.network.input), val.labels, self.device)
-
-    def keep(self, file: Path, checkpoint: Checkpoint) -> None:
-        write_atomically(file, checkpoint.to_bytes())
-        self.clock.save()
 
     def _inherited(self, candidate: Candidate) -> State | None:
         if (own := self.folder.model_file(candidate.fingerprint)).exists():
@@ -205,54 +250,18 @@ class Workbench:
         files = (self.folder.inherited_file, self.folder.supernet_file)
         return next((load_file(file) for file in files if file.exists()), None)
 
-    def _quantize(self, network: Network, weights: State, evaluation: int) -> float:
-        """The int8 file's validation accuracy: networks differ in what quantising costs them."""
+    def _quantized(self, network: Network, done: Finished, evaluation: int) -> Finished | Failed:
+        """With the int8 file's accuracy: networks differ in what quantising costs them."""
         train, val = self.data.train.at(network.input), self.data.val.at(network.input)
         try:
-            model = quantize(network, weights, train)
+            model = quantize(network, load(done.weights), train)
             score = onnx_accuracy(model, val, self.data.val.labels)
         except Exception as error:  # ONNX Runtime's errors have no narrower class in common
-            raise TrainingError(f"could not be quantised: {error}") from None
+            return Failed(f"could not be quantised: {error}")
         write_atomically(self.folder.int8_file(evaluation), model)
-        return score
+        return done._replace(val_accuracy=score)
 
-    def measure_front(self, metrics: Sequence[str], budget: Budget) -> None:
-        """Latency and test accuracy, once every choice of what to train has been made."""
-        self.record.set_hardware(**self.deployment.describe())
-        candidates, facts = self.record.candidates(), self.record.facts()
-        if not any(one.result for one in candidates):
-            reasons = {done.failure for one in candidates for done in one.evaluations}
-            raise TrainingError(f"no network could be trained ({'; '.join(map(str, reasons))})")
-        self.progress.status("Measuring latency")
-        timed: set[int] = set()
-        while True:  # a new measurement can bring other networks onto the front
-            design = designed(candidates, facts) if "design" in facts else None
-            rivals = filter(
-                None, [design, design and best_filling(candidates, design, metrics, budget)]
-            )
-            picks = list(dict.fromkeys([*front_of(candidates, metrics, budget), *rivals]))
-            if not (waiting := [one for one in picks if one.id not in timed]):
-                break
-            found = self.deployment.measure([one.network for one in waiting])
-            for candidate, measurement in zip(waiting, found, strict=True):
-                self.record.set_measurement(candidate.id, measurement)
-                timed.add(candidate.id)
-            candidates = self.record.candidates()
-        self._test(picks or candidates)
 
-    def _test(self, chosen: list[Candidate]) -> None:
-        shape, pixels = None, torch.empty(0)
-        for candidate in sorted(chosen, key=lambda one: one.network.input):
-            result, network = candidate.result, candidate.network
-            if result is None or result.test_accuracy is not None:
-                continue
-            self.progress.status(f"Testing #{candidate.id}")
-            if shape != network.input:
-                shape, pixels = network.input, self.data.test.from_originals(network.input)
-            module = trained_module(network, load_file(self.folder.weights_file(result.id)))
-            scores = {"test_accuracy": accuracy(module, pixels, self.data.test.labels, self.device)}
-            if self.deployment.target.precision == INT8:
-                model = self.folder.int8_file(result.id).read_bytes()
-                scores["float_test_accuracy"] = scores["test_accuracy"]
-                scores["test_accuracy"] = onnx_accuracy(model, pixels, self.data.test.labels)
-            self.record.update_evaluation(result.id, **scores)
+def _shipped(job: Job) -> Job:
+    """Workers have the unlabelled images already."""
+    return replace(job, teaching=job.teaching and job.teaching._replace(unlabelled=None))

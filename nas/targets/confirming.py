@@ -5,7 +5,7 @@ from collections.abc import Callable
 from evaluators.hardware.measurement import Measurement
 from nas.budgets.units import ENERGY, LATENCY
 from nas.sampling.fitting import Proposal, Usage
-from nas.sampling.ground import Ground, Scored
+from nas.sampling.ground import Ground
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
@@ -15,20 +15,20 @@ _EXTRA = 1.01  # on each correction, so that the next does not land on the limit
 
 
 def confirmed(
-    ground: Ground, scored: Scored, usage: Usage, refit: Callable[[Usage], Proposal]
-) -> tuple[Scored, Measurement | None] | None:
+    ground: Ground, given: Proposal, usage: Usage, refit: Callable[[Usage], Proposal]
+) -> tuple[Proposal, Measurement | None] | None:
     """The proposal or, if its prediction was off, a refitted one. None if none is within budget."""
     metrics = {*ground.metrics, *ground.budget.limits}
     if not (ground.deployment.bench and metrics & {LATENCY, ENERGY}):
-        return scored, None
-    proposal, within = scored.proposal, list[tuple[float, Proposal, Measurement]]()
+        return given, None
+    proposal, within = given, list[tuple[float, Proposal, Measurement]]()
     for number in range(1, _ROUNDS + 1):
         (measurement,) = ground.deployment.measure([proposal.network])
         assert measurement
         real = measurement.applied_to(proposal.costs)
         if ground.budget.usage(real) <= 1:
             within.append((used := usage(proposal.network, real), proposal, measurement))
-            if used > _CLOSE_ENOUGH * scored.proposal.usage:
+            if used > _CLOSE_ENOUGH * given.usage:
                 break
         corrected = _corrected(usage, proposal.costs, real, _EXTRA**number)
         if corrected(ground.smallest.network, ground.smallest.costs) > 1:
@@ -40,8 +40,7 @@ def confirmed(
     if not within:
         return None
     _, fullest, measured = max(within, key=lambda one: one[0])
-    chosen = scored if fullest is scored.proposal else Scored.of(fullest)
-    return chosen, measured
+    return fullest, measured
 
 
 def _corrected(usage: Usage, predicted: Costs, real: Costs, extra: float) -> Usage:

@@ -1,6 +1,6 @@
 """The target of one command: what networks cost on it, and whether it can be measured from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,7 @@ from evaluators.hardware.energy import REMEDY, find_meter
 from evaluators.hardware.latency import Bench, describe_hardware, processor
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
+from evaluators.hardware.quiet import Quiet
 from evaluators.hardware.target import INT8, Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY
@@ -26,6 +27,7 @@ class Deployment:
     target: Target
     profile: Profile | None = None
     metered: bool = False  # energy is measured too, which takes far longer
+    quiet: Quiet = field(default_factory=Quiet)
 
     @cached_property
     def bench(self) -> Bench | None:
@@ -54,7 +56,8 @@ class Deployment:
     def measure(self, networks: list[Network]) -> list[Measurement | None]:
         if self.bench is None:
             return [None] * len(networks)
-        return [*self.bench.measure(networks, energy=self.metered)]
+        with self.quiet.kept():
+            return [*self.bench.measure(networks, energy=self.metered)]
 
     def margin(self, metric: str) -> float:
         """The share of a budget that is left for noise or, unmeasured, for a prediction's error."""

@@ -1,0 +1,87 @@
+"""How many workers to have, with how many threads each, and opening their runner."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import psutil
+import torch
+
+from evaluators.hardware.device import describe_device, total_memory, usable_cores, using_threads
+from evaluators.hardware.quiet import Quiet
+from evaluators.training.speed import Speed
+from nas.runners.crew import LOCAL, Crew
+from nas.runners.orders import Seat, Site
+from nas.runners.processes import Processes
+from nas.runners.runner import InProcess, Runner
+from nas.runners.supplies import to_arrays
+from nas.runners.tune.starting import connected
+
+_START_SECONDS = 4.0  # workers spend these importing PyTorch
+_LEAST_SECONDS = 60.0  # a shorter search could not win back the time of choosing
+_WORKER_BYTES = 2_000_000_000  # PyTorch and a batch's activations
+_FOR_ONE_GPU = 2
+
+
+def own_cores() -> int:
+    return min(torch.get_num_threads(), usable_cores())
+
+
+def quickest_split(site: Site, seconds: float, gain: Callable[[int], float]) -> int:
+    """The number of workers. `gain` is how much faster than one of them that many would be."""
+    memory = min(total_memory(torch.device("cpu")), psutil.virtual_memory().available)
+    room = int(0.8 * memory / (_WORKER_BYTES + site.data.train.pixels.nbytes))
+    cores = own_cores()
+    if seconds < _LEAST_SECONDS or min(room, cores) < 2:
+        return 1
+    if site.device.type == "cuda":
+        # A trial is mostly set-up on the CPU, which a second worker's training overlaps.
+        gpus = len(_devices(site.device))
+        return min(gpus * (_FOR_ONE_GPU if gain(2 * gpus) > 1.3 * gain(gpus) else 1), room, cores)
+    if site.device.type != "cpu":
+        return 1
+
+    def worth(workers: int) -> float:
+        with using_threads(cores // workers):
+            speed = Speed.measure(site.device)
+        return gain(workers) * (seconds - _START_SECONDS * (workers > 1)) / speed.typical
+
+    threads = [cores >> halvings for halvings in range(cores.bit_length())]
+    return max(sorted({min(room, cores // each) for each in threads}), key=worth)
+
+
+@contextmanager
+def open_runner(crew: Crew, site: Site, quiet: Quiet) -> Iterator[Runner]:
+    """This process has a worker's threads meanwhile: it works only while a worker waits."""
+    workers = min(crew.workers or 1, usable_cores())
+    threads = max(1, own_cores() // workers)
+    with ExitStack() as stack:
+        if crew.ray:
+            stack.enter_context(connected(crew.ray, max(own_cores(), workers)))
+        stack.enter_context(using_threads(1 if crew.ray else threads))
+        if workers == 1 and not crew.ray:
+            yield InProcess(site)
+            return
+        scratch = tempfile.TemporaryDirectory(prefix="nas-", ignore_cleanup_errors=True)
+        quiet.folder = folder = Path(stack.enter_context(scratch))
+        stack.callback(setattr, quiet, "folder", None)
+        arrays = to_arrays(site.data, site.unlabelled)
+        if crew.ray:
+            from nas.runners.tune.pool import TunePool
+
+            asked = crew.workers and (workers if crew.ray == LOCAL else crew.workers)
+            yield stack.enter_context(closing(TunePool(asked, crew.device, arrays, folder)))
+        else:
+            devices = _devices(site.device)
+            seats = [
+                Seat(devices[at % len(devices)], threads, str(folder)) for at in range(workers)
+            ]
+            pool = Processes(seats, describe_device(site.device), arrays, folder)
+            yield stack.enter_context(closing(pool))
+
+
+def _devices(device: torch.device) -> list[str]:
+    if device.type == "cuda" and device.index is None:
+        return [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    return [str(device)]

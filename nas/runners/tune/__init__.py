@@ -1,0 +1,1 @@
+"""Trainings as Ray Tune trials."""

@@ -1,0 +1,171 @@
+"""A Tuner in a thread of the driver, with one trial for each training.
+
+A trial is opened as soon as a slot is free, and gets its order afterwards. Tune would otherwise
+dismiss the actors whenever the study pauses to think, and each new one takes seconds to start.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Event, Thread
+from time import monotonic
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray import tune
+from ray._private import auto_init_hook
+from ray.tune.search import Searcher
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from nas.runners import WorkerError
+from nas.runners.messages import Lost
+from nas.runners.orders import Seat
+from nas.runners.runner import Pool
+from nas.runners.supplies import Arrays
+from nas.runners.tune.desk import Desk
+from nas.runners.tune.shares import Node, divide
+from nas.runners.tune.trainable import ENDING, Training
+
+_RECOUNT_EVERY = 3.0  # seconds, as nodes come and go
+_CLOSING_SECONDS = 10.0
+_DESK: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_task_retries": -1,
+    "max_concurrency": 100_000,
+}
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_INIT": "1",  # it would start a Ray with the defaults
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the run's record is the only state
+    "TUNE_MAX_PENDING_TRIALS_PG": "10000",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "0",
+    "RAY_AIR_NEW_OUTPUT": "0",  # that one prints even when it is not verbose
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class TunePool(Pool):
+    def __init__(self, workers: int | None, device: str, arrays: Arrays, scratch: Path) -> None:
+        super().__init__()
+        self._workers, self._share = workers, divide(_nodes(), workers, device)
+        self.seat, self._counted = f"{self._share} through Ray", 0.0
+        self._open: set[str] = set()
+        self._closing, self._settings = Event(), ExitStack()
+        self._room()
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        self._desk: Any = ray.remote(Desk).options(**_DESK, scheduling_strategy=here).remote()
+        seat = Seat("cuda" if self._share.gpus else "cpu", self._share.cpus, str(scratch))
+        trainable = tune.with_parameters(
+            Training, desk=self._desk, seat=seat, arrays=[ray.put(arrays)]
+        )
+        self._settings.enter_context(patch.dict(os.environ, _TUNE_SETTINGS))
+        # Tune logs each lost trial as an error, with its traceback.
+        self._settings.enter_context(
+            patch.object(logging.getLogger("ray.tune"), "propagate", False)
+        )
+        self._tuner = self._in_thread(lambda: self._tune(trainable, scratch))
+        self._collector = self._in_thread(self._collect)
+
+    def close(self) -> None:
+        self._closing.set()
+        ray.kill(self._desk)  # each trial ends when it next speaks to it
+        self._tuner.join(_CLOSING_SECONDS)
+        self._collector.join(_CLOSING_SECONDS)
+        if self._tuner.is_alive() or self._collector.is_alive():
+            # Its next call, once Ray has shut down, would start one with the defaults.
+            auto_init_hook.enable_auto_connect = False
+        self._settings.close()
+
+    def _send(self, worker: Hashable, order: bytes) -> None:
+        self._desk.give.remote(worker, order)
+
+    def _replace(self, worker: Hashable) -> None:
+        """Tune opens a new trial."""
+
+    def _room(self) -> int:
+        """The trials that could still be opened."""
+        if monotonic() - self._counted > _RECOUNT_EVERY:
+            # Asking for more than there is makes a cluster that can grow do so.
+            self.slots = self._workers or max(1, self._share.fitting(_nodes()))
+            self._counted = monotonic()
+        return self.slots - len(self._open)
+
+    def _in_thread(self, work: Callable[[], None]) -> Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Exception as error:
+                self.inbox.put((None, WorkerError(f"Ray has stopped working: {_gist(error)}")))
+
+        (thread := Thread(target=guarded, daemon=True)).start()
+        return thread
+
+    def _collect(self) -> None:
+        while not self._closing.is_set():
+            for trial, message in ray.get(self._desk.collect.remote()):
+                self.inbox.put((trial, message))
+
+    def _tune(self, trainable: Any, scratch: Path) -> None:
+        resources = {"cpu": self._share.cpus, "gpu": self._share.gpus}
+        tune.run(
+            trainable,
+            name="nas",
+            search_alg=_Opener(self),
+            callbacks=[_Closer(self)],
+            num_samples=-1,
+            resources_per_trial=resources,
+            reuse_actors=True,
+            storage_path=str(scratch / "tune"),
+            raise_on_failed_trial=False,
+            verbose=0,
+        )
+
+
+class _Opener(Searcher):
+    def __init__(self, pool: TunePool) -> None:
+        super().__init__()
+        self._pool = pool
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._pool._room() < 1:
+            return None
+        self._pool._open.add(trial_id)
+        return {}
+
+    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+        """The study hears of results through the pool."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """It has no state."""
+
+
+class _Closer(tune.Callback):
+    def __init__(self, pool: TunePool) -> None:
+        self._pool = pool
+
+    def on_step_begin(self, iteration: int, trials: Any, **_: Any) -> None:
+        if self._pool._closing.is_set():
+            raise WorkerError("closed")  # Tune then frees its actors, and writes no state
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: Any, **_: Any
+    ) -> None:
+        self._pool._open.discard(trial.trial_id)
+        # Taken out, or Tune would keep every trial's weights.
+        self._pool.inbox.put((trial.trial_id, result.pop(ENDING)))
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._pool._open.discard(trial.trial_id)
+        self._pool.inbox.put((trial.trial_id, Lost(_gist(trial.get_error()))))
+
+
+def _nodes() -> list[Node]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _gist(error: object) -> str:
+    return str(error).strip().rpartition("\n")[2] or repr(error)

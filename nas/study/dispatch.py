@@ -1,0 +1,85 @@
+"""Handing orders to workers as they come free, and again if a worker dies."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+from evaluators.training import TrainingError
+from nas.runners import WorkerError
+from nas.runners.messages import Ending, Failed, Lost, Message, Receiver, Saved
+from nas.runners.orders import Order
+from nas.runners.runner import Runner
+from nas.study.progress import Progress
+
+_MOST_LOSSES = 5  # without a snapshot between: then it is the training that kills its workers
+_LONGEST_WAIT = 600.0  # seconds; a cluster may be starting a machine
+
+
+@dataclass
+class Task:
+    order: Callable[[], Order]  # asked at each start, so that it has the latest checkpoint and time
+    receive: Receiver  # it never hears of a lost worker
+    losses: int = 0
+
+
+class Dispatcher:
+    def __init__(self, runner: Runner, progress: Progress) -> None:
+        self.runner, self._progress = runner, progress
+        self._waiting, self._running = deque[Task](), 0
+
+    def submit(self, task: Task) -> None:
+        self._waiting.append(task)
+
+    def wait_for_worker(self) -> None:
+        self._work_until(lambda: not self._waiting and self.runner.free > 0)
+
+    def drain(self) -> None:
+        self._work_until(lambda: not self._waiting and not self._running)
+
+    def run(self, order: Callable[[], Order], follow: Receiver) -> Ending:
+        """Waits for an order that the run cannot do without."""
+        endings: list[Ending] = []
+
+        def receive(message: Message) -> None:
+            follow(message)
+            if isinstance(message, Ending):
+                endings.append(message)
+
+        self.submit(Task(order, receive))
+        self._work_until(lambda: bool(endings))
+        if isinstance(endings[0], Failed):
+            raise TrainingError(endings[0].reason)
+        return endings[0]
+
+    def _work_until(self, is_done: Callable[[], bool]) -> None:
+        self.runner.attend(0)
+        staffed = monotonic()
+        while True:
+            while self._waiting and self.runner.free:
+                task = self._waiting.popleft()
+                self._running += 1
+                self.runner.start(task.order(), partial(self._receive, task))
+            if is_done():
+                return
+            if self._running:
+                staffed = monotonic()
+            elif monotonic() - staffed > _LONGEST_WAIT:
+                raise WorkerError(f"no worker with {self.runner.seat} has come free in ten minutes")
+            else:
+                self._progress.status(f"Waiting for a worker with {self.runner.seat}")
+            self.runner.attend(0.5)
+
+    def _receive(self, task: Task, message: Message) -> None:
+        self._running -= isinstance(message, Ending)
+        if isinstance(message, Saved):
+            task.losses = 0
+        if not isinstance(message, Lost):
+            task.receive(message)
+        elif (losses := task.losses + 1) < _MOST_LOSSES:
+            self._progress.note(f"A worker was lost ({message.reason}); another takes over.")
+            task.losses = losses
+            self._waiting.appendleft(task)
+        else:
+            task.receive(Failed(f"its worker died {losses} times ({message.reason})"))

@@ -1,0 +1,57 @@
+"""The front's latency and test accuracy."""
+
+from collections.abc import Sequence
+
+import torch
+from safetensors.torch import load_file
+
+from evaluators.hardware.target import INT8
+from evaluators.training import TrainingError
+from evaluators.training.inference import accuracy, onnx_accuracy, trained_module
+from nas.analysis.front import best_filling, front_of
+from nas.budgets.budget import Budget
+from nas.runs.record import Candidate, designed
+from nas.study.workbench import Workbench
+
+
+def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> None:
+    """Only once every choice of what to train has been made."""
+    bench.record.set_hardware(**bench.deployment.describe())
+    candidates, facts = bench.record.candidates(), bench.record.facts()
+    if not any(one.result for one in candidates):
+        reasons = {done.failure for one in candidates for done in one.evaluations}
+        raise TrainingError(f"no network could be trained ({'; '.join(map(str, reasons))})")
+    bench.progress.status("Measuring latency")
+    timed: set[int] = set()
+    while True:  # a new measurement can bring other networks onto the front
+        design = designed(candidates, facts) if "design" in facts else None
+        rivals = filter(
+            None, [design, design and best_filling(candidates, design, metrics, budget)]
+        )
+        picks = list(dict.fromkeys([*front_of(candidates, metrics, budget), *rivals]))
+        if not (waiting := [one for one in picks if one.id not in timed]):
+            break
+        found = bench.deployment.measure([one.network for one in waiting])
+        for candidate, measurement in zip(waiting, found, strict=True):
+            bench.record.set_measurement(candidate.id, measurement)
+            timed.add(candidate.id)
+        candidates = bench.record.candidates()
+    _test(bench, picks or candidates)
+
+
+def _test(bench: Workbench, chosen: list[Candidate]) -> None:
+    shape, pixels = None, torch.empty(0)
+    for candidate in sorted(chosen, key=lambda one: one.network.input):
+        result, network = candidate.result, candidate.network
+        if result is None or result.test_accuracy is not None:
+            continue
+        bench.progress.status(f"Testing #{candidate.id}")
+        if shape != network.input:
+            shape, pixels = network.input, bench.data.test.from_originals(network.input)
+        module = trained_module(network, load_file(bench.folder.weights_file(result.id)))
+        scores = {"test_accuracy": accuracy(module, pixels, bench.data.test.labels, bench.device)}
+        if bench.deployment.target.precision == INT8:
+            model = bench.folder.int8_file(result.id).read_bytes()
+            scores["float_test_accuracy"] = scores["test_accuracy"]
+            scores["test_accuracy"] = onnx_accuracy(model, pixels, bench.data.test.labels)
+        bench.record.update_evaluation(result.id, **scores)

@@ -1,0 +1,20 @@
+"""Trainers that only take time, to measure everything around them."""
+
+from random import Random
+from time import sleep
+
+import torch
+
+from evaluators.training.trainer import Trained
+from nas.runners.orders import Training
+
+
+def sleeping(seconds, job, data, device):
+    sleep(seconds)
+    weights = {"stand-in": torch.zeros(25_000)}  # as large as a small network's
+    return Trained(weights, job.images, seconds, Random(job.network.fingerprint).random())
+
+
+def unscored(trainer, job, scored):
+    """Scoring is a worker's job, but here it would take the driver's cores."""
+    return Training(trainer, job)

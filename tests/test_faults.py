@@ -1,0 +1,178 @@
+"""`pytest tests/test_faults.py --kills 50` is the long form."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+from contextlib import suppress
+from random import Random
+
+import psutil
+import pytest
+from samples import NAS
+
+import nas
+from evaluators.hardware.device import usable_cores
+
+resource = pytest.importorskip("resource")  # these tests send POSIX signals
+pytestmark = pytest.mark.usefixtures("private_home")
+
+
+class Search:
+    """One command, run again and again. After each stop it checks what must always hold."""
+
+    def __init__(self, out, *options):
+        self.out, self.options, self.kept = out, [str(one) for one in options], set()
+        self.mark, self.log = uuid.uuid4().hex, out.with_name(f"{out.name}.log")
+
+    def start(self, *more, file_limit=resource.RLIM_INFINITY):
+        def prepare():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, resource.RLIM_INFINITY))
+
+        with self.log.open("w") as log:
+            self.driver = subprocess.Popen(
+                [*NAS, "search", *self.options, *more, "--out", self.out, "--json"],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=os.environ | {"NAS_TEST_MARK": self.mark, "SPT_NOENV": "1"},
+                preexec_fn=prepare,
+            )
+        return self
+
+    def finished(self):
+        try:
+            records = nas.open_run(self.out).records
+        except nas.InputError:  # not created yet
+            return set()
+        return {(one.fingerprint, *done_as(done)) for one in records for done in one.finished}
+
+    def wait_for(self, condition):
+        while not condition():
+            assert self.driver.poll() is None, self.log.read_text()
+            time.sleep(0.05)
+
+    def wait_for_result(self):
+        before = len(self.finished())
+        self.wait_for(lambda: len(self.finished()) > before)
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                found += [process] * (process.environ().get("NAS_TEST_MARK") == self.mark)
+        return found
+
+    def workers(self):
+        found = []
+        for process in self.processes():
+            with suppress(psutil.Error):
+                command = " ".join(process.cmdline())
+                found += [process] * ("process_worker" in command or "ray::_Inner" in command)
+        return found
+
+    def end(self, status, stop=None):
+        if stop:
+            self.driver.send_signal(stop)
+        self.printed = self.driver.communicate()[0]
+        assert self.driver.returncode == status, self.log.read_text()
+        assert "Traceback" not in self.log.read_text()
+        deadline = time.monotonic() + 20
+        while left := self.processes():
+            assert time.monotonic() < deadline, left
+            time.sleep(0.1)
+        earlier, self.kept = self.kept, self.finished()
+        assert earlier <= self.kept
+
+    def check_whole(self, trials):
+        assert json.loads(self.printed)["finished"]
+        run = nas.open_run(self.out)
+        tried = [done.candidate for one in run.records for done in one.finished if is_trial(done)]
+        assert len(tried) == len(set(tried)) == trials
+        assert all(run.module(one.id) for one in run.records if one.result)
+        assert "failed" not in set(run.candidates.state)
+        return [(one.fingerprint, one.trial and one.trial.val_accuracy) for one in run.records]
+
+
+def done_as(done):
+    return done.id, done.seconds, done.val_accuracy
+
+
+def is_trial(done):
+    return done.phase == "trial"
+
+
+@pytest.fixture
+def kills(request):
+    return request.config.getoption("kills")
+
+
+@pytest.fixture
+def options(photos, kills):
+    return (
+        "--space",
+        "mobile",
+        "--budget",
+        "200K-MACs",
+        "--data",
+        photos,
+        "--time",
+        f"{70 + 4 * kills}s",
+    )
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(options, kills, tmp_path):
+    trials, rng = 4 + 2 * kills, Random(0)
+    options = (*options, "--trials", trials, "--workers", 1, "--sampler", "front")
+    began, unbroken = time.monotonic(), Search(tmp_path / "unbroken", *options).start()
+    unbroken.wait_for_result()
+    start_up = time.monotonic() - began
+    unbroken.wait_for(lambda: len(unbroken.finished()) >= trials)
+    unbroken.end(130, signal.SIGINT)
+
+    search = Search(tmp_path / "run", *options)
+    for number in range(kills):
+        search.start()
+        if number % 4 == 0:  # while it starts, designs, plans or resumes
+            until = time.monotonic() + rng.uniform(0.2, 0.9) * start_up
+            search.wait_for(
+                lambda until=until: time.monotonic() > until or not search.kept >= search.finished()
+            )
+        else:
+            search.wait_for_result()
+            time.sleep(rng.random() / 4)
+        search.end(-signal.SIGKILL, signal.SIGKILL)
+
+    search.start(file_limit=40_000).end(1)  # as on a full disk
+    assert "Finished trainings are kept" in search.log.read_text()
+    for file in (search.out / "checkpoints").iterdir():
+        file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
+    search.out = shutil.move(search.out, tmp_path / "moved")
+    search.start().wait_for_result()
+    with pytest.raises(nas.InputError, match="another process is writing"):
+        nas.search(space="mobile", budget="200K-MACs", data=options[5], out=search.out)
+    search.end(0)
+    records = nas.open_run(unbroken.out).records
+    expected = [(one.fingerprint, one.trial and one.trial.val_accuracy) for one in records]
+    assert search.check_whole(trials) == expected
+
+
+@pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
+@pytest.mark.parametrize("crew", [("--workers", "2"), ("--ray", "local")], ids=["local", "ray"])
+def test_killed_workers_and_drivers_lose_nothing(crew, options, kills, tmp_path):
+    rounds, rng = 1 + kills // 12, Random(1)
+    search = Search(tmp_path / "run", *options, "--trials", trials := 3 + 6 * rounds)
+    for _ in range(rounds):
+        search.start(*crew).wait_for_result()
+        time.sleep(rng.random() / 4)
+        rng.choice(search.workers()).kill()
+        search.wait_for_result()
+        search.wait_for_result()
+        search.end(-signal.SIGKILL, signal.SIGKILL)
+    search.start("--workers", "1").wait_for(lambda: len(search.finished()) >= trials)
+    search.end(130, signal.SIGINT)
+    assert len({one[0] for one in search.kept}) == trials
+    assert "failed" not in set(nas.open_run(search.out).candidates.state)

@@ -1,0 +1,102 @@
+import ipaddress
+import os
+import socket
+import sys
+
+import own_tuner
+import psutil
+import pytest
+from local_cluster import local_cluster
+
+import nas
+from nas.runners.tune import starting
+from nas.study import workbench
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
+    pytest.mark.usefixtures("private_home"),
+]
+
+SPACE = """
+import nas
+from nas import blocks
+
+@nas.space
+def tiny(x, choose, classes):
+    x = blocks.conv_norm(x, "stem", choose("width", [8, 12, 16, 20]), 3, activation="relu")
+    x = blocks.conv_norm(x, "next", choose("next", [8, 16, 24]), 3, stride=2, activation="relu")
+    return blocks.pooled_classifier(x, classes)
+"""
+
+
+def trial_weights(run):
+    file = run.folder.weights_file
+    return {one.fingerprint: file(one.trial.id).read_bytes() for one in run.records if one.trial}
+
+
+def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(own_tuner.__file__))
+    with nas.local_ray(num_cpus=1):
+        best = own_tuner.best_of(3, photos, str(tmp_path))
+        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        family = [one for one in family if one.status() != psutil.STATUS_ZOMBIE]
+        sockets = [found for one in family for found in one.net_connections()]
+        commands = " ".join(word for one in family for word in one.cmdline())
+        settings = next(one for one in family if one.name() == "raylet").environ()
+        resources = starting.import_ray().nodes()[0]["Resources"]
+    assert best["val_accuracy"] > 0.8 and best["epochs"] in (1, 3, 9)
+    assert sum(one.status == psutil.CONN_LISTEN for one in sockets) > 3
+    for end in (end for one in sockets for end in (one.laddr, one.raddr) if end):
+        assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
+    assert "dashboard/dashboard.py" not in commands and "TPU" not in resources
+    assert (settings["RAY_AUTH_MODE"], settings["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
+    assert len(settings["RAY_AUTH_TOKEN"]) == 64 and "RAY_AUTH_TOKEN" not in os.environ
+
+
+def test_a_ray_without_the_hook_is_not_started(monkeypatch):
+    monkeypatch.delattr(starting.import_ray("ray._private.node").Node, "start_api_server")
+    monkeypatch.setattr(starting.import_ray(), "init", None)
+    with pytest.raises(nas.InputError, match="off the network"), nas.local_ray():
+        pass
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        with pytest.raises(nas.InputError, match="no Ray cluster"), starting.connected(address, 1):
+            pass
+
+
+def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
+    photos, tmp_path, monkeypatch, capfd
+):
+    (tmp_path / "mine.py").write_text(SPACE)
+    options = {"space": f"{tmp_path / 'mine.py'}:tiny", "budget": "5M-MACs", "data": photos}
+    options |= {"sampler": "random", "trials": 10, "time": "10m"}
+    monkeypatch.setattr("nas.study.funnel.MOST_EPOCHS", 10)
+    monkeypatch.setattr("nas.study.funnel.Funnel._run_promotions", lambda _: None)
+    here = nas.search(**options, out=tmp_path / "here", quiet=True)
+    begin, desks = workbench.Workbench._begin, []
+
+    def sabotaged(bench, evaluation, deadline):
+        begin(bench, evaluation, deadline)
+        if evaluation.id == 1:
+            while bench.dispatcher.runner.free < 2:
+                bench.dispatcher.runner.attend(1)
+        if evaluation.id == 2:
+            family = psutil.Process().children(recursive=True)
+            desks.extend(one for one in family if "ray::Desk" in "".join(one.cmdline()))
+            desks[0].kill()
+        if evaluation.id == 6:  # it goes to a worker on one node, and its predecessor to the other
+            cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=True)
+
+    monkeypatch.setattr(workbench.Workbench, "_begin", sabotaged)
+    with local_cluster(tmp_path, nodes=2) as cluster:
+        there = nas.search(**options, out=tmp_path / "there", ray=cluster.address)
+    ours, theirs = trial_weights(here), trial_weights(there)
+    assert len(theirs) == 10 and there.facts["plan"]["slots"] == 2
+    assert "failed" not in set(there.candidates.state)
+    assert len(both := ours.keys() & theirs.keys()) >= 8
+    assert all(ours[one] == theirs[one] for one in both)
+    assert capfd.readouterr().out == ""
