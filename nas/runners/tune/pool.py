@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from pathlib import Path
+from textwrap import shorten
 from threading import Event, Thread
 from time import monotonic
 from typing import Any
@@ -64,9 +65,9 @@ class TunePool(Pool):
         )
         self._settings.enter_context(patch.dict(os.environ, _TUNE_SETTINGS))
         # Tune logs each lost trial as an error, with its traceback.
-        self._settings.enter_context(
-            patch.object(logging.getLogger("ray.tune"), "propagate", False)
-        )
+        logger = logging.getLogger("ray.tune")
+        self._settings.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL)
         self._tuner = self._in_thread(lambda: self._tune(trainable, scratch))
         self._collector = self._in_thread(self._collect)
 
@@ -168,4 +169,4 @@ def _nodes() -> list[Node]:
 
 
 def _gist(error: object) -> str:
-    return str(error).strip().rpartition("\n")[2] or repr(error)
+    return shorten(str(error).strip().rpartition("\n")[2] or repr(error), 160)
