@@ -3,6 +3,7 @@ import torch
 from samples import named_space, random_network, small_network
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import nas
 from evaluators.training import TrainingError, learner, replay, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
@@ -10,6 +11,8 @@ from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.muon import orthogonalize
 from evaluators.training.precision import Precision
 from evaluators.training.trainer import Job, train
+from search_spaces.backends.module import NetworkModule
+from search_spaces.graph import builder
 from search_spaces.graph.rewriting import retargeted
 
 CPU = torch.device("cpu")
@@ -108,6 +111,20 @@ def test_orthogonalize_approaches_the_polar_factor(shape):
     in_its_basis = u.T @ orthogonalize(matrix) @ v.T
     torch.testing.assert_close(in_its_basis, in_its_basis.diag().diag(), atol=1e-3, rtol=0)
     assert 0.65 < in_its_basis.diag().min() <= in_its_basis.diag().max() < 1.25
+
+
+def test_a_thin_strided_pointwise_layer_trains_without_corrupting_memory():
+    x = builder.start((4, 16, 16)).apply("thin", nas.ops.Conv(8, stride=(2, 2)))
+    module, images = (
+        NetworkModule(nas.blocks.pooled_classifier(x, 2).finish()),
+        torch.rand(128, 4, 16, 16),
+    )
+    (expected,) = torch.autograd.grad(module(images).sum(), module.thin.weight)
+    for _ in range(30):
+        logits = module.channels_last()(images.contiguous(memory_format=torch.channels_last))
+        torch.testing.assert_close(
+            torch.autograd.grad(logits.sum(), module.thin.weight)[0], expected
+        )
 
 
 def test_out_of_memory_goes_on_from_the_snapshot_with_half_the_batch(dataset, monkeypatch):

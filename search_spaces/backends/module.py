@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph.network import Network
 
+_WIDEST_REGISTER = 16  # floats
+
 
 class NetworkModule(nn.Module):
     """Runs the graph node by node. Layers sit at their nodes' names, and may be replaced."""
@@ -38,6 +40,9 @@ class NetworkModule(nn.Module):
         for parameter in self.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        for layer in self.modules():
+            if type(layer) is nn.Conv2d and _SamplingConv.suits(layer):
+                layer.__class__ = _SamplingConv
         return self
 
     def use_batch_statistics(self) -> "NetworkModule":
@@ -58,6 +63,23 @@ class NetworkModule(nn.Module):
                 if source not in positions:
                     del values[source]
         return [*(values[position] for position in positions), x]
+
+
+class _SamplingConv(nn.Conv2d):
+    """A strided 1×1 convolution that takes its pixels first.
+
+    In channels-last order, and with fewer input channels than a register holds, oneDNN's own
+    writes past its buffer while it finds the weights' gradient (torch 2.14).
+    """
+
+    @staticmethod
+    def suits(layer: nn.Conv2d) -> bool:
+        is_strided = layer.kernel_size == (1, 1) != layer.stride and layer.padding == (0, 0)
+        return is_strided and layer.in_channels // layer.groups < _WIDEST_REGISTER
+
+    def forward(self, input: Tensor) -> Tensor:
+        sampled = input[:, :, :: self.stride[0], :: self.stride[1]]
+        return nn.functional.conv2d(sampled, self.weight, self.bias, groups=self.groups)
 
 
 class _Slot:
