@@ -13,7 +13,8 @@ os.environ.setdefault("GOMP_SPINCOUNT", "300")
 if TYPE_CHECKING:
     from nas import blocks, ops
     from nas.analysis.inspection import inspect
-    from nas.api import compress, export, load, open_space, plan, search, space, train
+    from nas.api import compress, explore, export, load, open_space, plan, search, space, train
+    from nas.dashboard.page import write_dashboard
     from nas.runners.evaluator import Evaluator
     from nas.runners.tune.starting import local_ray
     from nas.runs.run import Run, open_run
@@ -30,6 +31,7 @@ __all__ = [
     "block",
     "blocks",
     "compress",
+    "explore",
     "export",
     "inspect",
     "load",
@@ -43,6 +45,7 @@ __all__ = [
     "space",
     "train",
     "verify",
+    "write_dashboard",
     "write_kit",
 ]
 
@@ -57,6 +60,8 @@ _HOMES = {
     "Evaluator": "nas.runners.evaluator",
     "local_ray": "nas.runners.tune.starting",
     "FrontSampler": "nas.sampling.front.sampler",
+    "explore": "nas.api",
+    "write_dashboard": "nas.dashboard.page",
     "inspect": "nas.analysis.inspection",
 }
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from evaluators.hardware.target import FP32
 from nas.budgets.units import parse_duration, parse_shape
+from nas.exploring.options import resolve_exploration
 from nas.exports.folders import check_free
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.spaces import find_space
@@ -35,6 +36,7 @@ from search_spaces.spaces.custom import Ask, CustomSpace
 from search_spaces.spaces.space import Space, Task
 
 if TYPE_CHECKING:
+    from nas.exploring.exploration import Exploration
     from search_spaces.backends.module import NetworkModule
 
 PathLike = str | os.PathLike[str]
@@ -63,6 +65,22 @@ def compress(source: Any, *, epochs: int | None = None, quiet: bool = False, **o
     with Progress(quiet) as progress:
         _engine(settings, progress).run_search(settings, progress)
     return open_run(settings.out)
+
+
+def explore(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> "Exploration":
+    """Samples each `space` at matched cost, with the options of `nas explore`, and explains it.
+
+    The `evaluator` may also be a function of a network and its choices that gives an accuracy.
+    """
+    request = resolve_exploration(_merged(study, options))
+    with Progress(quiet) as progress:
+        progress.introduce_data(request.each[0].data)
+        from nas.exploring.running import run_exploration
+
+        run_exploration(request, progress)
+    found = open_run(request.each[0].out).exploration
+    assert found
+    return found
 
 
 def plan(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> dict[str, Any]:
@@ -191,7 +209,7 @@ def open_space(
     return find_space(space)(Task(parse_shape(input), classes)).narrowed(decisions or {})
 
 
-def _settings(study: PathLike | None, options: dict[str, Any]) -> Settings:
+def _merged(study: PathLike | None, options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     written = read_study_file(study) if study else {}
     decisions = flattened(written.get("decisions", {})) | flattened(given.get("decisions", {}))
@@ -201,8 +219,12 @@ def _settings(study: PathLike | None, options: dict[str, Any]) -> Settings:
     for chosen, other in (("space", "from_"), ("from_", "space")):
         if chosen in given and other not in given:  # it overrides the file's choice of either
             merged.pop(other, None)
-    settings = resolve(**merged)
-    is_decided = decisions or {"space", "from_", "sampler", "evaluator"} & merged.keys()
+    return merged
+
+
+def _settings(study: PathLike | None, options: dict[str, Any]) -> Settings:
+    settings = resolve(**(merged := _merged(study, options)))
+    is_decided = settings.decisions or {"space", "from_", "sampler", "evaluator"} & merged.keys()
     if is_decided or settings.data is None or (settings.lesson.teacher is not None):
         return settings
     from nas.inheriting.shortlist import choose_start

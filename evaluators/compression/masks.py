@@ -171,7 +171,8 @@ def _clustered(kernel: Tensor, values: int) -> Tensor:
 
 
 def _cluster_means(kernel: Tensor, clusters: Tensor) -> Tensor:
-    means = kernel.new_zeros(MOST_VALUES + 1, dtype=torch.float64).scatter_reduce(
-        0, clusters.flatten(), kernel.flatten().double(), "mean", include_self=False
-    )
-    return means.float()[clusters]
+    device = "cpu" if kernel.is_mps else kernel.device  # Apple's GPUs have no doubles
+    members, values = clusters.flatten().to(device), kernel.flatten().to(device).double()
+    means = values.new_zeros(MOST_VALUES + 1)
+    means = means.scatter_reduce(0, members, values, "mean", include_self=False)
+    return means.float().to(kernel.device)[clusters]

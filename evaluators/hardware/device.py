@@ -66,8 +66,15 @@ def total_memory(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch's CPU and MPS allocators raise a plain RuntimeError."""
-    phrases = ("can't allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    """PyTorch's CPU and MPS allocators, cuBLAS and cuDNN raise a plain RuntimeError."""
+    phrases = (
+        "can't allocate memory",
+        "not enough memory",
+        "out of memory",
+        "bad_alloc",
+        "ALLOC_FAILED",
+        "ALLOCATION_FAILED",
+    )
     return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)
 
 

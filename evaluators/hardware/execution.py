@@ -5,6 +5,8 @@ and sums are fused into the convolution before them. Channels are held in blocks
 register, and some layers have to undo that.
 """
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from search_spaces.graph import ops
@@ -38,15 +40,23 @@ def steps(network: Network, habits: Habits) -> list[Step]:
     return _Execution(network, habits).steps
 
 
+def steps_by_node(network: Network, habits: Habits) -> Iterator[tuple[str, list[Step]]]:
+    execution = _Execution(network, habits)
+    for (position, first), (_, end) in pairwise([*execution.starts, (0, len(execution.steps))]):
+        yield network.nodes[position].name, execution.steps[first:end]
+
+
 class _Execution:
     def __init__(self, network: Network, habits: Habits) -> None:
         self.nodes, self.block = network.nodes, habits.block
         self.steps: list[Step] = []
+        self.starts: list[tuple[int, int]] = []  # each node's position, and its first step
         count = len(self.nodes)
         self.blocked, self.fusable, self.readers = [False] * count, [_NOTHING] * count, [0] * count
         self.converted: set[int] = set()
         pruned = network.unneeded if habits.prunes else frozenset()
         for position, inputs in self._distinct(pruned):
+            self.starts.append((position, len(self.steps)))
             self._add(position, inputs)
 
     def _distinct(self, pruned: frozenset[int]) -> list[tuple[int, tuple[int, ...]]]:

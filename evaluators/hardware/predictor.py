@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from evaluators.hardware.execution import Habits, Step, steps
+from evaluators.hardware.execution import Habits, Step, steps, steps_by_node
 from evaluators.hardware.workload import network_amounts, step_amounts, weights
 from search_spaces.graph.network import Network
 
@@ -30,6 +30,13 @@ class Predictor:
         total, *sizes = map(sum, zip(*found, strict=True))
         overall = network_amounts(len(found), *sizes)
         return float(total + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
+
+    def shares(self, network: Network) -> dict[str, float]:
+        """Of the time, by node."""
+        found = steps_by_node(network, self.habits)
+        spent = {name: sum(self._priced(step)[0] for step in own) for name, own in found}
+        total = sum(spent.values())
+        return {name: round(amount / total, 5) for name, amount in spent.items() if amount}
 
     def _price(self, step: Step) -> tuple[float, int, int, int]:
         price = self.prices.get

@@ -44,7 +44,7 @@ class Batches:
             self._draw(epoch)
         batch = slice(position * self.size, (position + 1) * self.size)
         labels, mirror, top, left, row, column = self._draws[:, batch]
-        pixels = self.pixels[self._order[batch]].to(self.device, non_blocking=True)
+        pixels = self.pixels[self._order[batch]].to(self.device)
         pixels = torch.where(mirror.bool()[:, None, None, None], pixels.flip(3), pixels)
         if epoch >= SHIFT_FROM_EPOCH:
             pixels = _shifted(pixels, self._margins, top, left)

@@ -1,6 +1,7 @@
 """Running a trained network on held-out images."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -13,8 +14,11 @@ from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 
 _BATCH_BYTES = 24_000_000  # of activations: larger batches fall out of the CPU's cache
+_GPU_BATCH_BYTES = 400_000_000
 _ONNX_BATCH = 16
 _CALIBRATION_IMAGES = 256
+
+Confusion = Sequence[tuple[int, int, int]]  # a label, an answer, and how often they met
 
 
 def as_input(pixels: Tensor, device: torch.device) -> Tensor:
@@ -29,8 +33,8 @@ def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkMo
 
 
 def inference_batch(network: Network, device: torch.device) -> int:
-    size = min(256, max(4, _BATCH_BYTES // costs(network).peak_memory_bytes))
-    return size if device.type == "cpu" else 256
+    room = _BATCH_BYTES if device.type == "cpu" else _GPU_BATCH_BYTES
+    return min(256, max(4, room // costs(network).peak_memory_bytes))
 
 
 @torch.no_grad()
@@ -51,6 +55,13 @@ def predict_onnx(model: bytes, pixels: Tensor) -> Tensor:
     session = open_session(model, torch.get_num_threads())
     feeds = ({INPUT: (batch / 255).contiguous().numpy()} for batch in pixels.split(_ONNX_BATCH))
     return torch.cat([torch.from_numpy(session.run(None, feed)[0]).argmax(1) for feed in feeds])
+
+
+def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:
+    """The accuracy, too."""
+    pairs = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
+    confusion = [(label, answer, count) for (label, answer), count in pairs.items()]
+    return int((answers == labels).sum()) / len(labels), confusion
 
 
 def onnx_accuracy(model: bytes, pixels: Tensor, labels: Tensor) -> float:

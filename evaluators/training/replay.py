@@ -35,7 +35,7 @@ class _Replayer(Stepper):
         self._device, self._stream = device, torch.cuda.Stream(device)
         self._inputs: tuple[Tensor, Tensor, Tensor] | None = None
         self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
-        self._steps = 0
+        self._steps, self._waits = 0, False
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         self._inputs = self._inputs or (images.clone(), labels.clone(), images.new_empty(()))
@@ -43,7 +43,7 @@ class _Replayer(Stepper):
         self._inputs[1].copy_(labels)
         self._inputs[2].fill_(rate)
         with torch.cuda.device(self._device):
-            if self._steps == EAGER_STEPS:
+            if self._steps == EAGER_STEPS and not self._waits:
                 self._capture(*self._inputs)
             self._steps += 1
             if self._captured is None:
@@ -58,11 +58,15 @@ class _Replayer(Stepper):
             self._captured, self._steps = None, 0
 
     def _eager(self, *inputs: Tensor) -> Tensor:
-        """On the stream that the capture will use."""
+        """On the stream that the capture will use. A step that waits is never captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        # Adam warns of each step that could have been captured and was not.
-        with torch.cuda.stream(self._stream), catch_warnings(action="ignore", category=UserWarning):
-            loss = self.learner.step(*inputs)
+        with torch.cuda.stream(self._stream), catch_warnings(record=True, action="always") as heard:
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                loss = self.learner.step(*inputs)
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        self._waits = any("called a synchronizing" in str(one.message) for one in heard)
         torch.cuda.current_stream().wait_stream(self._stream)
         return loss
 
@@ -70,7 +74,10 @@ class _Replayer(Stepper):
         """Records a step without taking it."""
         graph = torch.cuda.CUDAGraph()
         try:
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            with (
+                torch.cuda.stream(self._stream),  # a capture that fails does not leave it
+                torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
+            ):
                 loss = self.learner.step(*inputs)
         except RuntimeError as error:
             if is_out_of_memory(error):

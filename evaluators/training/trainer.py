@@ -15,8 +15,9 @@ from evaluators.hardware.device import is_out_of_memory, total_memory
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.curve import KEY, Curve
 from evaluators.training.distillation import Teaching, Tutor
-from evaluators.training.inference import accuracy, as_input
+from evaluators.training.inference import Confusion, as_input, judged, predict
 from evaluators.training.learner import NO_LABEL, RECOVERY, Learner, Tuning
 from evaluators.training.model import State
 from evaluators.training.replay import stepper
@@ -34,7 +35,6 @@ SNAPSHOT_SECONDS = 10.0
 _CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that needs more
 _SMALLEST_BATCH = 8
 _STATISTICS_BATCHES = 16
-_CHECK_EVERY = 16  # steps; reading the loss is all that waits for the device
 _TELLING_STEPS = 256  # by then the pace is known
 _FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
@@ -71,6 +71,8 @@ class Trained(NamedTuple):
     images: int
     seconds: float
     val_accuracy: float
+    curve: Sequence[tuple[int, float]] = ()  # images seen, and the training loss
+    confusion: Confusion = ()  # on validation
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
@@ -114,34 +116,41 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         learner.freeze_general_layers()
     if start.state:
         learner.restore(start.state)
+    curve = Curve(start.state.get(KEY))
+
+    def state() -> State:
+        return learner.state() | {KEY: curve.sums().clone()}
 
     step, decaying = start.images // size, start.progress > 1 - DECAY
     progress = max(start.progress, step * size / job.images)
     job.constraint(learner.module, progress, 0)
-    steps, first_step, first_progress = stepper(learner, device), step, progress
+    steps, first_step = stepper(learner, device), step
     while progress < 1:
         if progress > 1 - DECAY and not decaying:
-            job.on_plateau_end(Checkpoint(learner.state(), step * size))
+            job.on_plateau_end(Checkpoint(state(), step * size))
             decaying = True
         if monotonic() - saved > SNAPSHOT_SECONDS:
             spent = start.seconds + monotonic() - began
-            job.on_snapshot(Checkpoint(learner.state(), step * size, progress, spent))
+            job.on_snapshot(Checkpoint(state(), step * size, progress, spent))
             saved = monotonic()
         images, labels = batches[step]
         _seed_dropout(device, hash((job.seed, step)) % 2**32)
         rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
         rate *= (size / FULL_BATCH) ** 0.5
         loss = steps.step(as_input(images, device), labels, rate)
-        if step % _CHECK_EVERY == 0 and not loss.isfinite():
-            raise TrainingError("diverged: the loss is not finite")
         step += 1
+        curve.add(step * size, loss)
         # A job that runs late decays sooner, and so still ends with usable weights.
         used = (monotonic() - began) / max(job.seconds - start.seconds, 1e-9)
         progress = max(step * size / job.images, start.progress + (1 - start.progress) * used)
         job.constraint(learner.module, progress, rate)
+        paused = monotonic()
         job.on_progress(min(progress, 1))
+        began += monotonic() - paused  # it may have been held while latency was measured
         if step == first_step + _TELLING_STEPS:
-            steps.expect((monotonic() - began) * (1 - progress) / (progress - first_progress))
+            each = (monotonic() - began) / _TELLING_STEPS
+            steps.expect(min(job.seconds - start.seconds, each * (job.images / size - step)))
+    del steps  # a graph holds its activations
 
     # Running averages lag behind the weights, and come from augmented images.
     count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
@@ -150,8 +159,10 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
         raise TrainingError("diverged: the weights are not finite")
-    score = accuracy(learner.module, data.val.at(job.network.input), data.val.labels, device)
-    return Trained(weights, step * size, start.seconds + monotonic() - began, score)
+    answers = predict(learner.module, data.val.at(job.network.input), device)
+    score, confusion = judged(answers, data.val.labels)
+    seconds = start.seconds + monotonic() - began
+    return Trained(weights, step * size, seconds, score, curve.points(), confusion)
 
 
 def _batches(job: Job, data: Dataset, pixels: Tensor, size: int, device: torch.device) -> Batches:

@@ -1,6 +1,9 @@
 """The Pareto front of validation accuracy against costs."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from math import inf
+from operator import le
 
 from nas.budgets.budget import Budget
 from nas.runs.record import Candidate
@@ -11,13 +14,14 @@ FILLS_BUDGET = 0.84  # so that another timing still finds four fifths
 def non_dominated(points: Sequence[Sequence[float]]) -> list[int]:
     """The positions of the points that no other beats; lower is better, and ties all stay."""
     front: list[int] = []
-    for index in sorted(range(len(points)), key=lambda at: tuple(points[at])):
-        point = points[index]
-        if not any(
-            points[kept] != point and all(a <= b for a, b in zip(points[kept], point, strict=True))
-            for kept in front
-        ):
-            front.append(index)
+    kept, least = list[tuple[float, ...]](), inf
+    rows = [tuple(point) for point in points]
+    for point, ties in groupby(sorted(range(len(rows)), key=rows.__getitem__), rows.__getitem__):
+        # In this order only earlier points can beat it, and the latest is the likeliest to.
+        if point[-1] < least or not any(all(map(le, one, point)) for one in reversed(kept)):
+            front += ties
+            kept.append(point)
+            least = min(least, point[-1])
     return front
 
 

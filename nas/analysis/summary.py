@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
 from evaluators.data import DEMO
@@ -36,7 +37,12 @@ class Summary(NamedTuple):
 def summarize(run: Run, *, every_candidate: bool) -> Summary:
     designing = "images" not in run.settings
     tables, findings = [], []
-    if designing and run.at_budget:
+    if run.exploration:
+        from nas.exploring.summary import exploration_findings, exploration_tables
+
+        tables += exploration_tables(run.exploration)
+        findings += exploration_findings(run.exploration)
+    elif designing and run.at_budget:
         design = run.pick("at-budget")
         tables.append(stage_table("The design", describe(design.network)))
         tables.append(comparison_table(design, run.facts["reference"]))
@@ -54,7 +60,7 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
             findings += inheritance_findings(run)
         else:
             findings += [*_limit_findings(run), *_estimate_findings(run)]
-    if every_candidate and not designing and len(run.records) > 1:
+    if every_candidate and not (designing or run.exploration) and len(run.records) > 1:
         tables.append(candidate_table("Every candidate", run, run.records))
     if start := run.settings.get("start"):
         findings.append(f"The search started from {start}.")
@@ -73,6 +79,8 @@ def _title(run: Run) -> str:
     subject = settings.get("data_name") or f"{format_shape(settings['input'])} images"
     if settings["command"] == "train":
         return f"One network, trained on {subject}"
+    if run.exploration:
+        return f"Exploring {', '.join(settings['spaces'])} on {subject}, within {run.budget}"
     if "from" in settings:
         names = " and ".join(run.facts.get("sources", settings["from"]))
         return f"From {names} on {subject}, within {run.budget}"
@@ -197,12 +205,18 @@ def _limit_findings(run: Run) -> list[str]:
     ]
 
 
+def quoted(path: Path) -> str:
+    """For this system's shell."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(path)])
+
+
 def _next_steps(run: Run) -> list[tuple[str, str]]:
-    quote = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    path = quote([str(run.path)])
-    steps = []
+    path, steps = quoted(run.path), []
+    if run.exploration:
+        narrowed = run.folder.narrowed_file
+        return [("Search the narrowed space", f"nas search {quoted(narrowed)}")] * narrowed.exists()
     if run.at_budget:
-        out = quote([os.path.join("exports", run.path.resolve().name)])
+        out = quoted(Path("exports", run.path.resolve().name))
         steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
     if run.is_remote and run.at_budget and run.pick().measurement is None:
         steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))

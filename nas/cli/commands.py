@@ -4,6 +4,7 @@ import csv as csv_module
 import json as json_module
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from math import log10
 from typing import Any
 
@@ -33,6 +34,28 @@ def search(json: bool, dry_run: bool, decisions: Sequence[str] = (), **options: 
             print_text(f"It would start from {planned['start']}.")
         for line in planned["description"]:
             print_text(line)
+
+
+def explore(json: bool, decisions: Sequence[str] = (), **options: Any) -> None:
+    found = nas.explore(decisions=_narrowing(decisions), **options)
+    _report(found.run, json, every_candidate=False)
+
+
+def dashboard(
+    runs: list[str], json: bool, port: int | None = None, html: str | None = None
+) -> None:
+    if html is not None:
+        if port is not None:
+            raise InputError("give --port or --html, not both")
+        file = nas.write_dashboard(runs, html)
+        print_json({"html": str(file)}) if json else print_text(f"Wrote {file}")
+        return
+    from nas.dashboard.server import open_server
+
+    with open_server(runs, port or 0) as server, suppress(KeyboardInterrupt):
+        print_json({"url": server.url}) if json else print_text(f"{server.url} (Ctrl-C stops it)")
+        sys.stdout.flush()
+        server.serve_forever()
 
 
 def train(network: str, json: bool, **options: Any) -> None:
@@ -203,5 +226,10 @@ def _report(run: Run, json: bool, *, every_candidate: bool) -> None:
 
 COMMANDS: dict[str, Any] = {
     command.__name__: command
-    for command in (search, compress, show, train, evaluate, export, inspect, profile, spaces)
+    for group in (
+        (search, compress, train, explore),
+        (show, dashboard, evaluate, export),
+        (inspect, profile, spaces),
+    )
+    for command in group
 }

@@ -23,6 +23,19 @@ _OPTIONS: dict[str, dict[str, object]] = {
         "metavar": "NAME",
         "help": f"{_SPACE} (default: mobile, or a pretrained model for photos)",
     },
+    "--space+": {"metavar": "NAME", "action": "append", "help": f"repeatable: {_SPACE}"},
+    "--evaluator+": {
+        "metavar": "E",
+        "help": "auto (default), proxy, train, supernet, latency or FILE.py:NAME",
+    },
+    "--trials+": {"metavar": "N", "type": int, "help": "networks from each space, time allowing"},
+    "--port": {"metavar": "N", "type": int, "help": "on 127.0.0.1 (default: any that is free)"},
+    "--html": {"metavar": "FILE", "help": "write one offline file, and serve nothing"},
+    "runs": {
+        "nargs": "+",
+        "metavar": "RUN",
+        "help": "folders of searches, trainings or explorations",
+    },
     "--from": {
         "metavar": "MODEL",
         "action": "append",
@@ -109,7 +122,7 @@ _OPTIONS: dict[str, dict[str, object]] = {
     "space": {"nargs": "?", "metavar": "SPACE", "help": f"{_SPACE} (default: all named ones)"},
 }
 
-# An option that ends in "!" is required.
+# An option that ends in "!" is required. One that ends in "+" is a variant of that option.
 _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
@@ -122,6 +135,12 @@ _COMMANDS = {
         f"model --pick --budget! --data --time --epochs {_RECIPE} {_LESSON} --input --target "
         "--device --seed --out --quiet",
     ),
+    "explore": (
+        "compare spaces at matched cost, and find the decisions that matter",
+        "study --space+ --decision --budget --data --time --target --evaluator+ --trials+ --input "
+        "--classes --workers --ray --device --seed --out --quiet",
+    ),
+    "dashboard": ("show runs in a browser, live", "runs --port --html"),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (
         "train one network, or a run's pick for longer",
@@ -153,6 +172,6 @@ def build_parser() -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         for option in [*options.split(), "--json"]:
             required = {"required": True} if option.endswith("!") else {}
-            flag = option.rstrip("!")
-            command.add_argument(flag, **_OPTIONS[flag], **required)  # type: ignore[arg-type]
+            settings = _OPTIONS[option.rstrip("!")]
+            command.add_argument(option.rstrip("!+"), **settings, **required)  # type: ignore[arg-type]
     return parser

@@ -141,7 +141,7 @@ def _measure_originals(parents: Parents, bench: Workbench) -> None:
                 "hardware": bench.record.facts()["hardware"],
                 "predicted_latency_ms": costs.latency_ms,
                 "fine_tuned": lineage.foreign,
-                "val_accuracy": bench.validate(model),
+                "val_accuracy": bench.validate(model)[0],
                 "test_accuracy": accuracy(model.module(), pixels, test.labels, bench.device),
             }
     bench.record.set_fact("sources", sources)

@@ -21,6 +21,8 @@ class Finished(NamedTuple):
     device: str
     plateau: bytes | None
     scores: Sequence[float]  # training-free, if they were asked for
+    curve: Sequence[tuple[int, float]]
+    confusion: Sequence[tuple[int, int, int]]
 
 
 class Measured(NamedTuple):

@@ -74,12 +74,12 @@ class Training:
         )
         with noise:
             try:
-                weights, images, seconds, accuracy = self.trainer(job, site.data, site.device)
+                done = self.trainer(job, site.data, site.device)
             except TrainingError as error:
                 return Failed(str(error))
             scores = training_free_scores(job.network) if self.scored else ()
         device = describe_device(site.device)
-        return Finished(save(weights), images, seconds, accuracy, device, unsent(), scores)
+        return Finished(save(done.weights), *done[1:4], device, unsent(), scores, *done[4:])
 
 
 class SpeedProbe:

@@ -108,6 +108,6 @@ class Pool(Runner):
             self._idle.remove(worker)
         elif worker not in self._busy:
             self._false_starts += 1
-            if self._false_starts > _FALSE_STARTS * self.slots:
+            if self._false_starts > _FALSE_STARTS * self.slots and not (self._idle or self._busy):
                 raise WorkerError(f"the workers keep dying as they start: {message.reason}")
         self._replace(worker)

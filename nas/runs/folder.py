@@ -51,6 +51,11 @@ class RunFolder:
         return self.path / "report.html"
 
     @property
+    def narrowed_file(self) -> Path:
+        """The study file that an exploration ends with."""
+        return self.path / "narrowed.toml"
+
+    @property
     def inherited_file(self) -> Path:
         """The trained weights that a fine-tuning started from."""
         return self.path / "inherited.safetensors"

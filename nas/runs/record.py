@@ -13,12 +13,17 @@ from urllib.parse import quote
 from evaluators.hardware.measurement import Measurement
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
-from search_spaces.graph.serialization import from_json, to_json
+from search_spaces.graph.ops import Shape
+from search_spaces.graph.serialization import from_json, input_of, to_json
 from search_spaces.spaces.space import Choices
 
 RUNNING, COMPLETE, FAILED, UNTRAINED = "running", "complete", "failed", "untrained"
 TRIAL, PROMOTION, FINAL = "trial", "promotion", "final"
 INHERITED = "inherited"  # no training: the weights that a candidate starts with, validated
+
+# Details of a candidate, which are read only when they are asked for.
+LATENCY_SHARES = "latency shares"
+SAMPLES, ACCURACY = "samples", "accuracy"  # in an exploration; the latter from the user's function
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS candidates (
@@ -30,7 +35,11 @@ CREATE TABLE IF NOT EXISTS evaluations (
     phase TEXT NOT NULL, planned_images INTEGER NOT NULL, allowed_seconds REAL NOT NULL,
     seed INTEGER NOT NULL, recipe TEXT NOT NULL, state TEXT NOT NULL,
     images INTEGER, seconds REAL, device TEXT, val_accuracy REAL, test_accuracy REAL,
-    float_test_accuracy REAL, failure TEXT
+    float_test_accuracy REAL, failure TEXT, ended REAL
+);
+CREATE TABLE IF NOT EXISTS details (
+    candidate INTEGER NOT NULL REFERENCES candidates, name TEXT NOT NULL, value TEXT NOT NULL,
+    PRIMARY KEY (candidate, name)
 );
 CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 """
@@ -55,6 +64,12 @@ class Evaluation:
     test_accuracy: float | None  # like the last, of the quantised file if the target is int8
     float_test_accuracy: float | None  # only then
     failure: str | None
+    ended: float | None  # on the run's clock
+
+
+def learning_of(evaluation: Evaluation) -> str:
+    """The name of the detail that holds its learning curve and confusion matrix."""
+    return f"training {evaluation.id}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +98,11 @@ class Candidate:
     @cached_property
     def network(self) -> Network:
         return from_json(self.network_json)
+
+    @property
+    def input(self) -> Shape:
+        """Without the time that reading the whole network takes."""
+        return input_of(self.network_json)
 
     @property
     def finished(self) -> list[Evaluation]:
@@ -199,6 +219,22 @@ class Record:
     def unfinished(self) -> list[Evaluation]:
         return self.evaluations(f"state = '{RUNNING}'")
 
+    def details(
+        self, candidates: Sequence[int] | None = None, names: Sequence[str] | None = None
+    ) -> dict[int, dict[str, Any]]:
+        found: dict[int, dict[str, Any]] = {}
+        query = """SELECT * FROM details
+            WHERE (:ids = 'null' OR candidate IN (SELECT value FROM json_each(:ids)))
+            AND (:names = 'null' OR name IN (SELECT value FROM json_each(:names)))"""
+        wanted = {"ids": json.dumps(candidates), "names": json.dumps(names)}
+        for candidate, name, value in self._db.execute(query, wanted):
+            found.setdefault(candidate, {})[name] = json.loads(value)
+        return found
+
+    def set_detail(self, candidate: int, name: str, value: Any) -> None:
+        query = "REPLACE INTO details VALUES (?, ?, ?)"
+        self._db.execute(query, [candidate, name, json.dumps(value)])
+
     def facts(self) -> dict[str, Any]:
         return {name: json.loads(value) for name, value in self._db.execute("SELECT * FROM facts")}
 
@@ -251,6 +287,7 @@ class Record:
         with self.transaction():
             if self.facts().get("hardware") != hardware:
                 self._db.execute("UPDATE candidates SET measurement = NULL")
+                self._db.execute("DELETE FROM details WHERE name = ?", [LATENCY_SHARES])
                 self._changed = None
             self.set_fact("hardware", hardware)
             self.set_fact("remote", remote)

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import plotly.graph_objects as go
 
+    from nas.exploring.exploration import Exploration
     from search_spaces.backends.module import NetworkModule
 
 Pick = str | int | None
@@ -76,8 +77,9 @@ class Run:
         self.is_remote: bool = self.facts.get("remote", False)
         failed = self.facts.get("failed_on_device", [])
         self.failed_on_device = [one for one in self.records if one.id in failed]
-        self._usable = [one for one in self.records if one.id not in failed]
-        self.front_records = front_of(self._usable, self.metrics, self.budget)
+        self.usable = [one for one in self.records if one.id not in failed]
+        self.front_records = front_of(self.usable, self.metrics, self.budget)
+        self._on_front = set(self.front_records)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self.records)} candidates, best {self.best}>"
@@ -86,6 +88,21 @@ class Run:
     def profile(self) -> Profile | None:
         """The target's, if the run needed one."""
         return self.folder.read_profile()
+
+    def details(
+        self, candidates: Sequence[int] | None = None, names: Sequence[str] | None = None
+    ) -> dict[int, dict[str, Any]]:
+        with closing(Record(self.folder.record_file, write=False)) as record:
+            return record.details(candidates, names)
+
+    @cached_property
+    def exploration(self) -> "Exploration | None":
+        """What it found, if `explore` wrote it."""
+        if self.settings["command"] != "explore":
+            return None
+        from nas.exploring.exploration import Exploration
+
+        return Exploration(self)
 
     @cached_property
     def best(self) -> int | None:
@@ -102,7 +119,7 @@ class Run:
         if self.is_over_budget(design) or design in self.failed_on_device:
             return self.best
         # Where networks of its size could be trained, results decide among them.
-        return (best_filling(self._usable, design, self.metrics, self.budget) or design).id
+        return (best_filling(self.usable, design, self.metrics, self.budget) or design).id
 
     @property
     def limit(self) -> str | None:
@@ -113,7 +130,7 @@ class Run:
         if self.budget.usage(best.costs) > FILLS_BUDGET:
             return "budget"
         design = designed(self.records, self.facts)
-        proven = design.result or best_filling(self._usable, design, self.metrics, self.budget)
+        proven = design.result or best_filling(self.usable, design, self.metrics, self.budget)
         return "neither" if proven else "time"
 
     def is_over_budget(self, candidate: Candidate) -> bool:
@@ -141,7 +158,7 @@ class Run:
             raise InputError(f"cannot pick {pick!r}; use best, at-budget, an id or a budget")
         budget = Budget.parse(str(pick), self.target.batch)
         known = [
-            one for one in self._usable if all(getattr(one.costs, key) for key in budget.limits)
+            one for one in self.usable if all(getattr(one.costs, key) for key in budget.limits)
         ]
         within = [one for one in known if not self.is_over_budget(one)]
         if (found := most_accurate(front_of(within, self.metrics, budget))) is None:
@@ -157,7 +174,7 @@ class Run:
             candidate.fingerprint,
             candidate.state,
             *candidate.costs.counted().values(),
-            candidate.choices.get("resolution") or max(candidate.network.input[1:]),
+            candidate.choices.get("resolution") or max(candidate.input[1:]),
             getattr(candidate.measurement, LATENCY, None),
             getattr(candidate.measurement, "p95_ms", None),
             candidate.expected.latency_ms,
@@ -167,7 +184,7 @@ class Run:
             (result.images or 0) / self.settings["images"]["train"] if result else None,
             candidate.val_accuracy,
             result.test_accuracy if result else None,
-            candidate in self.front_records,
+            candidate in self._on_front,
             self.is_over_budget(candidate),
             failures[-1] if failures else None,
         )
@@ -231,6 +248,7 @@ class Run:
             "reference": self.facts.get("reference"),
             "start": self.settings.get("start"),
             "sources": self.facts.get("sources"),
+            "exploration": self.exploration and self.exploration.to_dict(),
             "candidates": [self.row(one) | {"choices": one.choices} for one in self.records],
         }
 

@@ -5,13 +5,18 @@ from collections.abc import Sequence
 import torch
 from safetensors.torch import load_file
 
-from evaluators.hardware.target import INT8
+from evaluators.hardware.breakdown import measured_shares
+from evaluators.hardware.target import INT8, ONNX
 from evaluators.training import TrainingError
 from evaluators.training.inference import accuracy, onnx_accuracy, trained_module
 from nas.analysis.front import best_filling, front_of
 from nas.budgets.budget import Budget
-from nas.runs.record import Candidate, designed
+from nas.budgets.units import LATENCY
+from nas.runs.record import LATENCY_SHARES, Candidate, Record, designed
 from nas.study.workbench import Workbench
+from nas.targets.deployment import Deployment
+
+_MOST_BROKEN_DOWN = 8
 
 
 def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> None:
@@ -36,7 +41,23 @@ def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> N
             bench.record.set_measurement(candidate.id, measurement)
             timed.add(candidate.id)
         candidates = bench.record.candidates()
+    for one in sorted(picks, key=lambda one: -(one.val_accuracy or 1))[:_MOST_BROKEN_DOWN]:
+        note_latency_shares(bench.record, bench.deployment, bench.record.candidate(one.id))
     _test(bench, picks or candidates)
+
+
+def note_latency_shares(record: Record, deployment: Deployment, candidate: Candidate) -> None:
+    """They are measured where ONNX Runtime is the target and is here, or else predicted."""
+    network, ms = candidate.network, candidate.costs.latency_ms
+    if is_measured := bool(deployment.bench and deployment.target.runtime == ONNX):
+        shares, total = measured_shares(network, deployment.target)
+        ms = total if candidate.is_predicted(LATENCY) else ms
+    elif deployment.profile:
+        shares = deployment.profile.latency.shares(network)
+    else:
+        return
+    found = {"shares": shares, "ms": ms, "measured": is_measured}
+    record.set_detail(candidate.id, LATENCY_SHARES, found)
 
 
 def _test(bench: Workbench, chosen: list[Candidate]) -> None:

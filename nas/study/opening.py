@@ -14,10 +14,9 @@ from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_shape
-from nas.dashboard.report import write_report
+from nas.dashboard.page import write_report
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import Record
-from nas.runs.run import open_run
 from nas.study.settings import data_name
 from nas.targets.deployment import MOST_MARGIN, Deployment
 from search_spaces.spaces.space import Task
@@ -91,4 +90,4 @@ def describe_data(data: Dataset) -> list[str]:
 
 def finish(folder: RunFolder, record: Record) -> None:
     record.set_fact("finished", True)
-    write_report(open_run(folder.path))
+    write_report(folder)

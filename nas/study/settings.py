@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ MOST_OBJECTIVES = 3
 MOST_CLASSES = 100_000
 
 _KEYS: dict[str, tuple[type, ...]] = {
-    "space": (str,),
+    "space": (str, list),
     "budget": (str, list),
     "data": (str,),
     "time": (str,),
@@ -118,6 +119,8 @@ def resolve(
     ranks: str | None = None,
     schedule: str | None = None,
 ) -> Settings:
+    if isinstance(space, list | tuple):
+        raise InputError("a search takes one space; `nas explore` compares several")
     sources = tuple(from_) if isinstance(from_, list | tuple) else (from_,)
     for_spaces = {"space": space, "decision": decisions, "classes": classes}
     for_spaces |= {"sampler": sampler != FRONT, "evaluator": evaluator != AUTO}
@@ -246,7 +249,10 @@ def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     if "target" in options and names_file(options["target"], Path(path).parent):
         options["target"] = Path(path).parent / Path(options["target"]).expanduser()
     if "space" in options:
-        options["space"] = relative_to(Path(path).parent, options["space"])
+        given, find = options["space"], partial(relative_to, Path(path).parent)
+        options["space"] = [*map(find, map(str, given))] if type(given) is list else find(given)
+    if names_code(options.get("evaluator", "")):
+        options["evaluator"] = relative_to(Path(path).parent, options["evaluator"])
     if "teacher" in options:
         options["teacher"] = network_relative_to(Path(path).parent, options["teacher"])
     if "from" in options:

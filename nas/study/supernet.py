@@ -59,6 +59,16 @@ def _within(ground: Ground, largest: Choices) -> Ground:
     return replace(ground, space=space, smallest=smallest_within(space, ground.budget))
 
 
+def family_of(ground: Ground, choices: Choices) -> tuple[Ground, Proposal]:
+    """The ground of a supernet's subnets, and the supernet."""
+    within = _within(ground, choices)
+    return within, built(within.space, choices, budget_usage(ground.budget))
+
+
+def largest_choices(ground: Ground, pace: Pace, seconds: float) -> Choices:
+    return completed(ground.space, _largest(ground, pace, seconds).used, Random(0))
+
+
 def _largest(ground: Ground, pace: Pace, seconds: float) -> Proposal:
     """Of a supernet that would train well in this time."""
     rng, space = Random(f"{ground.seed} supernet"), ground.space
@@ -105,13 +115,11 @@ def open_supernet(
         else:
             file.unlink(missing_ok=True)  # from a copying that was stopped
             seconds = SHARE * max(bench.clock.left, 1)
-            chosen = _largest(ground, pace, seconds)
-            choices = completed(ground.space, chosen.used, Random(0))
-            fact = {"choices": choices, "macs": chosen.costs.macs, "seconds": seconds}
+            choices = largest_choices(ground, pace, seconds)
+            macs = family_of(ground, choices)[1].costs.macs
+            fact = {"choices": choices, "macs": macs, "seconds": seconds}
             record.set_fact("supernet", fact | {"recipe": RECIPE})
-    fact = record.facts()["supernet"]
-    within = _within(ground, fact["choices"])
-    largest = built(within.space, fact["choices"], budget_usage(ground.budget))
+    within, largest = family_of(ground, record.facts()["supernet"]["choices"])
     if not file.exists():
         _train(within, largest, bench)
     return within, largest if largest.usage <= 1 else None
@@ -121,18 +129,18 @@ def _train(within: Ground, largest: Proposal, bench: Workbench) -> None:
     fact = bench.record.facts()["supernet"]
     title = f"Supernet of up to {format_cost('macs', largest.costs.macs)}"
     bench.progress.note(f"{title}: training for up to {format_duration(fact['seconds'])}.")
-    images, subnets = MOST_EPOCHS * len(bench.data.train), _subnets(within, largest)
+    images, parts = MOST_EPOCHS * len(bench.data.train), subnets(within, largest)
 
     def store(trained: Trained) -> None:
         done = {"images": trained.images, "seconds": trained.seconds}
         bench.record.set_fact("supernet", fact | done)
         write_atomically(bench.folder.supernet_file, save(trained.weights))
 
-    job = Job(largest.network, images, fact["seconds"], subnets=subnets, teaching=bench.teaching)
+    job = Job(largest.network, images, fact["seconds"], subnets=parts, teaching=bench.teaching)
     bench.prepare("supernet", title, job, store)
 
 
-def _subnets(within: Ground, largest: Proposal) -> list[Network]:
+def subnets(within: Ground, largest: Proposal) -> list[Network]:
     """Smallest first, and evenly spread in the logarithm of their MACs."""
     rng, space, count = (
         Random(f"{within.seed} subnets"),

@@ -13,7 +13,7 @@ from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Teaching
-from evaluators.training.inference import accuracy, onnx_accuracy, quantize
+from evaluators.training.inference import Confusion, judged, predict, predict_onnx, quantize
 from evaluators.training.model import Model, State
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, Trained, train
@@ -32,6 +32,7 @@ from nas.runs.record import (
     Candidate,
     Evaluation,
     Record,
+    learning_of,
 )
 from nas.study.clock import Clock
 from nas.study.dispatch import Dispatcher, Task
@@ -145,8 +146,9 @@ class Workbench:
         title = f"{_ROLES[evaluation.phase]} of #{candidate.id}, {size}"
         if evaluation.phase == INHERITED:
             weights = self._inherited(candidate) or {}
-            score = self.validate(Model(candidate.network, weights))
-            done = Finished(save(weights), 0, 0.0, score, describe_device(self.device), None, ())
+            score, confusion = self.validate(Model(candidate.network, weights))
+            device = describe_device(self.device)
+            done = Finished(save(weights), 0, 0.0, score, device, None, (), (), confusion)
             return self._end(evaluation, title, done)
         snapshot = self.folder.progress_file(evaluation.id)
         follow = self._follower(title, snapshot, self.folder.checkpoint_file(evaluation.id))
@@ -154,7 +156,9 @@ class Workbench:
         def order() -> Training:
             start = Checkpoint.first_whole([snapshot, *self.folder.checkpoint_files(candidate)])
             now = self.clock.elapsed
-            seconds = min(evaluation.allowed_seconds, start.seconds + deadline - now)
+            # A run that is resumed with fewer workers has more finalists under way than slots.
+            turn = min(1, self.slots / len(self._ends)) if evaluation.phase == FINAL else 1
+            seconds = min(evaluation.allowed_seconds, start.seconds + turn * (deadline - now))
             self._ends[evaluation.id] = now + seconds - start.seconds
             job = Job(candidate.network, evaluation.planned_images, seconds, evaluation.seed, start)
             job = replace(job, inherited=self._inherited(candidate), teaching=self.teaching)
@@ -212,9 +216,11 @@ class Workbench:
             result = {"state": FAILED, "failure": ending.reason}
             outcome, stale = f"failed: {ending.reason}", [plateau]
         with self.record.transaction():
-            self.record.update_evaluation(evaluation.id, **result)
-            if isinstance(ending, Finished) and ending.scores:
-                self.record.set_scores(candidate.id, ending.scores)
+            self.record.update_evaluation(evaluation.id, ended=self.clock.elapsed, **result)
+            if isinstance(ending, Finished):
+                self.record.set_scores(candidate.id, ending.scores or candidate.scores)
+                learning = {"curve": ending.curve, "confusion": ending.confusion}
+                self.record.set_detail(candidate.id, learning_of(evaluation), learning)
             self.clock.save()
         for file in [folder.progress_file(evaluation.id), *stale]:
             file.unlink(missing_ok=True)
@@ -240,9 +246,9 @@ class Workbench:
             f"{title}: {done.val_accuracy:.1%} on validation after {epochs:.1f} epochs"
         )
 
-    def validate(self, model: Model) -> float:
+    def validate(self, model: Model) -> tuple[float, Confusion]:
         val = self.data.val
-        return accuracy(model.module(), val.at(model.network.input), val.labels, self.device)
+        return judged(predict(model.module(), val.at(model.network.input), self.device), val.labels)
 
     def _inherited(self, candidate: Candidate) -> State | None:
         if (own := self.folder.model_file(candidate.fingerprint)).exists():
@@ -255,11 +261,11 @@ class Workbench:
         train, val = self.data.train.at(network.input), self.data.val.at(network.input)
         try:
             model = quantize(network, load(done.weights), train)
-            score = onnx_accuracy(model, val, self.data.val.labels)
+            score, confusion = judged(predict_onnx(model, val), self.data.val.labels)
         except Exception as error:  # ONNX Runtime's errors have no narrower class in common
             return Failed(f"could not be quantised: {error}")
         write_atomically(self.folder.int8_file(evaluation), model)
-        return done._replace(val_accuracy=score)
+        return done._replace(val_accuracy=score, confusion=confusion)
 
 
 def _shipped(job: Job) -> Job:

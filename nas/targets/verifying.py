@@ -5,7 +5,7 @@ from pathlib import Path
 from evaluators.hardware.predictor import LEAST_NETWORKS
 from evaluators.hardware.profile import Profile
 from nas.budgets.units import ENERGY
-from nas.dashboard.report import write_report
+from nas.dashboard.page import write_report
 from nas.naming.networks import read_network
 from nas.runs.record import Candidate
 from nas.runs.run import Run, open_run
@@ -82,8 +82,8 @@ def record_timings(run: Run, file: Path) -> Run:
 
 
 def _reported(run: Run) -> Run:
-    write_report(amended := open_run(run.path))
-    return amended
+    write_report(run.folder)
+    return open_run(run.path)
 
 
 def _refuse_unknown(file: Path, names: set[str], owner: str) -> None:

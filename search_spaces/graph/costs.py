@@ -41,7 +41,7 @@ def costs(network: Network) -> Costs:
         macs += op.macs(source, shape)
         params += op.params(source)
         buffers += op.buffers(source)
-    peak = _peak_activations(network)
+    peak = max(live_activations(network))
     return Costs(macs, params, (params + buffers) * BYTES_PER_NUMBER, peak * BYTES_PER_NUMBER)
 
 
@@ -60,19 +60,19 @@ def int8_costs(network: Network) -> Costs:
     )
 
 
-def _peak_activations(network: Network) -> int:
-    """Runs the nodes in order, freeing each value after its last reader."""
+def live_activations(network: Network) -> list[int]:
+    """While each node runs, if each value is freed after its last reader."""
     nodes = network.nodes
     sizes = [prod(node.shape) for node in nodes]
     freed = [0] * len(nodes)
     for source, at in network.last_readers().items():
         freed[at] += sizes[source]
-    alive = peak = 0
+    alive, during = 0, []
     for node, size, released in zip(nodes, sizes, freed, strict=True):
         overwrites = node.op.in_place and released >= size
-        peak = max(peak, alive if overwrites else alive + size)
+        during.append(alive if overwrites else alive + size)
         alive += size - released
-    return peak
+    return during
 
 
 def activations(network: Network) -> int:

@@ -35,6 +35,11 @@ def _document(network: Network) -> dict[str, Any]:
     }
 
 
+def input_of(text: str) -> tuple[int, ...]:
+    """For a text from `to_json`, whose first list it is."""
+    return tuple(json.JSONDecoder().raw_decode(text, text.index("["))[0])
+
+
 def from_json(text: str | bytes) -> Network:
     try:
         return _network(json.loads(text))

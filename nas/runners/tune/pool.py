@@ -68,6 +68,9 @@ class TunePool(Pool):
         logger = logging.getLogger("ray.tune")
         self._settings.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
+        # A thread that called Ray after it had shut down would start one with the defaults.
+        self._auto_connected = auto_init_hook.enable_auto_connect
+        auto_init_hook.enable_auto_connect = False
         self._tuner = self._in_thread(lambda: self._tune(trainable, scratch))
         self._collector = self._in_thread(self._collect)
 
@@ -76,9 +79,8 @@ class TunePool(Pool):
         ray.kill(self._desk)  # each trial ends when it next speaks to it
         self._tuner.join(_CLOSING_SECONDS)
         self._collector.join(_CLOSING_SECONDS)
-        if self._tuner.is_alive() or self._collector.is_alive():
-            # Its next call, once Ray has shut down, would start one with the defaults.
-            auto_init_hook.enable_auto_connect = False
+        if not (self._tuner.is_alive() or self._collector.is_alive()):
+            auto_init_hook.enable_auto_connect = self._auto_connected
         self._settings.close()
 
     def _send(self, worker: Hashable, order: bytes) -> None:

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -50,6 +51,7 @@ def confined() -> Iterator[None]:
             )
         with (
             patch.object(constants, "ENABLE_RAY_CLUSTER", False),  # Ray may have been imported
+            patch.object(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # it would download
             # The dashboard's process makes its look-ups even when the dashboard is off.
             patch.object(node, "start_api_server", lambda *_, **__: None),
         ):
@@ -85,17 +87,20 @@ def connected(address: str, cores: int) -> Iterator[None]:
         if address == LOCAL:
             stack.enter_context(local_ray(num_cpus=cores, **_QUIET))
         elif not import_ray().is_initialized():
-            if address != AUTO:
-                _check_reachable(address)
+            if address != AUTO and _reached(address).is_loopback:
+                # Or Ray would dial this machine's network address instead.
+                constants = import_ray("ray._private.ray_constants")
+                stack.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", False))
             stack.enter_context(_session(address=address, **_QUIET))
         yield
 
 
-def _check_reachable(address: str) -> None:
+def _reached(address: str) -> IPv4Address | IPv6Address:
     """Ray itself tries for many minutes."""
     try:
         parts = urlsplit(f"//{address}")
-        socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS).close()
+        with socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS) as link:
+            return ip_address(link.getpeername()[0])
     except (OSError, ValueError) as error:
         raise InputError(f"no Ray cluster answers at {address} ({error})") from None
 

@@ -1,0 +1,68 @@
+"""The page: one file, with its scripts and its data inside."""
+
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from nas.dashboard.content import candidate_details, most_wanted, run_content, run_names
+from nas.runs.folder import RunFolder, write_atomically
+from nas.runs.run import Run, open_run
+from search_spaces.errors import InputError
+
+MOST_RUNS = 12
+
+RunName = Run | str | os.PathLike[str]
+
+_WEB = Path(__file__).parent / "web"
+_SCRIPTS = "elements formats charts front diagram detail table checks exploration main"
+
+
+def write_dashboard(runs: RunName | Sequence[RunName], html: str | os.PathLike[str]) -> Path:
+    """Writes the dashboard of these runs as one file that needs no network."""
+    file = Path(html)
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"the page's file must end in .html, unlike {file}")
+    page = offline_page(open_runs(runs if isinstance(runs, list | tuple) else [runs]))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, page)
+    return file
+
+
+def write_report(folder: RunFolder) -> None:
+    write_atomically(folder.report_file, offline_page([open_run(folder.path)]))
+
+
+def open_runs(runs: Sequence[Any]) -> list[Run]:
+    if not 0 < len(runs) <= MOST_RUNS:
+        raise InputError(f"a dashboard shows 1 to {MOST_RUNS} runs")
+    return [one if isinstance(one, Run) else open_run(one) for one in runs]
+
+
+def offline_page(runs: Sequence[Run]) -> bytes:
+    contents = [
+        run_content(run, name) | {"details": candidate_details(run, most_wanted(run))}
+        for run, name in zip(runs, run_names([one.path for one in runs]), strict=True)
+    ]
+    return render({"runs": contents, "version": None})
+
+
+def render(state: dict[str, Any]) -> bytes:
+    """A state with a version makes a page that asks its server for newer ones."""
+    templates = Environment(
+        loader=PackageLoader("nas.dashboard", "web"), undefined=StrictUndefined, autoescape=True
+    )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    plotly = find_spec("plotly")  # importing it would take longer than all the rest
+    assert plotly and plotly.origin
+    library = Path(plotly.origin).parent / "package_data/plotly.min.js"
+    scripts = [library, *(_WEB / f"{name}.js" for name in _SCRIPTS.split())]
+    page = templates.get_template("page.html").render(
+        state=state,
+        style=(_WEB / "style.css").read_text(encoding="utf-8"),
+        scripts=[one.read_text(encoding="utf-8") for one in scripts],
+    )
+    return page.encode(errors="replace")  # a folder's name need not be valid text

@@ -1,0 +1,71 @@
+"""What an exploration checks and loads before it has a folder."""
+
+from dataclasses import replace
+from fnmatch import filter as matching
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import torch
+
+from evaluators.data.dataset import Dataset, load_dataset
+from evaluators.hardware.device import choose_device, keep_freed_memory
+from evaluators.hardware.target import ONNX
+from nas.budgets.units import LATENCY
+from nas.exploring.options import Request
+from nas.exploring.sampling import Band, common_band
+from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
+from nas.sampling.extremes import smallest_within
+from nas.sampling.ground import Ground
+from nas.study.opening import data_settings, describe_budget, describe_data
+from nas.study.preparing import deployment_opener
+from nas.study.progress import Progress
+from search_spaces.spaces.space import Task
+
+_PROFILING_SHARE = 0.2
+
+
+class Opening(NamedTuple):
+    device: torch.device
+    data: Dataset | None
+    grounds: list[Ground]
+    band: Band
+    pinned: list[list[str]]  # for each space, the decisions that the user narrowed
+    fixed: dict[str, Any]
+    lines: list[str]
+
+
+def open_spaces(request: Request, progress: Progress) -> Opening:
+    settings = request.each[0]
+    if settings.target.runtime != ONNX:  # its blocks' times can only be predicted
+        settings = replace(settings, minimize=(*settings.minimize, LATENCY))
+    open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
+    device, data = choose_device(settings.crew.own_device), None
+    if settings.data is not None:
+        progress.status("Reading the images")
+        data = load_dataset(settings.data, settings.seed, settings.input)
+    task = data.task if data else Task(settings.input or (), settings.classes or 0)
+    spaces = [replace(one.make_space(task), name=one.space) for one in request.each]
+    for pattern, wanted in settings.decisions.items():
+        having = [at for at, one in enumerate(spaces) if matching(one.decisions, pattern)]
+        for at in having or [0]:  # which refuses it
+            spaces[at] = spaces[at].narrowed({pattern: wanted})
+    deployment, grounds, digests = open_deployment(), [], []
+    aim = deployment.aim(settings.budget)
+    for space in (replace(one, price=deployment.costs) for one in spaces):
+        smallest, began = smallest_within(space, settings.budget, aim), perf_counter()
+        digests.append(space_digest(space))
+        build = (perf_counter() - began) / DIGESTED_NETWORKS
+        metrics = settings.minimize[:1]
+        grounds.append(Ground(space, aim, deployment, metrics, smallest, settings.seed, build))
+    keep_freed_memory()
+    pinned = [
+        [name for pattern in settings.decisions for name in matching(one.decisions, pattern)]
+        for one in spaces
+    ]
+    fixed = {"space_digest": digests, "split_seed": settings.seed}
+    lines = [
+        *(describe_data(data) if data else ()),
+        *describe_budget(deployment, settings.budget, device),
+    ]
+    fixed |= data_settings(data) if data else {}
+    return Opening(device, data, grounds, common_band(grounds), pinned, fixed, lines)

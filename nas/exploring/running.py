@@ -1,0 +1,212 @@
+"""An exploration from start to finish. It is a run, and resumes like one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from evaluators.training.trainer import usual_batch_size
+from nas.exploring import ERROR, LATENCY, SCORE, judging
+from nas.exploring.opening import Opening, open_spaces
+from nas.exploring.options import EXPLORE, Request
+from nas.exploring.sampling import Band, common_band, sampled, scale_of
+from nas.exploring.scaling import shape_of
+from nas.runs.folder import RunFolder, write_atomically
+from nas.runs.record import LATENCY_SHARES, SAMPLES, Candidate, Record
+from nas.runs.run import open_run
+from nas.sampling.ground import Ground
+from nas.study import supernet
+from nas.study.clock import Clock
+from nas.study.evaluating import AUTO, PROXY, SUPERNET, TRAIN
+from nas.study.measuring import measure_front, note_latency_shares
+from nas.study.opening import data_origin, finish, keep_profile
+from nas.study.preparing import fixed_settings
+from nas.study.progress import Progress
+from nas.study.settings import DEFAULT_SECONDS
+from nas.study.staffing import staffed
+from nas.study.workbench import Workbench
+
+_TRAINED, _UNTRAINED = 48, 200  # samples of each space, by default
+_JUDGING_SHARE = 0.88  # of the time; the blocks are timed after
+_SAMPLING_SHARE = 0.3
+_TELLING_IMAGES = 5000  # a training shorter than this and than an epoch says less than the score
+_LEAST_BATCHES, _MOST_EPOCHS = 12, 20
+_TIMED = 32  # networks of each space whose blocks are timed
+_PROBES = 6
+
+
+def run_exploration(request: Request, progress: Progress) -> None:
+    settings = request.each[0]
+    folder, fixed = RunFolder(settings.out), fixed_settings(settings)
+    fixed |= {"command": EXPLORE, "space": None, "evaluator": request.evaluator}
+    fixed["spaces"] = [one.space for one in request.each]
+    folder.check_available(fixed)
+    opening = open_spaces(request, progress)
+    device, data, deployment = opening.device, opening.data, opening.grounds[0].deployment
+    with folder.writing(fixed | opening.fixed, data_origin(settings.data)) as record:
+        keep_profile(folder, deployment)
+        record.set_hardware(**deployment.describe())
+        for line in opening.lines:
+            progress.note(line)
+        with Clock(record, progress.began) as clock:
+            clock.limit = settings.seconds or record.facts().get("length", DEFAULT_SECONDS)
+            record.set_fact("length", clock.limit)
+            record.set_fact("finished", False)
+            bench = None
+            if data:
+                folder.write_split(data.split)
+                bench = Workbench(
+                    folder, record, clock, progress, data, device, settings.seed, deployment, None
+                )
+            _Explorer(request, opening, record, clock, progress, bench).run()
+        if (found := open_run(folder.path).exploration) and len(found.samples):
+            write_atomically(folder.narrowed_file, found.study().encode())
+        finish(folder, record)
+
+
+@dataclass
+class _Explorer:
+    request: Request
+    opening: Opening
+    record: Record
+    clock: Clock
+    progress: Progress
+    bench: Workbench | None
+
+    def run(self) -> None:
+        request, record, bench = self.request, self.record, self.bench
+        settings, deployment = request.each[0], self.opening.grounds[0].deployment
+        plan = record.facts().get("exploration") or {"evaluator": self._evaluator()}
+        if request.own or plan["evaluator"] in (PROXY.name, LATENCY):
+            self._sample(self.opening.grounds, self.opening.band, _UNTRAINED)
+            self._adopt(plan, self.opening.grounds)
+            if request.own:
+                judging.by_function(record, request.evaluator, request.own, self._turns)
+            elif plan["evaluator"] == LATENCY:
+                judging.by_latency(record, deployment, self._turns)
+            else:
+                judging.by_score(record, self._turns)
+        else:
+            assert bench
+            with staffed(bench, settings, float if plan["evaluator"] == TRAIN.name else None):
+                self._train(bench, plan)
+            if any(one.result for one in record.candidates()):
+                measure_front(bench, settings.minimize, settings.budget)
+        known = record.details(names=[LATENCY_SHARES])
+        for number, one in enumerate(record.candidates()[: _TIMED * len(request.each)]):
+            if one.id not in known and (self.clock.left > 1 or number < _PROBES):
+                self.progress.status("Timing the blocks", self.clock.left)
+                note_latency_shares(record, deployment, one)
+
+    def _evaluator(self) -> str:
+        if self.request.own or self.request.evaluator != AUTO:
+            return self.request.evaluator
+        name, reason = PROXY.name, "there are no images"
+        if self.bench:
+            grounds, band, pace = self.opening.grounds, self.opening.band, self.bench.pace()
+            probes = (sampled(one, band, at, ()) for one in grounds for at in range(_PROBES))
+            per_image = fmean([pace.per_image(one.network) for one in probes if one] or [1])
+            count = (self.request.each[0].trials or _TRAINED) * len(grounds)
+            images = self._images(per_image, count, self.request.each[0].crew.workers or 1)
+            name = TRAIN.name if images >= min(_TELLING_IMAGES, pace.train_images) else name
+            reason = f"the time gives each network {max(0, images) / pace.train_images:.2g} epochs"
+        self.progress.note(f"Evaluator: {name}, because {reason}.")
+        return name
+
+    def _images(self, per_image: float, count: int, slots: int) -> int:
+        assert self.bench
+        left, pace = _JUDGING_SHARE * self.clock.limit - self.clock.elapsed, self.bench.pace()
+        images = (0.85 * left * slots / count - pace.validation(per_image)) / per_image
+        return round(min(images, _MOST_EPOCHS * pace.train_images))
+
+    def _train(self, bench: Workbench, plan: dict[str, Any]) -> None:
+        grounds, band, pace = self.opening.grounds, self.opening.band, bench.pace()
+        batch = usual_batch_size(pace.train_images)
+        if plan["evaluator"] == SUPERNET.name:
+            seconds = supernet.SHARE * max(1, self.clock.left) / len(grounds)
+            if "supernets" not in plan:
+                chosen = [supernet.largest_choices(one, pace, seconds) for one in grounds]
+                plan |= {"supernets": chosen, "images": batch}
+            families = [*map(supernet.family_of, grounds, plan["supernets"])]
+            grounds = [within for within, _ in families]
+            self._adopt(plan, grounds)
+            judging.train_supernets(bench, families, seconds)
+            band = common_band(grounds)
+        self._sample(grounds, band, _TRAINED)
+        if "images" not in plan:
+            paces = [pace.per_image(one.network) for one in self.record.candidates()] or [1]
+            images = self._images(fmean(paces), len(paces), bench.slots)
+            plan["images"] = max(_LEAST_BATCHES * batch, images)
+        self._adopt(plan, grounds)
+        judging.by_training(bench, plan["images"], self._turns)
+
+    def _sample(self, grounds: Sequence[Ground], band: Band, usual: int) -> None:
+        """By turns, so that the spaces are matched wherever the time ends."""
+        record, known = self.record, self.record.details(names=[SAMPLES])
+        seen = {
+            ground.space.name: {
+                one.fingerprint
+                for one in record.candidates()
+                if ground.space.name in known[one.id][SAMPLES]
+            }
+            for ground in grounds
+        }
+        wanted, waiting = self.request.each[0].trials or usual, list(grounds)
+        until = self.clock.elapsed + _SAMPLING_SHARE * max(self.clock.left, 1)
+        while waiting and (self.clock.elapsed < until or not all(seen.values())):
+            ground = waiting.pop(0)
+            name, own = ground.space.name, seen[ground.space.name]
+            self.progress.status(f"Sampling {name}: {len(own)} of {wanted}", self.clock.left)
+            if len(own) < wanted and (found := sampled(ground, band, len(own), own)):
+                with record.transaction():
+                    added = record.add_candidate(found.network, found.costs, found.used, ())
+                    samples = known.setdefault(added, {SAMPLES: {}})[SAMPLES]
+                    samples[name] = {**shape_of(found.network), "choices": found.used}
+                    record.set_detail(added, SAMPLES, samples)
+                own.add(found.network.fingerprint)
+                waiting.append(ground)
+
+    def _adopt(self, plan: dict[str, Any], grounds: Sequence[Ground]) -> None:
+        outcomes = {} if self.request.own else {PROXY.name: SCORE, LATENCY: LATENCY}
+        spaces, decisions = {}, dict[str, list[Any]]()
+        for ground, source, pinned in zip(
+            grounds, self.request.sources, self.opening.pinned, strict=True
+        ):
+            space = ground.space
+            spaces[space.name] = {
+                "source": source,
+                "pinned": pinned,
+                "scale": scale_of(space),
+                "decisions": space.decisions,
+            }
+            for name, options in space.decisions.items():
+                decisions[name] = list(dict.fromkeys([*decisions.get(name, ()), *options]))
+        plan |= {"outcome": outcomes.get(plan["evaluator"], ERROR), "judge": self._judge(plan)}
+        self.record.set_fact(
+            "exploration", plan | {"spaces": spaces, "options": self.request.repeated}
+        )
+        self.record.set_fact("decisions", decisions)
+
+    def _judge(self, plan: dict[str, Any]) -> str:
+        if self.request.own:
+            return f"the error that {self.request.evaluator} gave"
+        if plan["evaluator"] == PROXY.name:
+            return "their training-free scores, which predict the order of accuracies"
+        if plan["evaluator"] == LATENCY:
+            is_remote = self.record.facts()["remote"]
+            return f"their {'predicted' if is_remote else 'measured'} latency"
+        if plan["evaluator"] == SUPERNET.name:
+            return "their validation error with a supernet's weights"
+        assert self.bench
+        return (
+            f"their validation error after {plan['images'] / len(self.bench.data.train):.2g} epochs"
+        )
+
+    def _turns(self, waiting: Sequence[Candidate]) -> Iterator[Candidate]:
+        for number, one in enumerate(waiting):
+            if self.clock.elapsed > _JUDGING_SHARE * self.clock.limit:
+                left = len(waiting) - number
+                self.progress.note(f"The time ended with {left:,} to judge; more --time goes on.")
+                return
+            self.progress.status(f"Judging {number + 1:,} of {len(waiting):,}", self.clock.left)
+            yield one

@@ -1,0 +1,153 @@
+import json
+import tomllib
+from math import log
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nas
+from nas import blocks
+from nas.analysis.anatomy import Block
+from nas.cli.main import main
+from nas.exploring.distributions import curves, matching_weights
+from nas.exploring.factors import factors_of
+from nas.exploring.importance import judge
+from nas.exploring.scaling import exponents
+from nas.exploring.slowness import slowness
+
+TASK = {"input": "3x16x16", "classes": 4, "quiet": True}
+STUDIES = Path(__file__).parents[1] / "studies"
+
+
+@nas.space
+def planted(x, choose, classes):
+    x = blocks.conv_norm(x, "stem", choose("channels", range(8, 33, 2)), 3, activation="relu")
+    x = blocks.conv_norm(x, "key", x.channels, choose("key", [1, 3]), activation="relu")
+    for number in range(choose("ballast", [0, 1, 2, 3])):
+        x = blocks.conv_norm(x, f"ballast{number}", x.channels, 3, activation="relu")
+    x = blocks.conv_norm(x, "last", 8, activation=choose("idle", ["relu", "silu"]))
+    return blocks.pooled_classifier(x, classes)
+
+
+@pytest.mark.parametrize("gain_from_cost", [0, 0.02])
+def test_the_planted_decision_is_found_and_the_costly_one_is_not(tmp_path, gain_from_cost):
+    def accuracy(network, choices):
+        size = gain_from_cost * log(nas.inspect(network)["macs"] / 1e5)
+        return (
+            0.7 + 0.08 * (choices["key"] == 3) + size + Random(network.fingerprint).gauss(0, 0.01)
+        )
+
+    found = nas.explore(
+        space=planted, budget="20M-MACs", evaluator=accuracy, trials=100, out=tmp_path, **TASK
+    )
+    decisions = found.decisions.set_index("decision")
+    assert list(decisions.index[decisions.matters]) == ["key"]
+    assert decisions.best["key"] == [3]
+    assert decisions.low["key"] > 0.6 > 0.05 > decisions.high["ballast"]
+    effects = found.options[found.options.decision == "key"].effect
+    assert effects.max() - effects.min() == pytest.approx(0.08, abs=0.015)
+    assert tomllib.loads(found.study())["decisions"] == {"key": [3]}
+
+
+def test_decisions_without_any_effect_seldom_matter():
+    decisions, alarms = dict.fromkeys("abcdef", (0, 1, 2)), 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        drawn = rng.integers(3, size=(60, 6))
+        costs, choices = (
+            1.0 + drawn.sum(1),
+            [dict(zip(decisions, row, strict=True)) for row in drawn],
+        )
+        found = judge(factors_of(decisions), choices, costs, rng.normal(-np.log(costs), 0.1))
+        alarms += next(found)["matters"]
+    assert alarms <= 3
+
+
+def test_the_exponents_are_those_of_a_planted_optimum():
+    depth, resolution, cost = np.random.default_rng(0).uniform(-1, 1, (3, 400))
+    width = (cost - depth - 2 * resolution) / 2
+    badness = (depth - 0.3 * cost) ** 2 + (resolution - 0.1 * cost) ** 2 - cost
+    shapes = np.exp(np.column_stack([depth, width, resolution]))
+    found = [one["exponent"] for one in exponents(shapes, np.exp(cost), badness)]
+    assert found == pytest.approx([0.3, 0.25, 0.1], abs=0.06)
+
+
+def test_a_space_gains_nothing_from_having_been_sampled_at_higher_costs():
+    rng = np.random.default_rng(0)
+    costs = np.exp([*rng.triangular(0, 0, 2, 2000), *rng.triangular(0, 2, 2, 2000)])
+    samples = pd.DataFrame(
+        {"space": ["a"] * 2000 + ["b"] * 2000, "cost": costs, "result": 1 / costs}
+    )
+    gaps = []
+    for weight in (1.0, matching_weights(samples)):
+        found = curves(samples.assign(weight=weight), 1)
+        assert (found.low <= found.share + 1e-9).all() and (found.share <= found.high + 1e-9).all()
+        gaps.append(found.groupby("result").share.agg(np.ptp).mean())
+    assert gaps[1] < 0.04 < 0.25 < gaps[0]
+
+
+def test_a_block_that_takes_three_times_as_long_for_each_mac_is_said_to():
+    quick, slow = Block("a", "quick", (), macs=300), Block("b", "slow", (), macs=100)
+    quick.latency_share = slow.latency_share = 0.5
+    found = {one["block"]: one["slowness"] for one in slowness([([quick, slow], 2.0)] * 4)}
+    assert found == pytest.approx({"slow": 2, "quick": 2 / 3})
+
+
+def test_trained_families_are_matched_resume_and_narrow_to_a_search(
+    photos, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr("nas.exploring.running._MOST_EPOCHS", 4)
+    out = tmp_path / "run"
+    command = ["explore", "--space", "plain", "--space", "mobile", "--budget", "600K-MACs"]
+    command += ["--data", str(photos), "--decision", "*.se=false", "--out", str(out), "--json"]
+    assert main([*command, "--trials", "2"]) == 0
+    first = json.loads(capsys.readouterr().out)
+    assert main([*command, "--trials", "3"]) == 0
+    assert (
+        json.loads(capsys.readouterr().out)["candidates"][3]["epochs"]
+        == first["candidates"][3]["epochs"]
+    )
+    run = nas.open_run(out)
+    costs = run.exploration.samples.groupby("space").cost.agg(list)
+    assert costs["plain"] == pytest.approx(costs["mobile"], rel=0.25)
+    assert [len(one.finished) for one in run.records] == [1] * 6
+    assert len({one.result.images for one in run.records}) == 1
+    assert len(run.exploration.blocks) > 0
+    study = run.exploration.write_study(tmp_path / "next.toml", "mobile")
+    monkeypatch.chdir(tmp_path)
+    assert nas.plan(study, quiet=True)["decisions"]["stage1.block1.se"] == [False]
+
+
+def test_a_supernet_judges_its_subnets(photos, tmp_path):
+    options = {"budget": "1M-MACs", "data": photos, "trials": 3, "time": 9, "quiet": True}
+    found = nas.explore(space="mobile", evaluator="supernet", out=tmp_path, **options)
+    assert found.samples.result.median() < 0.3
+    assert found.run.candidates.epochs.max() < 0.5
+
+
+@pytest.mark.parametrize("name", ["families", "compound_scaling", "shufflenet_guidelines"])
+def test_the_example_studies_run(name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("nas.exploring.running._TIMED", 1)
+    quickly = ["--trials", "2", "--evaluator", "latency" if "guide" in name else "proxy"]
+    assert main(["explore", str(STUDIES / f"{name}.toml"), *quickly, "--out", str(tmp_path)]) == 0
+    assert "at matched cost" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"space": ["plain", "plain"]}, "one name"),
+        ({"sampler": "tpe"}, "option of search"),
+        ({"evaluator": "train"}, "needs images"),
+        ({"evaluator": lambda network, choices: 91.5}, "from 0 to 1"),
+        ({"decisions": {"kernal": 3}}, "no decision 'kernal'"),
+    ],
+)
+def test_bad_explorations_are_refused(options, reason, tmp_path):
+    with pytest.raises(nas.InputError, match=reason):
+        nas.explore(
+            **{"space": "plain", "trials": 2} | options, budget="1M-MACs", out=tmp_path, **TASK
+        )
