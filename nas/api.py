@@ -49,7 +49,7 @@ def search(study: PathLike | None = None, *, quiet: bool = False, **options: Any
     They override those of a `study` file.
     """
     with Progress(quiet) as progress:
-        settings = _settings(study, options)
+        settings = _settings(study, options, progress)
         _engine(settings, progress).run_search(settings, progress)
     return open_run(settings.out)
 
@@ -86,7 +86,7 @@ def explore(study: PathLike | None = None, *, quiet: bool = False, **options: An
 def plan(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> dict[str, Any]:
     """What `search` would do with the same options. Nothing is written."""
     with Progress(quiet) as progress:
-        settings = _settings(study, options)
+        settings = _settings(study, options, progress)
         planned: dict[str, Any] = _engine(settings, progress).preview_search(settings, progress)
     return planned | {"start": settings.start}
 
@@ -103,6 +103,7 @@ def train(
     teacher: Any = None,
     distil: str | None = None,
     unlabelled: PathLike | None = None,
+    objective: str | None = None,
     target: TargetName = None,
     device: str = "auto",
     seed: int | None = None,
@@ -132,6 +133,7 @@ def train(
             seed,
             folder,
             lesson,
+            objective,
         )
         return open_run(run_training(request, progress))
 
@@ -222,14 +224,14 @@ def _merged(study: PathLike | None, options: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _settings(study: PathLike | None, options: dict[str, Any]) -> Settings:
+def _settings(study: PathLike | None, options: dict[str, Any], progress: Progress) -> Settings:
     settings = resolve(**(merged := _merged(study, options)))
     is_decided = settings.decisions or {"space", "from_", "sampler", "evaluator"} & merged.keys()
     if is_decided or settings.data is None or (settings.lesson.teacher is not None):
         return settings
     from nas.inheriting.shortlist import choose_start
 
-    return choose_start(settings, merged)
+    return choose_start(settings, merged, progress.status)
 
 
 def _engine(settings: Settings, progress: Progress) -> ModuleType:

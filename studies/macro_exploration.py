@@ -54,7 +54,8 @@ def main(folder, seeds=10):
         rows.append(
             {
                 "Spearman": found.importance.corr(shares, "spearman"),
-                "same leader": found.importance.idxmax() == shares.idxmax(),
+                "same two leaders": {*found.importance.nlargest(2).index}
+                == {*shares.nlargest(2).index},
                 "intervals that hold the table's share": shares.between(
                     found.low, found.high
                 ).mean(),

@@ -7,10 +7,13 @@ a second call adds only what is missing.
 """
 
 import json
+import shutil
 import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import pyarrow.parquet as pq
 import torch
 from torch_pruning_recipe import best_within
 
@@ -25,6 +28,7 @@ from nas.naming.trained import find_pretrained
 from search_spaces.graph.costs import costs
 
 SOURCE = Path(__file__).parent / "results/resnet20"
+HELD_OUT = SOURCE.with_name("resnet20_validation_rows.json")
 CPU = torch.device("cpu")
 HALF_MACS, TWELFTH_SIZE = "20.27M-MACs", "91KB"
 EPOCHS, SECONDS = 4, 300
@@ -103,8 +107,21 @@ def result(row, folder, out):
     return described(module, data, how=how)
 
 
-def main(folder, out, *rows):
+def as_it_was_split(cifar, folder):
+    """The network has learned every other training image."""
+    if not folder.exists():
+        folder.mkdir()
+        table = pq.read_table(Path(cifar, "train.parquet"))
+        held = np.isin(range(len(table)), json.loads(HELD_OUT.read_text()))
+        pq.write_table(table.filter(~held), folder / "train.parquet")
+        pq.write_table(table.filter(held), folder / "validation.parquet")
+        shutil.copy(Path(cifar, "test.parquet"), folder)
+    return folder
+
+
+def main(cifar, out, *rows):
     Path(out).mkdir(exist_ok=True)
+    folder = as_it_was_split(cifar, Path(out, "data"))
     headlines = ["original", "trained on", "half the MACs", "half the latency", "Torch-Pruning"]
     for row in rows or [*headlines, *ONE_EPOCH]:
         if not (file := Path(out, f"{row}.json")).exists():

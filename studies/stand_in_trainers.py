@@ -12,7 +12,8 @@ from nas.runners.orders import Training
 def sleeping(seconds, job, data, device):
     sleep(seconds)
     weights = {"stand-in": torch.zeros(25_000)}  # as large as a small network's
-    return Trained(weights, job.images, seconds, Random(job.network.fingerprint).random())
+    accuracy = Random(job.network.fingerprint).random()
+    return Trained(weights, job.images, seconds, accuracy, (), [(0, 0, 1)])
 
 
 def unscored(trainer, job, scored):

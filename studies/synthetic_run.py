@@ -37,7 +37,13 @@ def synthetic_run(path, classes=("cat", "dog", "bird"), minimize=("macs",), seed
 def _train(record, candidate, accuracy):
     plan = {"planned_images": 5000, "allowed_seconds": 1, "seed": 0, "recipe": "made up"}
     number = record.add_evaluation(candidate=candidate, phase=(TRIAL, FINAL)[candidate % 2], **plan)
-    result = {"state": COMPLETE, "images": 5000, "val_accuracy": accuracy, "ended": number}
+    result = {
+        "state": COMPLETE,
+        "images": 5000,
+        "val_accuracy": accuracy,
+        "merit": accuracy,
+        "ended": number,
+    }
     failure = {"state": FAILED, "failure": "diverged"}
     record.update_evaluation(number, **failure if candidate % 10 == 4 else result)
     record.set_fact("elapsed", number)

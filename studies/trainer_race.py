@@ -5,6 +5,7 @@
 The ordinary loop runs at each learning rate, and its best on validation sets the target. Our
 trainer then runs at growing lengths until it reaches that. Test images only check the winners.
 Every training gets a fresh process, so neither side inherits the other's allocator settings.
+Both use a GPU if there is one.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from evaluators.data.dataset import Dataset, Images, load_dataset
+from evaluators.hardware.device import choose_device
 from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.trainer import Job, train
 from search_spaces.backends.module import NetworkModule
@@ -28,7 +30,8 @@ from search_spaces.graph.costs import costs
 from search_spaces.spaces.mobile import mobile_space
 from search_spaces.spaces.space import Task
 
-CPU = torch.device("cpu")
+DEVICE = choose_device()
+LOADERS = 4 * (DEVICE.type != "cpu")  # on a CPU, they take their time from the training threads
 COMMON = {
     "resolution": 32,
     "depth": 1.0,
@@ -74,8 +77,9 @@ def ordinary(network, data, epochs, rate):
     began = perf_counter()
     model = NetworkModule(network)
     model.normalize.mean[:, 0, 0], model.normalize.std[:, 0, 0] = map(torch.tensor, (MEAN, STD))
-    # On two cores, loader workers take their time from the training threads.
-    loader = DataLoader(Photos(data.train), batch_size=128, shuffle=True, drop_last=True)
+    model.to(DEVICE)
+    feeding = {"num_workers": LOADERS, "persistent_workers": LOADERS > 0, "pin_memory": LOADERS > 0}
+    loader = DataLoader(Photos(data.train), batch_size=128, shuffle=True, drop_last=True, **feeding)
     optimizer = torch.optim.SGD(
         model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=5e-4
     )
@@ -83,16 +87,16 @@ def ordinary(network, data, epochs, rate):
     for _ in range(epochs):
         for images, labels in loader:
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(images), labels).backward()
+            nn.functional.cross_entropy(model(images.to(DEVICE)), labels.to(DEVICE)).backward()
             optimizer.step()
             schedule.step()
-    val = accuracy(model, data.val.pixels, data.val.labels, CPU)
+    val = accuracy(model, data.val.pixels, data.val.labels, DEVICE)
     return model, epochs * len(loader) * 128, val, perf_counter() - began
 
 
 def ours(network, data, epochs):
     began = perf_counter()
-    result = train(Job(network, round(epochs * len(data.train))), data, CPU)
+    result = train(Job(network, round(epochs * len(data.train))), data, DEVICE)
     seconds = perf_counter() - began
     return trained_module(network, result.weights), result.images, result.val_accuracy, seconds
 
@@ -100,9 +104,11 @@ def ours(network, data, epochs):
 def contestant(trainer, name, cache, *arguments):
     parts = [Images([], *part) for part in torch.load(cache)]
     data, network = Dataset(list("0123456789"), *parts, []), build(name)
-    torch.optim.SGD([torch.zeros(1)])  # the first optimiser imports a second's worth of modules
+    torch.optim.SGD(
+        [torch.zeros(1, device=DEVICE)]
+    )  # the first optimiser imports a second's worth of modules
     model, images, val, seconds = trainer(network, data, *arguments)
-    test = accuracy(model, data.test.pixels, data.test.labels, CPU)
+    test = accuracy(model, data.test.pixels, data.test.labels, DEVICE)
     rate = 3 * costs(network).macs * images / seconds / 1e9  # backward is twice forward
     return {"val": val, "test": test, "seconds": seconds, "gmacs": rate}
 

@@ -24,9 +24,7 @@ def private_cache(tmp_path_factory):
     """Profiles made here are not for the user's searches."""
     folder = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
-        for module in ("nas.targets.profiling", "nas.study.speeds"):
-            patch.setattr(f"{module}.user_cache_path", lambda *_, **__: folder / "nas")
-        patch.setenv("XDG_CACHE_HOME", str(folder))  # for subprocesses
+        patch.setenv("NAS_CACHE", str(folder))
         yield folder
 
 

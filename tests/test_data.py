@@ -91,7 +91,8 @@ def test_given_splits_are_kept_and_their_leaks_reported(tmp_path):
     data = load_dataset(tmp_path)
     for part, folder in ((data.train, "Train"), (data.val, "valid"), (data.test, "test")):
         assert {example.name.split("/")[0] for example in part.examples} == {folder}
-    assert data.notes == ["1 of the given test images are also training images."]
+    (note,) = data.notes
+    assert note.startswith("1 of the given test") and "test/a/copy.png and Train/a/0.png" in note
 
 
 def test_a_class_may_be_called_train(tmp_path):

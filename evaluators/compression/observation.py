@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evaluators.data.dataset import resize
+from evaluators.data.pixels import Pixels, resize, spread
 from evaluators.hardware.device import total_memory
 from evaluators.training.model import Model
 from search_spaces.graph import ops
@@ -39,8 +39,8 @@ def sample_size(network: Network) -> int:
     return max(LEAST_IMAGES, min(MOST_IMAGES, int(room / (_COPIES * BYTES_PER_NUMBER * numbers))))
 
 
-def sample_of(pixels: Tensor, count: int, shape: ops.Shape) -> Tensor:
-    return resize(pixels[:: max(1, len(pixels) // count)][:count], shape[1:]) / 255
+def sample_of(pixels: Pixels, count: int, shape: ops.Shape) -> Tensor:
+    return resize(spread(pixels, count), shape[1:]) / 255
 
 
 class Observation:

@@ -9,13 +9,15 @@ def fit_image(image: Image.Image, channels: int, height: int, width: int) -> Ima
     """Upright, 8-bit, on white where transparent, and resized whole: nothing is cropped."""
     from PIL import Image, ImageOps  # here, so that an export loads without Pillow
 
-    image = ImageOps.exif_transpose(image)
+    if image.getexif().get(0x0112, 1) != 1:  # its orientation
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         image = image.convert("I").point(lambda value: value / 257 + 0.5)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    image = image.convert("L" if channels == 1 else "RGB")
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
     return image.resize((width, height), Image.Resampling.BILINEAR)
 
 

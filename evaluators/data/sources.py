@@ -1,92 +1,133 @@
-"""Listing whatever the user gave as data."""
+"""Telling which layout the user's data has, and listing it."""
 
 import os
+import re
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
-from evaluators.data import DEMO
-from evaluators.data.examples import TEST, TRAIN, Example, Listing
-from evaluators.data.fitting import fit_image, is_grey, upright_size
-from evaluators.data.folders import IMAGE_SUFFIXES, list_folder, visible_files
+from evaluators.data import DEMO, DOWNLOADS, named_set
+from evaluators.data.examples import Listing, Report, silent, stamp_of
+from evaluators.data.layouts import archives, binaries, tables
+from evaluators.data.layouts.folders import is_image, list_folder, visible_files
+from evaluators.data.layouts.npz import list_npz
+from evaluators.data.layouts.objects import list_objects
 from search_spaces.errors import InputError
 
 DEMO_FILE = Path(__file__).parent / "fashion_mnist" / "sample.npz"
 
+Source = Any  # a path, a set's name, or Python objects
 
-class Pairs(Protocol):
-    """A torch Dataset, or any sequence, of (image, label)."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int, /) -> Any: ...
+_PICKLED = re.compile(r"(^|/)(data_batch_\d|test_batch)$|\.(pkl|pickle|pt|pth)$")
+_MOST_TABLES = 8  # more are some other kind of annotation
 
 
-Source = str | os.PathLike[str] | Pairs
-
-
-def list_examples(source: Source) -> Listing:
+def list_examples(source: Source, report: Report = silent) -> Listing:
     if not isinstance(source, str | os.PathLike):
-        return _list_pairs(source)
-    if source == DEMO:
-        return _list_demo()
-    path = Path(source)
+        return list_objects(source)
+    if (name := named_set(source)) is None:
+        return _list_path(Path(os.path.abspath(os.path.expanduser(source))), report)
+    if name == DEMO:
+        return _list_path(DEMO_FILE, report)
+    from evaluators.data.downloads import SETS, fetched
+
+    listing, names = _list_path(fetched(name, report), report), SETS[name].names
+    return listing._replace(
+        examples=[one._replace(label=names.get(one.label, one.label)) for one in listing.examples],
+        classes=[names.get(one, one) for one in listing.classes],
+        notes=[f"{name} is by {SETS[name].credit}."],
+    )
+
+
+def _list_path(path: Path, report: Report) -> Listing:
     if not path.exists():
-        raise InputError(f"there is no data at {path}; give a folder of classes or Parquet files")
-    root, files = (path, list(visible_files(path))) if path.is_dir() else (path.parent, [path])
-    tables = [file for file in files if file.suffix.lower() == ".parquet"]
-    image_folders = {file.parent for file in files if file.suffix.lower() in IMAGE_SUFFIXES}
-    if tables and len(image_folders) < 2:  # a data set's card may come with a picture
-        from evaluators.data.parquet import list_parquet  # pyarrow is slow to import
-
-        return list_parquet(root, tables)
-    if path.is_file():
-        raise InputError(f"{path} is not a Parquet file; give one, or a folder of classes")
-    return list_folder(root, files)
-
-
-def _list_demo() -> Listing:
-    with np.load(DEMO_FILE) as file:
-        classes = file["classes"].tolist()
-        examples = [
-            Example(f"{split}:{row}", image, classes[label], split)
-            for split in (TRAIN, TEST)
-            for row, (image, label) in enumerate(
-                zip(file[f"{split}_images"], file[f"{split}_labels"], strict=True)
-            )
-        ]
-    return Listing(examples, classes)
-
-
-def _list_pairs(pairs: Pairs) -> Listing:
-    names = getattr(pairs, "classes", None)  # torchvision's convention
-    examples, order = [], {}
-    for index in range(len(pairs)):
-        try:
-            image, value = pairs[index]
-            value = np.asarray(value).item()
-            label = str(names[value] if names and isinstance(value, int) else value)
-            examples.append(Example(str(index), _pixels(image), label))
-        except (TypeError, ValueError) as error:
-            raise InputError(f"item {index} of the data is no (image, label): {error}") from None
-        order[label] = value
-    return Listing(examples, sorted(order, key=order.__getitem__))
+        raise InputError(
+            f"there is no data at {path}; give a folder or a file, or one of: "
+            f"{', '.join(DOWNLOADS)}"
+        )
+    if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
+        path = archives.unpacked(path, report)
+    root, names = (path, list(visible_files(path))) if path.is_dir() else (path.parent, [path.name])
+    images = list(filter(is_image, names))
+    others = [name for name in names if not is_image(name)]
+    # A data set's card may come with pictures.
+    if len({name.rpartition("/")[0] for name in images}) < 2 and (
+        found := _list_packed(root, others, report)
+    ):
+        return found
+    if pickled := not images and next(filter(_PICKLED.search, others), None):
+        raise InputError(
+            f"{pickled} is a pickle, which could run any code; give CIFAR's binary version, an "
+            ".npz file or a folder of classes"
+        )
+    if path.is_dir():
+        listing = _list_files(root, images, others)
+    elif path.suffix.lower() in (*tables.SUFFIXES, ".txt"):
+        listing = tables.list_tables(root, [tables.Table(path)])
+    else:
+        raise InputError(
+            f"{path} is no kind of data that nas reads; give a folder of classes, a CSV of paths "
+            "and labels, a zip or tar file, .npz, Parquet, IDX or CIFAR's batches"
+        )
+    return listing._replace(stamp=stamp_of(str(one.source) for one in listing.examples))
 
 
-def _pixels(image: Any) -> NDArray[np.uint8]:
-    if isinstance(image, Image.Image):
-        width, height = upright_size(image)
-        return np.asarray(fit_image(image, 1 if is_grey(image) else 3, height, width))
-    array = np.asarray(image)
-    if array.ndim == 3 and array.shape[0] in (1, 3) and array.shape[2] not in (1, 3):
-        array = array.transpose(1, 2, 0)
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[:, :, 0]
-    if array.ndim < 2 or array.shape[2:] not in ((), (3,)):
-        raise ValueError(f"an image has 1 or 3 channels, not the shape {array.shape}")
-    pixels = np.rint(array * 255) if array.dtype.kind == "f" else array
-    if not ((pixels >= 0) & (pixels <= 255)).all():
-        raise ValueError("pixels must be bytes or lie in [0, 1]; leave normalisation to nas")
-    return pixels.astype(np.uint8)
+def _list_packed(root: Path, names: list[str], report: Report) -> Listing | None:
+    """From files that hold the images themselves."""
+
+    def matching(pattern: re.Pattern[str]) -> list[Path]:
+        return [root / name for name in names if pattern.search(name)]
+
+    if files := matching(re.compile(r"(?i)\.parquet$")):
+        from evaluators.data.layouts.parquet import list_parquet  # pyarrow is slow to import
+
+        listing = list_parquet(root, files)
+    elif files := matching(re.compile(r"(?i)\.npz$")):
+        listing = list_npz(root, files, report)
+    elif files := matching(binaries.IDX):
+        listing = binaries.list_idx(root, files)
+    elif files := matching(binaries.CIFAR):
+        listing = binaries.list_cifar(root, files)
+    else:
+        return None
+    return listing._replace(stamp=stamp_of(files))
+
+
+def _list_files(root: Path, images: list[str], others: list[str]) -> Listing:
+    """By the folders' names or by the tables among them. If both give labels, they must agree."""
+    names = [
+        one
+        for one in others
+        if one.lower().endswith(tables.SUFFIXES) and "submission" not in one.lower()
+    ]
+    found = [tables.Table(root / name) for name in names] if len(names) <= _MOST_TABLES else []
+    labelled = [one for one in found if tables.LABEL in one.columns]
+    listing = tables.list_tables(root, labelled) if labelled else None
+    try:
+        by_folder = list_folder(root, images)
+    except InputError:
+        if listing is None:
+            raise
+    else:
+        listing = _agreed(by_folder, listing, labelled[0].file) if listing else by_folder
+    for table in found:
+        if tables.GROUP in table.columns and table not in labelled:
+            listing = tables.with_groups(listing, table)
+    return listing
+
+
+def _agreed(by_folder: Listing, by_table: Listing, table: Path) -> Listing:
+    if len(by_folder.classes) < 2:
+        return by_table
+    folders = {one.source: one for one in by_folder.examples}
+    rows = [(one, folders[one.source]) for one in by_table.examples if one.source in folders]
+    pairs = {(one.label, other.label) for one, other in rows}  # the table may number the classes
+    is_one_to_one = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    if not is_one_to_one or len({one.source for one, _ in rows}) < len(folders):
+        raise InputError(
+            f"{table} and the folders beside it label the images differently. To follow the "
+            "table, give it as --data; to follow the folders, move it away"
+        )
+    examples = [
+        other._replace(split=one.split or other.split, group=one.group) for one, other in rows
+    ]
+    return by_folder._replace(examples=examples)

@@ -6,18 +6,26 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_PER_CLASS = 300
+from evaluators.data.pixels import Pixels, resize
+
+_PER_CLASS, _LEAST_PER_CLASS, _IN_ALL = 300, 30, 12_000
+_SIDE = 64
 _THUMBNAIL = 8
 _SHARED = 0.8  # 1 if every class leans the same way, 0 if they cancel
 _TELLTALE = 0.8  # the share of images told from their mirror image above which a class is handed
 
 
-def mirrorable_classes(pixels: Tensor, labels: Tensor, classes: int) -> Tensor:
+def mirrorable_classes(pixels: Pixels, labels: Tensor, classes: int) -> Tensor:
     """A class is mirrorable unless its images can be told from their own mirror images."""
     leans: dict[Callable[[Tensor], Tensor], list[Tensor]] = {_layout: [], _edges: []}
-    for label in range(classes):
-        members = (labels == label).nonzero()[:_PER_CLASS, 0]
-        grey = pixels[members].float().mean(1, keepdim=True)
+    by_label = labels.argsort(stable=True).split(labels.bincount(minlength=classes).tolist())
+    for members in by_label:
+        sample = pixels[members[: min(_PER_CLASS, max(_LEAST_PER_CLASS, _IN_ALL // classes))]]
+        grey = (
+            resize(sample, [min(side, _SIDE) for side in sample.shape[2:]])
+            .float()
+            .mean(1, keepdim=True)
+        )
         for cue, by_class in leans.items():
             by_class.append(F.normalize(cue(grey) - cue(grey.flip(3)), dim=1, eps=1e-3))
     told = [[_told_apart(lean) for lean in _unshared(by_class)] for by_class in leans.values()]

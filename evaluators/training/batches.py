@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import total_memory
 
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
@@ -19,15 +20,23 @@ class Batches:
 
     def __init__(
         self,
-        pixels: Tensor,
+        pixels: Pixels,
         labels: Tensor,
         mirrorable: Tensor,
         size: int,
         seed: int,
         device: torch.device,
+        more: Pixels | None = None,
     ) -> None:
-        is_resident = pixels.nbytes < _RESIDENT_SHARE * total_memory(device)
-        self.pixels = pixels.to(device) if is_resident else pixels
+        """The `labels` are those of the `pixels`, and then of `more`."""
+        self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
+        whole = [one for one in self._parts if isinstance(one, Tensor)]
+        room = _RESIDENT_SHARE * total_memory(device)
+        if len(whole) == len(self._parts) and sum(one.nbytes for one in whole) < room:
+            self._parts, self._home = (
+                [(torch.cat(whole) if whole[1:] else whole[0]).to(device)],
+                device,
+            )
         self.labels, self.size, self.seed, self.device = labels, size, seed, device
         self.mirrorable = mirrorable[labels]
         self.per_epoch = len(labels) // size
@@ -44,7 +53,7 @@ class Batches:
             self._draw(epoch)
         batch = slice(position * self.size, (position + 1) * self.size)
         labels, mirror, top, left, row, column = self._draws[:, batch]
-        pixels = self.pixels[self._order[batch]].to(self.device)
+        pixels = self._taken(self._order[batch]).to(self.device)
         pixels = torch.where(mirror.bool()[:, None, None, None], pixels.flip(3), pixels)
         if epoch >= SHIFT_FROM_EPOCH:
             pixels = _shifted(pixels, self._margins, top, left)
@@ -52,14 +61,28 @@ class Batches:
             pixels = _erased(pixels, row, column)
         return pixels.contiguous(memory_format=torch.channels_last), labels
 
+    def _taken(self, rows: Tensor) -> Tensor:
+        first, *others = self._parts
+        if not others:
+            return first[rows]
+        taken, is_first = (
+            torch.empty(len(rows), *first.shape[1:], dtype=torch.uint8),
+            rows < len(first),
+        )
+        taken[is_first], taken[~is_first] = (
+            first[rows[is_first]],
+            others[0][rows[~is_first] - len(first)],
+        )
+        return taken
+
     def _draw(self, epoch: int) -> None:
         generator = self._generator(epoch)
         order = torch.randperm(len(self.labels), generator=generator)
         # Alternating beats tossing a coin each time: two epochs then show both views of an image.
         mirror = self.mirrorable[order] * ((self._coin[order] + epoch) % 2)
-        ranges = [*(2 * margin + 1 for margin in self._margins), *self.pixels.shape[2:]]
+        ranges = [*(2 * margin + 1 for margin in self._margins), *self._parts[0].shape[2:]]
         places = [torch.randint(count, order.shape, generator=generator) for count in ranges]
-        self._epoch, self._order = epoch, order.to(self.pixels.device)
+        self._epoch, self._order = epoch, order.to(self._home)
         self._draws = torch.stack([self.labels[order], mirror, *places]).to(self.device)
 
     def _generator(self, epoch: int) -> torch.Generator:

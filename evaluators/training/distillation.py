@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from evaluators.data.dataset import resize
+from evaluators.data.pixels import Pixels, resize
 from evaluators.training import ATTENTION, HINTS, LOGITS, SOFT
 from evaluators.training.inference import inference_batch
 from evaluators.training.model import Model
@@ -25,7 +25,7 @@ _RIDGE = 1e-3
 class Teaching(NamedTuple):
     teacher: Model
     method: str = SOFT
-    unlabelled: Tensor | None = None  # bytes, at the size that the data is held at
+    unlabelled: Pixels | None = None  # bytes, at the size that the data is held at
 
     def input_for(self, student: Network, held: Shape) -> Shape:
         """The batches' size: the teacher is to see as much of the `held` images as it can."""

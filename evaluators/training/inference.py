@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from evaluators.data.pixels import Pixels, spread
 from evaluators.hardware.quantization import quantized
 from evaluators.hardware.runtime import open_session
 from search_spaces.backends.module import NetworkModule
@@ -38,20 +39,20 @@ def inference_batch(network: Network, device: torch.device) -> int:
 
 
 @torch.no_grad()
-def predict(module: NetworkModule, pixels: Tensor, device: torch.device) -> Tensor:
+def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
     """The most likely class of each image."""
     module.eval().channels_last().to(device)
     batches = pixels.split(inference_batch(module.network, device))
     return torch.cat([module(as_input(batch, device)).argmax(1) for batch in batches]).cpu()
 
 
-def quantize(network: Network, weights: Mapping[str, Tensor], pixels: Tensor) -> bytes:
+def quantize(network: Network, weights: Mapping[str, Tensor], pixels: Pixels) -> bytes:
     """An int8 ONNX file, calibrated on some of these training images."""
-    sample = pixels[:: max(1, len(pixels) // _CALIBRATION_IMAGES)][:_CALIBRATION_IMAGES]
+    sample = spread(pixels, _CALIBRATION_IMAGES)
     return quantized(to_onnx(network, weights), (sample / 255).contiguous().numpy())
 
 
-def predict_onnx(model: bytes, pixels: Tensor) -> Tensor:
+def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
     session = open_session(model, torch.get_num_threads())
     feeds = ({INPUT: (batch / 255).contiguous().numpy()} for batch in pixels.split(_ONNX_BATCH))
     return torch.cat([torch.from_numpy(session.run(None, feed)[0]).argmax(1) for feed in feeds])
@@ -64,9 +65,19 @@ def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:
     return int((answers == labels).sum()) / len(labels), confusion
 
 
-def onnx_accuracy(model: bytes, pixels: Tensor, labels: Tensor) -> float:
-    return int((predict_onnx(model, pixels) == labels).sum()) / len(labels)
+def balanced_accuracy(confusion: Confusion) -> float:
+    """The mean recall of the classes that have images."""
+    totals = Counter[int]()
+    for label, _, count in confusion:
+        totals[label] += count
+    return sum(n / totals[label] for label, answer, n in confusion if label == answer) / len(totals)
 
 
-def accuracy(module: NetworkModule, pixels: Tensor, labels: Tensor, device: torch.device) -> float:
+def onnx_accuracies(model: bytes, pixels: Pixels, labels: Tensor) -> tuple[float, float]:
+    """The plain one, and the balanced."""
+    plain, confusion = judged(predict_onnx(model, pixels), labels)
+    return plain, balanced_accuracy(confusion)
+
+
+def accuracy(module: NetworkModule, pixels: Pixels, labels: Tensor, device: torch.device) -> float:
     return int((predict(module, pixels, device) == labels).sum()) / len(labels)

@@ -1,8 +1,11 @@
 """The weights that a training starts from."""
 
-import torch
-from torch import Tensor, nn
+from math import prod
 
+import torch
+from torch import nn
+
+from evaluators.data.pixels import Pixels
 from search_spaces.backends.custom_layers import Normalize
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
@@ -69,8 +72,8 @@ def _ends_branch(node: Node, nodes: tuple[Node, ...], readers: dict[str, Node]) 
     return False
 
 
-def set_normalization(module: NetworkModule, pixels: Tensor) -> None:
-    sample = pixels[:: max(1, pixels.numel() // _STATISTICS_SAMPLE)] / 255
+def set_normalization(module: NetworkModule, pixels: Pixels) -> None:
+    sample = pixels[:: max(1, prod(pixels.shape) // _STATISTICS_SAMPLE)] / 255
     for layer in module.modules():
         if isinstance(layer, Normalize):
             layer.mean[:, 0, 0] = sample.mean((0, 2, 3))

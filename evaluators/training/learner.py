@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evaluators.data.dataset import resize
+from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
 from evaluators.training import HINTS
 from evaluators.training.distillation import LABEL_WEIGHT, Tutor
@@ -48,7 +48,7 @@ class Learner:
     def __init__(
         self,
         network: Network,
-        pixels: Tensor,
+        pixels: Pixels,
         device: torch.device,
         seed: int,
         inherited: Mapping[str, Tensor] | None = None,
@@ -57,6 +57,7 @@ class Learner:
         keep_freed_memory()
         self.network, self.body_rate = network, rate if inherited else 1.0
         self.tutor: Tutor | None = None
+        self.class_weights: Tensor | None = None
         self.precision = Precision.of(device)
         classifier = network.nodes[network.classifier or 0].name
         keeps_classifier = f"{classifier}.weight" in (inherited or {})
@@ -104,6 +105,16 @@ class Learner:
         compiled = torch.compile(self.module.tapped, dynamic=False)
         self._forward = torch._dynamo.config.patch(suppress_errors=True)(compiled)
 
+    @torch.no_grad()
+    def expect_classes(self, sizes: Tensor, balanced: bool) -> None:
+        """A new classifier starts at the classes' odds, which it would be slow to learn."""
+        if balanced:
+            self.class_weights = sizes.mean() / sizes
+            return
+        for layer in self.module.modules():
+            if isinstance(layer, _WhitenedLinear) and len(sizes) == self.network.classes:
+                layer.linear.get_parameter("bias").add_(sizes.log() - sizes.log().mean())
+
     def freeze_general_layers(self) -> None:
         """Early layers and depthwise kernels suit any images, and their gradients cost the most."""
         nodes = self.network.nodes
@@ -122,13 +133,22 @@ class Learner:
         taps = [*(one.source for one in auxiliaries), *(tutor.taps if tutor else ())]
         resized = resize(images, self.network.input[1:])
         *maps, logits = self.precision.run(self._forward, resized, taps)
-        loss = _loss(logits, labels)
+        loss = self._loss(logits, labels)
         for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=False):
-            loss = loss + auxiliary.weight * _loss(head(features), labels)
+            loss = loss + auxiliary.weight * self._loss(head(features), labels)
         if tutor:
             loss = LABEL_WEIGHT * loss + tutor.loss(images, maps[len(auxiliaries) :], logits)
         self.precision.backward(loss)
         return loss.detach(), logits.detach()
+
+    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        losses = F.cross_entropy(
+            logits, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=LABEL_SMOOTHING
+        )
+        # Not torch's own weights: with smoothing, those pull every image towards the rare classes.
+        return (
+            losses if self.class_weights is None else losses * self.class_weights[labels]
+        ).mean()
 
     def step(self, images: Tensor, labels: Tensor, rate: float | Tensor) -> Tensor:
         """One update at `rate` times the full learning rates. Returns the loss."""
@@ -210,13 +230,6 @@ class _WhitenedLinear(nn.Module):
         return weight.view(self.linear.weight.shape), self.linear.get_parameter(
             "bias"
         ) - weight @ mean
-
-
-def _loss(logits: Tensor, labels: Tensor) -> Tensor:
-    losses = F.cross_entropy(
-        logits, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=LABEL_SMOOTHING
-    )
-    return losses.mean()
 
 
 def prepare(module: NetworkModule, device: torch.device, whiten: bool = True) -> list[nn.Parameter]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from evaluators.data.dataset import resize
+from evaluators.data.pixels import Pixels, resize
 from evaluators.training.learner import Learner, prepare, snapshot
 from evaluators.training.model import State
 from evaluators.training.sharing import inherit, shared_part
@@ -27,7 +27,7 @@ class Sandwich(Learner):
         self,
         network: Network,
         subnets: Sequence[Network],
-        pixels: Tensor,
+        pixels: Pixels,
         device: torch.device,
         seed: int,
     ) -> None:

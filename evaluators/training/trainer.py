@@ -8,9 +8,9 @@ from time import monotonic
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from evaluators.data.dataset import Dataset, resize
+from evaluators.data.dataset import Dataset
+from evaluators.data.pixels import Pixels, resized, spread
 from evaluators.hardware.device import is_out_of_memory, total_memory
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
@@ -60,6 +60,7 @@ class Job:
     subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
     tuning: Tuning = RECOVERY
     teaching: Teaching | None = None
+    balanced: bool = False  # each class then counts alike, however few its images
     constraint: Constraint = _ignore
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
@@ -71,8 +72,8 @@ class Trained(NamedTuple):
     images: int
     seconds: float
     val_accuracy: float
-    curve: Sequence[tuple[int, float]] = ()  # images seen, and the training loss
-    confusion: Confusion = ()  # on validation
+    curve: Sequence[tuple[int, float]]  # images seen, and the training loss
+    confusion: Confusion  # on validation
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
@@ -112,6 +113,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         else Learner(job.network, pixels, device, job.seed, job.inherited, job.tuning.rate)
     )
     learner.tutor = Tutor(job.teaching, job.network, device) if job.teaching else None
+    learner.expect_classes(data.train.labels.bincount().float().to(device), job.balanced)
     if job.tuning.freezes and len(data.train) < _FEW_IMAGES:
         learner.freeze_general_layers()
     if start.state:
@@ -154,7 +156,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
 
     # Running averages lag behind the weights, and come from augmented images.
     count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
-    plain = pixels[:: len(pixels) // (count * size)][: count * size]
+    plain = spread(pixels, count * size)
     learner.settle(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
@@ -165,13 +167,13 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     return Trained(weights, step * size, seconds, score, curve.points(), confusion)
 
 
-def _batches(job: Job, data: Dataset, pixels: Tensor, size: int, device: torch.device) -> Batches:
-    labels, mirrorable = data.train.labels, data.mirrorable
-    if job.teaching and (more := job.teaching.unlabelled) is not None:
-        pixels = torch.cat([pixels, resize(more, pixels.shape[2:])])
+def _batches(job: Job, data: Dataset, pixels: Pixels, size: int, device: torch.device) -> Batches:
+    labels, mirrorable, more = data.train.labels, data.mirrorable, None
+    if job.teaching and job.teaching.unlabelled is not None:
+        more = resized(job.teaching.unlabelled, pixels.shape[2:])
         labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
         mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
-    return Batches(pixels, labels, mirrorable, size, job.seed, device)
+    return Batches(pixels, labels, mirrorable, size, job.seed, device, more)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

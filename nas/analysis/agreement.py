@@ -30,7 +30,7 @@ def agreements(candidates: Sequence[Candidate], val_images: int) -> list[Agreeme
     trained = [one for one in candidates if one.finished][-_MOST_COMPARED:]
     scored = [(one, one.score, one.finished[0]) for one in trained if one.score is not None]
     continued = [
-        (one, one.trial.val_accuracy or 0, later)
+        (one, one.trial.merit or 0, later)
         for one in trained
         if one.trial
         for later in [done for done in one.finished if done.id > one.trial.id][:1]
@@ -43,12 +43,12 @@ def _counted(
     estimate: str, rows: Sequence[tuple[Candidate, float, Evaluation]], val_images: int
 ) -> Agreement:
     agreed = disagreed = tied = macs_agreed = 0
-    rising = sorted(rows, key=lambda row: row[2].val_accuracy or 0)
+    rising = sorted(rows, key=lambda row: row[2].merit or 0)
     for (worse, low, below), (better, high, above) in combinations(rising, 2):
         fewer, more = sorted((below.images or 0, above.images or 0))
         if more > _ALIKE * fewer:
             continue
-        if high == low or ties(below.val_accuracy or 0, above.val_accuracy or 0, val_images):
+        if high == low or ties(below.merit or 0, above.merit or 0, val_images):
             tied += 1
             continue
         agreed += high > low

@@ -7,16 +7,18 @@ from evaluators.data.examples import TEST, TRAIN, VAL
 from evaluators.data.sources import Source
 from evaluators.hardware.device import choose_device
 from evaluators.hardware.target import INT8
-from evaluators.training.inference import predict, predict_onnx
+from evaluators.training.inference import balanced_accuracy, judged, predict, predict_onnx
 from nas.analysis.uncertainty import confidence_interval
 from nas.runs.record import Candidate
 from nas.runs.run import Run
+from nas.study.progress import Progress
 
 
 def evaluate(run: Run, candidate: Candidate, data: Source, device: str) -> dict[str, Any]:
     module = run.module(candidate.id)
     classes = run.settings["class_names"]
-    images, notes = load_for_evaluation(data, classes, candidate.network.input)
+    with Progress() as progress:
+        images, notes = load_for_evaluation(data, classes, candidate.input, progress.status)
     split = run.folder.read_split()
     used = {*split[TRAIN].values(), *split[VAL].values()}
     if seen := sum(digest in used for digest in images.digests):
@@ -30,13 +32,14 @@ def evaluate(run: Run, candidate: Candidate, data: Source, device: str) -> dict[
     else:
         found = predict(module, images.pixels, choose_device(device))
     right = found == images.labels
-    accuracy = int(right.sum()) / len(images)
+    accuracy, confusion = judged(found, images.labels)
     per_class = {name: right[images.labels == label] for label, name in enumerate(classes)}
     return {
         "id": candidate.id,
         "images": len(images),
         "split": TEST if images.examples[0].split == TEST else "all",
         "accuracy": accuracy,
+        "balanced_accuracy": balanced_accuracy(confusion),
         "interval": confidence_interval(accuracy, len(images)),
         "recall": {
             name: int(hits.sum()) / len(hits) for name, hits in per_class.items() if len(hits)

@@ -31,15 +31,14 @@ def front_of(
     """The trained candidates on the front, cheapest first. One measured over budget never is."""
     trained = [one for one in candidates if one.result and budget.usage(one.costs) <= 1]
     points = [
-        (*(getattr(one.costs, metric) for metric in metrics), -(one.val_accuracy or 0))
-        for one in trained
+        (*(getattr(one.costs, metric) for metric in metrics), -(one.merit or 0)) for one in trained
     ]
     return [trained[index] for index in non_dominated(points)]
 
 
 def most_accurate(front: Sequence[Candidate]) -> Candidate | None:
     """By validation accuracy; of equals, the first, which on a front is the cheapest."""
-    return max(front, key=lambda one: one.val_accuracy or 0, default=None)
+    return max(front, key=lambda one: one.merit or 0, default=None)
 
 
 def best_filling(

@@ -62,9 +62,9 @@ def inheritance_findings(run: Run) -> list[str]:
         rivals = "no changed network did better" if len(run.records) > 1 else "it fits the budget"
         findings.append(f"The plain {best.choices['source']} wins: {rivals}.")
     elif plain:
-        rival = max(plain, key=lambda one: one.val_accuracy or 0)
+        rival = max(plain, key=lambda one: one.merit or 0)
         row = run.row(rival)
-        is_tie = ties(row["val_accuracy"], best.val_accuracy or 0, run.settings["images"]["val"])
+        is_tie = ties(rival.merit or 0, best.merit or 0, run.judged_images)
         findings.append(
             f"The plain {rival.choices['source']} fits at {row['resolution']} px: #{rival.id}, "
             f"with {row['val_accuracy']:.1%} on validation after {row['epochs']:.1f} more epochs"

@@ -64,7 +64,11 @@ def summarize(run: Run, *, every_candidate: bool) -> Summary:
         tables.append(candidate_table("Every candidate", run, run.records))
     if start := run.settings.get("start"):
         findings.append(f"The search started from {start}.")
-    findings += [*run.settings.get("caveats", ()), *_target_findings(run)]
+    findings += [
+        *run.settings.get("data_notes", ()),
+        *run.settings.get("caveats", ()),
+        *_target_findings(run),
+    ]
     if failed := [one for one in run.records if one.state == FAILED]:
         findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
     if not run.facts.get("finished"):
@@ -97,6 +101,15 @@ def _best_findings(run: Run) -> list[str]:
             f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
         )
     findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
+    if run.shows_balanced and (balanced := row["test_balanced_accuracy"]) is not None:
+        choice = (
+            "It was chosen by that"
+            if run.is_balanced
+            else "The classes are uneven: --objective balanced-accuracy would choose by that"
+        )
+        findings.append(
+            f"Its balanced accuracy, the mean of the classes' recalls, is {balanced:.1%}. {choice}."
+        )
     if row["epochs"] < _FEW_EPOCHS and not inherits:
         findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
     elif "supernet" not in run.facts and any(

@@ -50,6 +50,9 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
     asked = {"macs", "params", LATENCY, *run.metrics, *run.budget.limits}
     metrics = [metric for metric in METRICS if metric in asked]
     picks = {"best": run.best, "at-budget": run.at_budget}
+    accuracies = {"val_accuracy": "Val", "test_accuracy": "Test"}
+    if run.shows_balanced:
+        accuracies |= {"val_balanced_accuracy": "Bal. val", "test_balanced_accuracy": "Bal. test"}
     rows = []
     for candidate in candidates:
         row = run.row(candidate)
@@ -66,13 +69,12 @@ def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Ta
                 f"#{row['id']}",
                 *(shown_cost(candidate, metric) for metric in metrics),
                 "-" if row["epochs"] is None else f"{row['epochs']:.1f}",
-                shown_share(row["val_accuracy"]),
-                shown_share(row["test_accuracy"]),
+                *(shown_share(row[key]) for key in accuracies),
                 ", ".join(remarks),
             ]
         )
     labels = [METRICS[metric].label for metric in metrics]
-    return Table(title, ["Id", *labels, "Epochs", "Val", "Test", ""], rows)
+    return Table(title, ["Id", *labels, "Epochs", *accuracies.values(), ""], rows)
 
 
 def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:

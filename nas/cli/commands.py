@@ -101,6 +101,7 @@ def evaluate(run: str, json: bool, **options: Any) -> None:
     print_text(
         f"#{result['id']}: {result['accuracy']:.1%} accuracy (95% interval {low:.1%} to {high:.1%})"
         f" on {result['images']:,} {'test images' if result['split'] == 'test' else 'images'}."
+        f" Balanced accuracy: {result['balanced_accuracy']:.1%}."
     )
     for note in result["notes"]:
         print_text(note)

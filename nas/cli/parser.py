@@ -15,6 +15,7 @@ class _Parser(argparse.ArgumentParser):
 _SPACE = "a name from `nas spaces`, scale:NETWORK, FILE.py:NAME or nni:NAME"
 _NETWORK = "a run, a reference such as resnet50, a network.json, timm:NAME or FILE.py:NAME"
 _MODEL = "a run, an export, timm:NAME or FILE.py:NAME"
+_DATA = "--data --objective"
 _RECIPE = "--method --criterion --ranks --schedule"
 _LESSON = "--teacher --distil --unlabelled"
 
@@ -69,7 +70,11 @@ _OPTIONS: dict[str, dict[str, object]] = {
         "help": "a hard limit, repeatable: 300M-MACs, 0.6GFLOPs, 2M-params, 5ms, 500fps, 4MB, "
         "256KB-RAM, 20mJ",
     },
-    "--data": {"metavar": "PATH", "help": "a folder per class, Parquet files, or `demo`"},
+    "--data": {
+        "metavar": "PATH",
+        "help": "a folder per class; a CSV, zip, tar, npz, Parquet, IDX or CIFAR file; or demo, "
+        "mnist, fashion-mnist, cifar10, cifar100 or imagenette",
+    },
     "--time": {"metavar": "T", "help": "for everything: 90s, 5m (default), 1h30m"},
     "--epochs": {"metavar": "N", "type": int, "help": "train for N epochs, however long it takes"},
     "--minimize": {
@@ -77,6 +82,7 @@ _OPTIONS: dict[str, dict[str, object]] = {
         "help": "the front's costs: up to three of macs,params,size,memory,latency,energy "
         "(default: the first budget's)",
     },
+    "--objective": {"metavar": "O", "help": "accuracy (default) or balanced-accuracy"},
     "--target": {
         "metavar": "T",
         "help": "a profile file, or this machine as in onnxruntime,int8,threads=2,batch=8; "
@@ -126,25 +132,25 @@ _OPTIONS: dict[str, dict[str, object]] = {
 _COMMANDS = {
     "search": (
         "find and train networks within a budget; the same command again resumes",
-        "study --space --from --pick --decision --budget --data --time --minimize --target "
+        f"study --space --from --pick --decision --budget {_DATA} --time --minimize --target "
         f"--sampler --evaluator --trials {_RECIPE} {_LESSON} --input --classes --workers --ray "
         "--device --seed --out --dry-run --quiet",
     ),
     "compress": (
         "prune, decompose or pack a trained network to a budget, and train it back",
-        f"model --pick --budget! --data --time --epochs {_RECIPE} {_LESSON} --input --target "
+        f"model --pick --budget! {_DATA} --time --epochs {_RECIPE} {_LESSON} --input --target "
         "--device --seed --out --quiet",
     ),
     "explore": (
         "compare spaces at matched cost, and find the decisions that matter",
-        "study --space+ --decision --budget --data --time --target --evaluator+ --trials+ --input "
-        "--classes --workers --ray --device --seed --out --quiet",
+        f"study --space+ --decision --budget {_DATA} --time --target --evaluator+ --trials+ "
+        "--input --classes --workers --ray --device --seed --out --quiet",
     ),
     "dashboard": ("show runs in a browser, live", "runs --port --html"),
     "show": ("print a run's front and candidates", "run --csv"),
     "train": (
         "train one network, or a run's pick for longer",
-        f"network --pick --data --time --epochs --input --scratch {_LESSON} --target --device "
+        f"network --pick {_DATA} --time --epochs --input --scratch {_LESSON} --target --device "
         "--seed --out --quiet",
     ),
     "evaluate": ("measure a pick's accuracy on other data", "run --pick --data! --device"),

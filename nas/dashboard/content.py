@@ -22,7 +22,7 @@ from search_spaces.spaces.space import Task
 
 MOST_DETAILED = 120  # candidates of one run, in an offline page
 
-_MORE_COLUMNS = ("training", "val_low", "val_high", "trial_accuracy", "method")
+_MORE_COLUMNS = ("training", "merit", "merit_low", "merit_high", "trial_accuracy", "method")
 _REFERENCES = {"mobilenet_v3_small": "MobileNetV3-Small", "resnet18": "ResNet-18"}
 
 
@@ -48,13 +48,15 @@ def run_content(run: Run, name: str) -> dict[str, Any]:
         "metrics": run.metrics,
         "data": run.settings.get("data_digest"),
         "hardware": run.hardware and f"{run.target} on {run.hardware}",
+        "objective": run.objective,
+        "balanced": run.shows_balanced,
         "remote": run.is_remote,
         "picks": {"best": run.best, "cheapest tie": tie and tie.id, "at-budget": run.at_budget},
         "columns": [*COLUMNS, *_MORE_COLUMNS],
         "rows": [_row(run, one) for one in run.records],
         "fronts": {metric: [one.id for one in _front(run, metric)] for metric in METRICS},
         "results": [
-            (done.ended, one.id, done.val_accuracy) for one in run.usable for done in one.finished
+            (done.ended, one.id, done.merit) for one in run.usable for done in one.finished
         ],
         "references": list(_references(run)),
         "exploration": run.exploration and _exploration(run),
@@ -73,19 +75,27 @@ def _row(run: Run, candidate: Candidate) -> list[Any]:
         is_long = row["epochs"] >= 1 or "sources" in run.facts or "supernet" in run.facts
         is_finalist = any(done.phase == FINAL for done in candidate.finished)
         training = "finished" if is_finalist and is_long else "brief"
-        found = confidence_interval(row["val_accuracy"], run.settings["images"]["val"])
+        found = confidence_interval(result.merit or 0, run.judged_images)
         bounds = [round(end, 5) for end in found]  # type: ignore[misc]
     elif training == UNTRAINED:
         training = "predicted"
-    trial_accuracy = trial.val_accuracy if trial and len(candidate.finished) > 1 else None
-    return [*row.values(), training, *bounds, trial_accuracy, run.method(candidate)]
+    trial_accuracy = trial.merit if trial and len(candidate.finished) > 1 else None
+    return [
+        *row.values(),
+        training,
+        candidate.merit,
+        *bounds,
+        trial_accuracy,
+        run.method(candidate),
+    ]
 
 
 def _references(run: Run) -> Iterator[dict[str, Any]]:
     """Known networks on the same task. Only those that the run started from have an accuracy."""
-    keys = (*COUNTED, LATENCY, "val_accuracy")
+    keys = (*COUNTED, LATENCY)
     for name, source in run.facts.get("sources", {}).items():
-        yield {"name": name, **{key: source.get(key) for key in keys}}
+        merit = None if run.is_balanced else source.get("val_accuracy")
+        yield {"name": name, "merit": merit, **{key: source.get(key) for key in keys}}
     if known := run.facts.get("reference"):
         yield {"name": known["name"], **{key: known.get(key) for key in keys}}
     if run.records and "sources" not in run.facts:
@@ -112,7 +122,7 @@ def _exploration(run: Run) -> dict[str, Any]:
 def most_wanted(run: Run) -> list[int]:
     """The picks, then the fronts, then the most accurate."""
     fronts = [one.id for metric in METRICS for one in reversed(_front(run, metric))]
-    ranked = sorted(run.records, key=lambda one: (-(one.val_accuracy or 0), -(one.score or 0)))
+    ranked = sorted(run.records, key=lambda one: (-(one.merit or 0), -(one.score or 0)))
     tie = run.cheapest_tie()
     ids = [
         run.best,
@@ -148,9 +158,7 @@ def _detail(run: Run, candidate: Candidate, stored: dict[str, Any]) -> dict[str,
         "latency": timed and {key: timed[key] for key in ("ms", "measured")},
         "test_interval": run.test_interval(candidate),
         "loss": [(round(images / epoch, 3), loss) for images, loss in learning.get("curve", ())],
-        "validations": [
-            ((done.images or 0) / epoch, done.val_accuracy) for done in candidate.finished
-        ],
+        "validations": [((done.images or 0) / epoch, done.merit) for done in candidate.finished],
         "confusion": confusion and confusion_view(confusion, run.settings["class_names"]),
         "commands": _commands(run, candidate),
     }

@@ -33,7 +33,7 @@ def front_figure(run: Run) -> go.Figure:
         textposition="top center",
         **_points(run, run.front_records),
     )
-    accuracies = [one.val_accuracy for one in run.records if one.val_accuracy is not None]
+    accuracies = [one.merit for one in run.records if one.merit is not None]
     if accuracies and (limit := run.budget.limits.get(metric)):
         figure.add_scatter(
             name=f"Budget: {format_cost(metric, limit)}",
@@ -51,7 +51,7 @@ def front_figure(run: Run) -> go.Figure:
             "tickformat": "~s" if metric in COUNTED else "~r",
             "dtick": "D2",
         },
-        yaxis={"title": "Validation accuracy", "tickformat": ".1%"},
+        yaxis={"title": f"Validation {run.objective}", "tickformat": ".1%"},
         legend={"orientation": "h", "y": 1.1},
         margin={"t": 40, "r": 20},
     )
@@ -63,10 +63,10 @@ def _points(run: Run, candidates: Sequence[Candidate]) -> dict[str, Any]:
     rows = [run.row(candidate) for candidate in candidates]
     return {
         "x": [getattr(one.costs, metric) for one in candidates],
-        "y": [row["val_accuracy"] for row in rows],
+        "y": [one.merit for one in candidates],
         "hoverinfo": "text",
         "hovertext": [
-            f"#{row['id']}: {row['val_accuracy']:.1%} after {row['epochs']:.1f} epochs<br>"
+            f"#{row['id']}: {one.merit:.1%} after {row['epochs']:.1f} epochs<br>"
             + cost_in_words(one, metric)
             for one, row in zip(candidates, rows, strict=True)
         ],

@@ -57,7 +57,7 @@ class Exploration:
     def _result(self, candidate: Candidate) -> float | None:
         if self.outcome != ERROR:
             return candidate.score if self.outcome == SCORE else self._latency(candidate)
-        accuracy = self._details[candidate.id].get(ACCURACY, candidate.val_accuracy)
+        accuracy = self._details[candidate.id].get(ACCURACY, candidate.merit)
         return None if accuracy is None else 1 - accuracy
 
     def _latency(self, candidate: Candidate) -> float | None:

@@ -41,8 +41,7 @@ def open_spaces(request: Request, progress: Progress) -> Opening:
     open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     device, data = choose_device(settings.crew.own_device), None
     if settings.data is not None:
-        progress.status("Reading the images")
-        data = load_dataset(settings.data, settings.seed, settings.input)
+        data = load_dataset(settings.data, settings.seed, settings.input, report=progress.status)
     task = data.task if data else Task(settings.input or (), settings.classes or 0)
     spaces = [replace(one.make_space(task), name=one.space) for one in request.each]
     for pattern, wanted in settings.decisions.items():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evaluators.data import named_set
 from nas.budgets.units import format_cost, format_shape
 from nas.exploring import LATENCY
 from nas.naming.networks import label
@@ -23,7 +24,7 @@ EXPLORE = "explore"
 MOST_SPACES, MOST_SAMPLES = 12, 10_000
 
 _OPTIONS = {"budget", "data", "time", "target", "trials", "input", "classes", "decisions"}
-_OPTIONS |= {"device", "workers", "ray", "seed", "out"}
+_OPTIONS |= {"device", "workers", "ray", "seed", "out", "objective"}
 
 OwnEvaluator = Callable[[Network, Choices], float]
 
@@ -74,9 +75,10 @@ def resolve_exploration(options: Mapping[str, Any]) -> Request:
 
 def _repeated(options: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     kept = {"budget": options["budget"], "classes": settings.classes, "seed": settings.seed}
+    kept["objective"] = options.get("objective")
     kept["input"] = settings.input and format_shape(settings.input)
     for name in ("data", "target"):
         if isinstance(value := options.get(name), str | os.PathLike):
-            is_path = Path(value).exists() if name == "data" else names_file(value, Path.cwd())
+            is_path = not named_set(value) if name == "data" else names_file(value, Path.cwd())
             kept[name] = str(Path(value).resolve() if is_path else value)
     return {name: value for name, value in kept.items() if value}

@@ -43,7 +43,7 @@ def run_exploration(request: Request, progress: Progress) -> None:
     folder.check_available(fixed)
     opening = open_spaces(request, progress)
     device, data, deployment = opening.device, opening.data, opening.grounds[0].deployment
-    with folder.writing(fixed | opening.fixed, data_origin(settings.data)) as record:
+    with folder.writing(fixed | opening.fixed, data_origin(settings.data, data)) as record:
         keep_profile(folder, deployment)
         record.set_hardware(**deployment.describe())
         for line in opening.lines:

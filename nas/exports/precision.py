@@ -7,7 +7,7 @@ import torch
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.stand_ins import noise
 from evaluators.hardware.target import FP32, INT8
-from evaluators.training.inference import onnx_accuracy, quantize
+from evaluators.training.inference import onnx_accuracies, quantize
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 from search_spaces.backends.module import NetworkModule
@@ -24,7 +24,7 @@ def in_precision(
         return quantize(network, module.state_dict(), pixels) if precision == INT8 else None, {}
     if precision == run.target.precision:
         model = run.int8_model(candidate) if precision == INT8 else None
-        names = ("val_accuracy", "test_accuracy", "float_test_accuracy")
+        names = ("val_accuracy", "test_accuracy", "test_balanced_accuracy", "float_test_accuracy")
         return model, {name: getattr(result, name) for name in names}
     if precision == FP32:
         return None, {"test_accuracy": result.float_test_accuracy}
@@ -41,8 +41,10 @@ def in_precision(
         )
     model = quantize(network, module.state_dict(), images.train.pixels)
     test = images.test.from_originals(network.input)
+    plain, balanced = onnx_accuracies(model, test, images.test.labels)
     return model, {
-        "val_accuracy": onnx_accuracy(model, images.val.pixels, images.val.labels),
-        "test_accuracy": onnx_accuracy(model, test, images.test.labels),
+        "val_accuracy": onnx_accuracies(model, images.val.pixels, images.val.labels)[0],
+        "test_accuracy": plain,
+        "test_balanced_accuracy": balanced,
         "float_test_accuracy": result.test_accuracy,
     }

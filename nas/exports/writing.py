@@ -54,6 +54,7 @@ def export_pick(
         "method": run.method(candidate) or None,
         **{key: run.settings.get(key) for key in ("teacher", "split_seed", "data_digest")},
         "caveats": run.settings.get("caveats", []),
+        "uneven": run.shows_balanced,
         "packed": run.is_packed(candidate) and trained,
         "data": run.settings.get("data_name"),
         "images": run.settings.get("images"),
@@ -130,7 +131,13 @@ def _files(
 
 
 def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any]:
-    accuracies = ("val_accuracy", "test_accuracy", "float_test_accuracy", "test_interval")
+    accuracies = (
+        "val_accuracy",
+        "test_accuracy",
+        "test_balanced_accuracy",
+        "float_test_accuracy",
+        "test_interval",
+    )
     return describe(network) | {
         "trained": trained,
         "weights_from": credit or None,
@@ -138,6 +145,7 @@ def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any
         **dict.fromkeys(("method", "teacher")),
         "caveats": [],
         "packed": False,
+        "uneven": False,
         "precision": FP32,
         "over_budget": False,
     }

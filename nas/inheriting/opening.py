@@ -49,6 +49,7 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
         "from": [label(one) for one in settings.sources],
         "budget": settings.budget.limits,
         "minimize": settings.minimize,
+        "objective": settings.objective,
         **target_settings(settings.target, settings.profile),
         "seed": settings.seed,
         "input": settings.input,
@@ -83,9 +84,14 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
             raise InputError(f"{name} takes {format_shape(inputs[0])}; leave --input out")
         return max(inputs)
 
-    progress.status("Reading the images")
     data = load_dataset(
-        settings.data, history.seed, settings.input, history.split, accept, history.learned
+        settings.data,
+        history.seed,
+        settings.input,
+        history.split,
+        accept,
+        history.learned,
+        progress.status,
     )
     deployment, free = open_deployment(), dict[str, Any](start=settings.start)
     keep_freed_memory()

@@ -188,4 +188,4 @@ class Race:
 
 def _standing(candidate: Candidate) -> float:
     """Trials are alike in length, and so comparable. One that failed comes last."""
-    return (candidate.trial.val_accuracy or 0) if candidate.trial else -1
+    return (candidate.trial.merit or 0) if candidate.trial else -1

@@ -30,7 +30,9 @@ def run_search(settings: Settings, progress: Progress) -> None:
     folder.check_available(fixed)
     opening = open_sources(settings, progress)
     device, data, deployment = opening[:3]
-    with folder.writing(fixed | opening.fixed, data_origin(settings.data) | opening.free) as record:
+    with folder.writing(
+        fixed | opening.fixed, data_origin(settings.data, data) | opening.free
+    ) as record:
         keep_profile(folder, deployment)
         folder.write_split(data.split)
         record.set_hardware(**deployment.describe())

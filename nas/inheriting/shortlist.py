@@ -1,12 +1,15 @@
 """What `--from auto` picks from, and whether to start from a pretrained model at all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
+from torch.utils.data import Dataset
+
 from evaluators.data.decoding import natural_shape
+from evaluators.data.examples import Report
 from evaluators.data.sources import list_examples
 from nas.inheriting.sizes import LEAST_PHOTO
 from nas.naming.networks import TIMM, find_source
@@ -15,6 +18,7 @@ from nas.study.planning import Pace
 from nas.study.recipes import AUTO
 from nas.study.settings import Settings, resolve
 from nas.targets.deployment import Deployment
+from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 from search_spaces.importing.models import downloaded
@@ -55,21 +59,21 @@ def pick_pretrained(
     return TIMM + chosen
 
 
-def choose_start(in_space: Settings, options: dict[str, Any]) -> Settings:
+def choose_start(in_space: Settings, options: dict[str, Any], report: Report) -> Settings:
     """For options with neither a space nor a model. A run that exists goes on as it began."""
     pretrained = resolve(**options, from_=AUTO)
     for settings in (in_space, pretrained):
         if (folder := RunFolder(settings.out)).settings_file.exists():
             stored = folder.read_settings()
             return replace(pretrained if "from" in stored else in_space, start=stored.get("start"))
-    if reason := _against_pretrained(in_space):
+    if reason := _against_pretrained(in_space, report):
         return replace(in_space, start=f"the {in_space.space} space from scratch, because {reason}")
     reason = "these are photos, where that does better in less time than training from scratch"
     return replace(pretrained, start=f"a pretrained model, because {reason}")
 
 
-def _against_pretrained(settings: Settings) -> str | None:
-    shape = settings.input or _peeked_shape(settings.data)
+def _against_pretrained(settings: Settings, report: Report) -> str | None:
+    shape = settings.input or _peeked_shape(settings.data, report)
     if max(shape[1:]) < LEAST_PHOTO:
         return f"pretrained models are made for images of {LEAST_PHOTO} pixels and more"
     if settings.input and shape[0] != 3:
@@ -91,7 +95,13 @@ def _against_pretrained(settings: Settings) -> str | None:
     return None
 
 
-def _peeked_shape(data: Any) -> Shape:
-    if not isinstance(data, str | Path) and hasattr(data, "__len__"):
-        data = [data[index] for index in range(min(len(data), _PEEKED_PAIRS))]
-    return natural_shape(list_examples(data).examples)
+def _peeked_shape(data: Any, report: Report) -> Shape:
+    """A Dataset's items are dear to read, so only its first are."""
+    if isinstance(data, Mapping):
+        data = next(iter(data.values()), [])
+    if isinstance(data, Iterator):
+        raise InputError("an iterator can be read only once; give a list, or name the --space")
+    if isinstance(data, Dataset | list) and len(few := list(islice(iter(data), _PEEKED_PAIRS))) > 3:
+        data = few
+    examples = list_examples(data, report).examples
+    return natural_shape(examples) if examples else (1, 1, 1)

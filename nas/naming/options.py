@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from search_spaces.errors import InputError
 
 _SPELLINGS = {"nsgaii": "nsga2", "frontsampler": "front", "tucker2": "tucker", "fitnet": "hints"}
+_SPELLINGS["balanced"] = "balancedaccuracy"
 
 
 def named(kind: str, given: str, names: Sequence[str]) -> str:

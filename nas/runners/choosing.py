@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import torch
 
+from evaluators.data.limits import HELD_BYTES
 from evaluators.hardware.device import describe_device, total_memory, usable_cores, using_threads
 from evaluators.hardware.quiet import Quiet
 from evaluators.training.speed import Speed
@@ -31,7 +32,7 @@ def own_cores() -> int:
 def quickest_split(site: Site, seconds: float, gain: Callable[[int], float]) -> int:
     """The number of workers. `gain` is how much faster than one of them that many would be."""
     memory = min(total_memory(torch.device("cpu")), psutil.virtual_memory().available)
-    room = int(0.8 * memory / (_WORKER_BYTES + site.data.train.pixels.nbytes))
+    room = int(0.8 * memory / (_WORKER_BYTES + min(HELD_BYTES, site.data.train.pixels.nbytes)))
     cores = own_cores()
     if seconds < _LEAST_SECONDS or min(room, cores) < 2:
         return 1

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import torch
 from safetensors.torch import save
-from torch import Tensor
 
 from evaluators.data.dataset import Dataset
+from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import choose_device, describe_device
 from evaluators.hardware.latency import describe_hardware
 from evaluators.hardware.quiet import Noise
@@ -41,7 +41,7 @@ class Site(NamedTuple):
     """What a worker keeps from one order to the next."""
 
     data: Dataset
-    unlabelled: Tensor | None
+    unlabelled: Pixels | None
     device: torch.device
     quiet: Path | None = None
 

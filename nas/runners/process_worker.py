@@ -37,8 +37,8 @@ def main(scratch: Path) -> None:
         except OSError:
             listener.join()
 
-    arrays = {file.stem: np.load(file, mmap_mode="r") for file in scratch.glob("*.npy")}
-    site = pickle.loads(orders.get()).taken(arrays)
+    seat, files = pickle.loads(orders.get())
+    site = seat.taken({name: np.load(file, mmap_mode="r") for name, file in files.items()})
     while True:
         post(Ready())
         post(serve(orders.get(), site, post))

@@ -26,8 +26,12 @@ class Processes(Pool):
     def __init__(self, seats: Sequence[Seat], seat: str, arrays: Arrays, scratch: Path) -> None:
         super().__init__()
         self.slots, self.seat, self._scratch = len(seats), seat, scratch
+        self._files = {}
         for name, array in arrays.items():
-            np.save(scratch / name, array)
+            mapped = array.filename if isinstance(array, np.memmap) else None
+            self._files[name] = mapped or str(scratch / f"{name}.npy")
+            if not mapped:
+                np.save(self._files[name], array)
         self._workers: dict[Hashable, tuple[Worker, Seat]] = {}
         for one in seats:
             self._hire(one)
@@ -49,7 +53,7 @@ class Processes(Pool):
             start_new_session=True,  # Ctrl-C is for the driver
         )
         self._workers[worker] = worker, seat
-        self._send(worker, pickle.dumps(seat))
+        self._send(worker, pickle.dumps((seat, self._files)))
         Thread(target=self._listen, args=[worker], daemon=True).start()
 
     def _listen(self, worker: Worker) -> None:

@@ -9,26 +9,45 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from evaluators.data.dataset import Dataset, Images
+from evaluators.data.pixels import Mapped, Pixels
 
 Arrays = Mapping[str, NDArray[Any]]
 
 
-def to_arrays(data: Dataset, unlabelled: Tensor | None) -> Arrays:
-    """The test images stay with the driver."""
-    pixels = {"train": data.train.pixels, "val": data.val.pixels, "unlabelled": unlabelled}
-    tensors = {name: one.permute(0, 2, 3, 1) for name, one in pixels.items() if one is not None}
-    tensors |= {"train_labels": data.train.labels, "val_labels": data.val.labels}
-    tensors["mirrorable"] = data.mirrorable
-    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
+def to_arrays(data: Dataset, unlabelled: Pixels | None) -> Arrays:
+    """No worker is told which the test images are, or their labels."""
+    arrays = {"mirrorable": data.mirrorable.numpy()}
+    arrays |= {"train_labels": data.train.labels.numpy(), "val_labels": data.val.labels.numpy()}
+    for name, pixels in (
+        ("train", data.train.pixels),
+        ("val", data.val.pixels),
+        ("more", unlabelled),
+    ):
+        if isinstance(pixels, Mapped):  # the data's parts have one store
+            arrays |= {_store(name): pixels.store, f"{name}_rows": pixels.rows}
+        elif pixels is not None:
+            arrays[name] = pixels.permute(0, 2, 3, 1).contiguous().numpy()
+    return arrays
 
 
-def from_arrays(arrays: Arrays) -> tuple[Dataset, Tensor | None]:
+def from_arrays(arrays: Arrays) -> tuple[Dataset, Pixels | None]:
     """Without copies."""
-    with catch_warnings(action="ignore"):  # that they are read-only
-        tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
-    tensors |= {name: one.permute(0, 3, 1, 2) for name, one in tensors.items() if one.ndim == 4}
-    train, val = (Images((), tensors[name], tensors[f"{name}_labels"]) for name in ("train", "val"))
-    classes = [str(number) for number in range(len(tensors["mirrorable"]))]
+
+    def tensor(name: str) -> Tensor:
+        with catch_warnings(action="ignore"):  # that it is read-only
+            return torch.from_numpy(arrays[name])
+
+    def pixels(name: str) -> Pixels:
+        if name in arrays:
+            return tensor(name).permute(0, 3, 1, 2)
+        return Mapped(store := arrays[_store(name)], arrays[f"{name}_rows"], store.shape[1:3])
+
+    train, val = (Images((), pixels(name), tensor(f"{name}_labels")) for name in ("train", "val"))
+    classes = [str(number) for number in range(len(arrays["mirrorable"]))]
     data = Dataset(classes, train, val, Images((), val.pixels[:0], val.labels[:0]), [])
-    data.mirrorable = tensors["mirrorable"]
-    return data, tensors.get("unlabelled")
+    data.mirrorable = tensor("mirrorable")
+    return data, pixels("more") if arrays.keys() & {"more", "more_rows"} else None
+
+
+def _store(name: str) -> str:
+    return "more_store" if name == "more" else "store"

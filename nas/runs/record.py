@@ -35,7 +35,8 @@ CREATE TABLE IF NOT EXISTS evaluations (
     phase TEXT NOT NULL, planned_images INTEGER NOT NULL, allowed_seconds REAL NOT NULL,
     seed INTEGER NOT NULL, recipe TEXT NOT NULL, state TEXT NOT NULL,
     images INTEGER, seconds REAL, device TEXT, val_accuracy REAL, test_accuracy REAL,
-    float_test_accuracy REAL, failure TEXT, ended REAL
+    float_test_accuracy REAL, failure TEXT, ended REAL, merit REAL,
+    val_balanced_accuracy REAL, test_balanced_accuracy REAL
 );
 CREATE TABLE IF NOT EXISTS details (
     candidate INTEGER NOT NULL REFERENCES candidates, name TEXT NOT NULL, value TEXT NOT NULL,
@@ -65,6 +66,9 @@ class Evaluation:
     float_test_accuracy: float | None  # only then
     failure: str | None
     ended: float | None  # on the run's clock
+    merit: float | None  # the validation accuracy, plain or balanced, that the run ranks by
+    val_balanced_accuracy: float | None
+    test_balanced_accuracy: float | None
 
 
 def learning_of(evaluation: Evaluation) -> str:
@@ -121,11 +125,15 @@ class Candidate:
     @property
     def result(self) -> Evaluation | None:
         """The training whose weights stand for this candidate: the best on validation."""
-        return max(self.finished, key=lambda done: (done.val_accuracy, done.id), default=None)
+        return max(self.finished, key=lambda done: (done.merit, done.id), default=None)
 
     @property
     def val_accuracy(self) -> float | None:
         return self.result.val_accuracy if self.result else None
+
+    @property
+    def merit(self) -> float | None:
+        return self.result.merit if self.result else None
 
     @property
     def state(self) -> str:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from search_spaces.backends.module import NetworkModule
 
 Pick = str | int | None
+PLAIN_ACCURACY, BALANCED = "accuracy", "balanced-accuracy"
 
 COLUMNS = (
     "id",
@@ -46,6 +47,8 @@ COLUMNS = (
     "epochs",
     "val_accuracy",
     "test_accuracy",
+    "val_balanced_accuracy",
+    "test_balanced_accuracy",
     "on_front",
     "over_budget",
     "failure",
@@ -73,6 +76,12 @@ class Run:
         self.metrics: list[str] = self.settings["minimize"]
         self.budget = Budget(self.settings["budget"])
         self.target = Target.parse(self.settings["target"])
+        self.is_balanced: bool = self.settings.get("objective") == BALANCED
+        self.objective = "balanced accuracy" if self.is_balanced else "accuracy"
+        self.shows_balanced: bool = self.is_balanced or self.settings.get("uneven", False)
+        # The number of images that `merit` is as certain as.
+        counts = self.settings.get("balanced_images" if self.is_balanced else "images", {})
+        self.judged_images: int = counts.get("val", 1)
         self.hardware: str | None = self.facts.get("hardware")  # that latencies are for
         self.is_remote: bool = self.facts.get("remote", False)
         failed = self.facts.get("failed_on_device", [])
@@ -184,6 +193,8 @@ class Run:
             (result.images or 0) / self.settings["images"]["train"] if result else None,
             candidate.val_accuracy,
             result.test_accuracy if result else None,
+            result.val_balanced_accuracy if result else None,
+            result.test_balanced_accuracy if result else None,
             candidate in self._on_front,
             self.is_over_budget(candidate),
             failures[-1] if failures else None,
@@ -214,18 +225,14 @@ class Run:
 
     def cheapest_tie(self) -> Candidate | None:
         """The cheapest network whose validation accuracy cannot be told from that of `best`."""
-        best = max((one.val_accuracy or 0 for one in self.front_records), default=0)
-        tied = (
-            one
-            for one in self.front_records
-            if ties(one.val_accuracy or 0, best, self.settings["images"]["val"])
-        )
+        best = max((one.merit or 0 for one in self.front_records), default=0)
+        tied = (one for one in self.front_records if ties(one.merit or 0, best, self.judged_images))
         return next(tied, None)
 
     @cached_property
     def agreement(self) -> list[Agreement]:
         """How well the cheap estimates foretold the trained results."""
-        return agreements(self.records, self.settings.get("images", {}).get("val", 1))
+        return agreements(self.records, self.judged_images)
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -238,6 +245,8 @@ class Run:
             "target": str(self.target),
             "hardware": self.hardware,
             "remote": self.is_remote,
+            "objective": self.settings.get("objective"),
+            "data_notes": self.settings.get("data_notes", []),
             "best": self.best,
             "at_budget": self.at_budget,
             "cheapest_tie": tie.id if tie else None,

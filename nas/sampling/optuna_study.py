@@ -51,11 +51,11 @@ def results_study(
         optuna.trial.create_trial(
             params=one.choices,
             distributions={name: CategoricalDistribution(decisions[name]) for name in one.choices},
-            values=_values(one.val_accuracy, one.costs, metrics),
+            values=_values(one.merit, one.costs, metrics),
             user_attrs={"id": one.id, "fingerprint": one.fingerprint},
         )
         for one in candidates
-        if one.val_accuracy is not None
+        if one.merit is not None
     )
     return study
 

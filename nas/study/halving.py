@@ -38,7 +38,7 @@ def standing(accuracies: Sequence[float], score: float) -> float:
 def _standing_at(rung: int, candidate: Candidate, prior: float) -> float:
     if any(done.state == FAILED for done in candidate.evaluations):
         return nan
-    accuracies = [done.val_accuracy or 0 for done in candidate.rungs[:rung]]
+    accuracies = [done.merit or 0 for done in candidate.rungs[:rung]]
     if accuracies:
         return standing(accuracies, candidate.score or 0)
     return nan if any(one.phase == TRIAL for one in candidate.evaluations) else prior

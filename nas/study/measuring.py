@@ -1,20 +1,22 @@
 """The front's latency and test accuracy."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
-import torch
 from safetensors.torch import load_file
 
 from evaluators.hardware.breakdown import measured_shares
 from evaluators.hardware.target import INT8, ONNX
 from evaluators.training import TrainingError
-from evaluators.training.inference import accuracy, onnx_accuracy, trained_module
+from evaluators.training.inference import onnx_accuracies
 from nas.analysis.front import best_filling, front_of
 from nas.budgets.budget import Budget
 from nas.budgets.units import LATENCY
 from nas.runs.record import LATENCY_SHARES, Candidate, Record, designed
 from nas.study.workbench import Workbench
 from nas.targets.deployment import Deployment
+from search_spaces.backends.onnx import to_onnx
 
 _MOST_BROKEN_DOWN = 8
 
@@ -41,7 +43,7 @@ def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> N
             bench.record.set_measurement(candidate.id, measurement)
             timed.add(candidate.id)
         candidates = bench.record.candidates()
-    for one in sorted(picks, key=lambda one: -(one.val_accuracy or 1))[:_MOST_BROKEN_DOWN]:
+    for one in sorted(picks, key=lambda one: -(one.merit or 1))[:_MOST_BROKEN_DOWN]:
         note_latency_shares(bench.record, bench.deployment, bench.record.candidate(one.id))
     _test(bench, picks or candidates)
 
@@ -61,18 +63,20 @@ def note_latency_shares(record: Record, deployment: Deployment, candidate: Candi
 
 
 def _test(bench: Workbench, chosen: list[Candidate]) -> None:
-    shape, pixels = None, torch.empty(0)
-    for candidate in sorted(chosen, key=lambda one: one.network.input):
-        result, network = candidate.result, candidate.network
-        if result is None or result.test_accuracy is not None:
-            continue
-        bench.progress.status(f"Testing #{candidate.id}")
-        if shape != network.input:
-            shape, pixels = network.input, bench.data.test.from_originals(network.input)
-        module = trained_module(network, load_file(bench.folder.weights_file(result.id)))
-        scores = {"test_accuracy": accuracy(module, pixels, bench.data.test.labels, bench.device)}
-        if bench.deployment.target.precision == INT8:
-            model = bench.folder.int8_file(result.id).read_bytes()
-            scores["float_test_accuracy"] = scores["test_accuracy"]
-            scores["test_accuracy"] = onnx_accuracy(model, pixels, bench.data.test.labels)
-        bench.record.update_evaluation(result.id, **scores)
+    """With the ONNX file and the resizing that an export has, so that its accuracy is this one."""
+    waiting = [one for one in chosen if one.result and one.result.test_accuracy is None]
+    for shape, group in groupby(sorted(waiting, key=attrgetter("input")), attrgetter("input")):
+        pixels, labels = bench.data.test.from_originals(shape), bench.data.test.labels
+        for candidate in group:
+            result = candidate.result
+            assert result
+            bench.progress.status(f"Testing #{candidate.id}")
+            model = to_onnx(candidate.network, load_file(bench.folder.weights_file(result.id)))
+            plain, balanced = onnx_accuracies(model.SerializeToString(), pixels, labels)
+            scores = {}
+            if bench.deployment.target.precision == INT8:
+                scores["float_test_accuracy"] = plain
+                quantised = bench.folder.int8_file(result.id).read_bytes()
+                plain, balanced = onnx_accuracies(quantised, pixels, labels)
+            scores |= {"test_accuracy": plain, "test_balanced_accuracy": balanced}
+            bench.record.update_evaluation(result.id, **scores)

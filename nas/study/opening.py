@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from evaluators.data import DEMO
+from evaluators.data import named_set
 from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.profile import Profile
@@ -27,15 +27,18 @@ def data_settings(data: Dataset) -> dict[str, Any]:
         "data_digest": data.digest,
         "class_names": data.classes,
         "images": {name: len(part) for name, part in data.parts.items()},
+        "balanced_images": {"val": round(data.val.balanced_count)},
+        "uneven": data.is_uneven,
     }
 
 
-def data_origin(source: Any) -> dict[str, str | None]:
+def data_origin(source: Any, data: Dataset | None) -> dict[str, Any]:
     """What to call the data, and where a later command finds it: nowhere, if it was in memory."""
     location = None
     if isinstance(source, str | os.PathLike):
-        location = DEMO if source == DEMO else str(Path(source).resolve())
-    return {"data": location, "data_name": None if source is None else data_name(source)}
+        location = named_set(source) or str(Path(source).expanduser().resolve())
+    name = None if source is None else data_name(source)
+    return {"data": location, "data_name": name, "data_notes": data.notes if data else []}
 
 
 def target_settings(target: Target, given: Profile | None) -> dict[str, Any]:

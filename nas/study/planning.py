@@ -4,11 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from math import floor, inf, log2, sqrt
 from random import Random
-from time import perf_counter
 from typing import Any, NamedTuple
 
 from evaluators.data.dataset import Dataset
-from evaluators.data.decoding import decode
 from evaluators.training.distillation import Teaching
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import usual_batch_size
@@ -207,12 +205,9 @@ def _tiers(
 
 def closing_seconds(data: Dataset, per_image: list[float]) -> float:
     """To test networks of these training speeds, on the original images, and write the report."""
-    sample = data.test.examples[: max(8, len(data.test) // 100)]
-    began = perf_counter()
-    decode(sample, data.task.input, exact=True)
-    decoding = (perf_counter() - began) / len(sample) * (len(per_image) + 1) / 2  # sizes recur
+    decoding = data.test.decoding_seconds(data.task.input) * (len(per_image) + 1) / 2  # sizes recur
     inference = 1.25 * _INFERENCE_SHARE * sum(per_image)  # some trials are on the front too
-    return _FIXED_RESERVE + (decoding + inference) * len(data.test)
+    return _FIXED_RESERVE + decoding + inference * len(data.test)
 
 
 def describe_plan(plan: Plan, ground: Ground, pace: Pace, elapsed: float) -> list[str]:

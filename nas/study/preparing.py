@@ -44,6 +44,7 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
         "space": settings.space,
         "budget": settings.budget.limits,
         "minimize": settings.minimize,
+        "objective": settings.objective,
         **target_settings(settings.target, settings.profile),
         "sampler": settings.sampler,
         "evaluator": settings.evaluator,
@@ -94,9 +95,14 @@ def prepare(
         data, task = None, Task(settings.input, settings.classes)
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
-        progress.status("Reading the images")
         data = load_dataset(
-            settings.data, history.seed, settings.input, history.split, accept, history.learned
+            settings.data,
+            history.seed,
+            settings.input,
+            history.split,
+            accept,
+            history.learned,
+            progress.status,
         )
         task, lines = data.task, describe_data(data)
     space, smallest = searchable(task)

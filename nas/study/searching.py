@@ -50,7 +50,7 @@ def run_search(settings: Settings, progress: Progress) -> None:
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
     device, data, ground, school, lines, digests = prepare(settings, progress)
-    free = data_origin(settings.data) | {"start": settings.start, **school.facts}
+    free = data_origin(settings.data, data) | {"start": settings.start, **school.facts}
     with folder.writing(fixed | digests, free) as record:
         keep_profile(folder, ground.deployment)
         for line in lines:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evaluators.data import DEMO
+from evaluators.data import DEMO, named_set
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
@@ -20,12 +20,13 @@ from nas.naming.options import named
 from nas.naming.spaces import find_space, relative_to, space_label
 from nas.naming.targets import TargetName, find_target, names_file
 from nas.runners.crew import MOST_WORKERS, Crew
-from nas.runs.run import Pick, Run
+from nas.runs.run import BALANCED, PLAIN_ACCURACY, Pick, Run
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY
 from nas.study.recipes import Lesson, Recipe
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Space, Task
+from search_spaces.text_files import read_text
 from search_spaces.user_code import names_code
 
 DEFAULT_SECONDS, DEFAULT_SPACE = 300.0, "mobile"
@@ -43,6 +44,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "data": (str,),
     "time": (str,),
     "minimize": (str, list),
+    "objective": (str,),
     "target": (str,),
     "sampler": (str,),
     "evaluator": (str,),
@@ -85,6 +87,7 @@ class Settings:
     sources: tuple[Any, ...]  # trained models to start from, in place of the space
     pick: Pick  # of the runs among those
     recipe: Recipe
+    objective: str
     command: str = SEARCH
     epochs: int | None = None  # in place of `seconds`
     start: str | None = None  # why it starts as it does, if the user left that open
@@ -99,6 +102,7 @@ def resolve(
     data: Any = None,
     time: str | float | None = None,
     minimize: str | Sequence[str] = (),
+    objective: str | None = None,
     target: TargetName = None,
     sampler: str = FRONT,
     evaluator: str = AUTO,
@@ -137,6 +141,7 @@ def resolve(
             raise InputError(f"--{name} {fault} --from")
     device_name = [Path(target).stem] if isinstance(target, str | os.PathLike) else []
     lesson = Lesson.parse(teacher, distil, unlabelled, has_own_teacher=bool(sources))
+    parent = None
     if sources or teacher is not None:
         runs = (find_run(one) for one in (*sources, teacher) if one != AUTO)
         parent = next(filter(None, runs), None)
@@ -192,6 +197,7 @@ def resolve(
         sources,
         pick,
         Recipe.parse(limits, how, method, criterion, ranks, schedule),
+        objective_of(objective, parent),
     )
 
 
@@ -199,6 +205,13 @@ def _is_users_own(model: Any) -> bool:
     """Such a model was not made for the demo's images."""
     is_name = isinstance(model, str | os.PathLike)
     return not is_name or names_code(os.fspath(model)) or Path(model).is_dir()
+
+
+def objective_of(given: str | None, run: Run | None) -> str:
+    """As given, or else as in the run that this one starts from."""
+    if given is None:
+        return str(run.settings["objective"]) if run else PLAIN_ACCURACY
+    return named("objective", given, (PLAIN_ACCURACY, BALANCED))
 
 
 def check_range(name: str, value: int | None, least: int, most: int) -> None:
@@ -222,7 +235,9 @@ def data_source(given: Any, run: Run | None) -> Any:
 
 
 def data_name(data: Any) -> str:
-    return Path(data).resolve().stem if isinstance(data, str | os.PathLike) else "dataset"
+    if not isinstance(data, str | os.PathLike):
+        return "dataset"
+    return named_set(data) or Path(data).resolve().stem.removesuffix(".tar")
 
 
 def default_out(*parts: str) -> Path:
@@ -232,9 +247,13 @@ def default_out(*parts: str) -> Path:
 def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Its keys are the options of `resolve`. Paths in it are relative to the file."""
     try:
-        options = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        options = tomllib.loads(read_text(Path(path)))
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read the study file {path} as UTF-8 TOML: {error}") from None
+        hint = "; put a Windows path in 'single quotes'" * bool(
+            re.search("Unescaped|hex value", str(error))
+        )
+        raise InputError(f"cannot read the study file {path} as TOML: {error}{hint}") from None
+    options = {key.lower(): value for key, value in options.items()}
     for key, value in options.items():
         if key not in _KEYS:
             close = get_close_matches(key.lower(), _KEYS, n=1)
@@ -244,8 +263,8 @@ def read_study_file(path: str | os.PathLike[str]) -> dict[str, Any]:
             wanted = {str: "text in quotes", int: "a whole number", dict: "a table"}[_KEYS[key][0]]
             raise InputError(f"{path}: {key} must be {wanted}, not {value!r}")
     for key in {"data", "out", "unlabelled"} & options.keys():
-        if (key, options[key]) != ("data", DEMO):
-            options[key] = Path(path).parent / Path(options[key]).expanduser()
+        if not (key == "data" and named_set(options[key], Path(path).parent)):
+            options[key] = Path(path).parent / Path(options[key].replace("\\", "/")).expanduser()
     if "target" in options and names_file(options["target"], Path(path).parent):
         options["target"] = Path(path).parent / Path(options["target"]).expanduser()
     if "space" in options:

@@ -1,11 +1,9 @@
 """A machine's training speed as first measured, so that equal commands make equal plans."""
 
-import hashlib
 import json
 from contextlib import suppress
 
-from platformdirs import user_cache_path
-
+from evaluators.cache import cache_folder, short_digest
 from evaluators.training.speed import Speed
 from nas.runs.folder import write_atomically
 
@@ -13,8 +11,7 @@ _TOLERANCE = 2.0  # past this factor the machine has changed, or was busy
 
 
 def steadied(measured: Speed, machine: str) -> Speed:
-    key = hashlib.sha256(machine.encode()).hexdigest()[:16]
-    file = user_cache_path("nas", appauthor=False) / f"speed-{key}.json"
+    file = cache_folder() / f"speed-{short_digest(machine)}.json"
     with suppress(OSError, ValueError, TypeError):
         known = Speed(*json.loads(file.read_bytes()))
         if 1 / _TOLERANCE < known.typical / measured.typical < _TOLERANCE:

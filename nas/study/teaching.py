@@ -5,9 +5,9 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from evaluators.data.dataset import Dataset, load_unlabelled
+from evaluators.data.pixels import Pixels
 from evaluators.training import SOFT
 from evaluators.training.distillation import Teaching, as_seen_by
 from evaluators.training.inference import predict
@@ -24,7 +24,7 @@ _LEAD_OVER_GUESSING = 0.25  # of the way from there to being always right
 class School(NamedTuple):
     lesson: Lesson
     teacher: Model | None
-    unlabelled: Tensor | None
+    unlabelled: Pixels | None
     settings: dict[str, Any]  # those that a resumed run must share
     facts: dict[str, Any]  # for the summary and the model card
     lines: list[str]

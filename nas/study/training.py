@@ -33,7 +33,7 @@ from nas.study.opening import (
 from nas.study.planning import LEAST_SECONDS, closing_seconds
 from nas.study.progress import Progress
 from nas.study.recipes import Lesson
-from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_out
+from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_out, objective_of
 from nas.study.teaching import find_teacher, open_school
 from nas.study.workbench import Workbench
 from nas.targets.deployment import open_deployment
@@ -57,6 +57,7 @@ class Request(NamedTuple):
     seed: int | None
     out: Path | None
     lesson: Lesson
+    objective: str | None
 
 
 def run_training(request: Request, progress: Progress) -> Path:
@@ -83,7 +84,6 @@ def run_training(request: Request, progress: Progress) -> Path:
     split_seed, split, learned = History.of([parent, teacher], request.seed or 0)
     if request.scratch:
         learned = History.of([teacher], 0).learned
-    progress.status("Reading the images")
     data = load_dataset(
         origin,
         split_seed,
@@ -91,6 +91,7 @@ def run_training(request: Request, progress: Progress) -> Path:
         split,
         lambda task: found_for(task).network.input,
         learned,
+        progress.status,
     )
     found = found_for(data.task)
     school = open_school(request.lesson, teacher, data)
@@ -126,13 +127,14 @@ def run_training(request: Request, progress: Progress) -> Path:
         "weights_digest": hashlib.sha256(weights).hexdigest()[:16],
         "budget": budget.limits,
         "minimize": ["macs"],
+        "objective": objective_of(request.objective, parent),
         **target_settings(target, profile),
         "seed": seed,
         "split_seed": split_seed,
         **data_settings(data),
         **school.settings,
     }
-    free: dict[str, Any] = data_origin(origin) | {
+    free: dict[str, Any] = data_origin(origin, data) | {
         "credit": credit,
         "transfer": transfer,
         **school.facts,

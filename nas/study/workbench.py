@@ -9,11 +9,19 @@ import torch
 from safetensors.torch import load, load_file, save
 
 from evaluators.data.dataset import Dataset
+from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Teaching
-from evaluators.training.inference import Confusion, judged, predict, predict_onnx, quantize
+from evaluators.training.inference import (
+    Confusion,
+    balanced_accuracy,
+    judged,
+    predict,
+    predict_onnx,
+    quantize,
+)
 from evaluators.training.model import Model, State
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, Trained, train
@@ -34,6 +42,7 @@ from nas.runs.record import (
     Record,
     learning_of,
 )
+from nas.runs.run import BALANCED
 from nas.study.clock import Clock
 from nas.study.dispatch import Dispatcher, Task
 from nas.study.planning import Pace
@@ -69,7 +78,7 @@ class Workbench:
     device: torch.device
     seed: int
     deployment: Deployment
-    unlabelled: torch.Tensor | None
+    unlabelled: Pixels | None
     teaching: Teaching | None = None
     adjust: Callable[[Candidate, Job], Job] = _as_it_is
     scores_trials: bool = False  # workers find the training-free scores that a candidate lacks
@@ -77,6 +86,7 @@ class Workbench:
     _ends: dict[int, float] = field(default_factory=dict)  # of the evaluations under way, at most
 
     def __post_init__(self) -> None:
+        self.is_balanced = self.folder.read_settings()["objective"] == BALANCED
         self.dispatcher = Dispatcher(InProcess(self.site), self.progress)
 
     @property
@@ -163,7 +173,7 @@ class Workbench:
             job = Job(candidate.network, evaluation.planned_images, seconds, evaluation.seed, start)
             job = replace(job, inherited=self._inherited(candidate), teaching=self.teaching)
             scored = self.scores_trials and not candidate.scores
-            return Training(train, _shipped(self.adjust(candidate, job)), scored)
+            return Training(train, self._shipped(self.adjust(candidate, job)), scored)
 
         def receive(message: Message) -> None:
             follow(message)
@@ -205,7 +215,9 @@ class Workbench:
         if isinstance(ending, Finished):
             write_atomically(folder.weights_file(evaluation.id), ending.weights)
             result = {key: getattr(ending, key) for key in _RESULTS} | {"state": COMPLETE}
-            outcome = f"{ending.val_accuracy:.1%} on validation"
+            result["val_balanced_accuracy"] = balanced = balanced_accuracy(ending.confusion)
+            result["merit"] = balanced if self.is_balanced else ending.val_accuracy
+            outcome = f"{result['merit']:.1%}{' balanced' * self.is_balanced} on validation"
             if evaluation.phase == TRIAL and folder.supernet_file.exists():
                 outcome += " with the supernet's weights"
             elif ending.images:
@@ -234,11 +246,20 @@ class Workbench:
 
         def order() -> Training:
             start = Checkpoint.first_whole([snapshot])
-            return Training(train, _shipped(replace(job, seed=self.seed, start=start)))
+            return Training(train, self._shipped(replace(job, seed=self.seed, start=start)))
 
         done = self.dispatcher.run(order, self._follower(title, snapshot, None))
         assert isinstance(done, Finished)
-        store(Trained(load(done.weights), done.images, done.seconds, done.val_accuracy))
+        store(
+            Trained(
+                load(done.weights),
+                done.images,
+                done.seconds,
+                done.val_accuracy,
+                done.curve,
+                done.confusion,
+            )
+        )
         self.clock.save()
         snapshot.unlink(missing_ok=True)
         epochs = done.images / len(self.data.train)
@@ -267,7 +288,7 @@ class Workbench:
         write_atomically(self.folder.int8_file(evaluation), model)
         return done._replace(val_accuracy=score, confusion=confusion)
 
-
-def _shipped(job: Job) -> Job:
-    """Workers have the unlabelled images already."""
-    return replace(job, teaching=job.teaching and job.teaching._replace(unlabelled=None))
+    def _shipped(self, job: Job) -> Job:
+        """Workers have the unlabelled images already."""
+        teaching = job.teaching and job.teaching._replace(unlabelled=None)
+        return replace(job, teaching=teaching, balanced=self.is_balanced)

@@ -1,14 +1,12 @@
 """Profiling this machine, and keeping the result."""
 
-import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from time import monotonic
 
-from platformdirs import user_cache_path
-
+from evaluators.cache import cache_folder, short_digest
 from evaluators.hardware.latency import Bench, describe_hardware
 from evaluators.hardware.predictor import LEAST_NETWORKS
 from evaluators.hardware.profile import Profile, Sample
@@ -75,5 +73,4 @@ def local_profile(
 
 
 def _cache_file(target: Target, hardware: str) -> Path:
-    key = hashlib.sha256(f"{target} {hardware}".encode()).hexdigest()[:16]
-    return user_cache_path("nas", appauthor=False) / f"profile-{key}.json"
+    return cache_folder() / f"profile-{short_digest(f'{target} {hardware}')}.json"

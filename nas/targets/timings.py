@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from evaluators.hardware.measurement import Measurement
 from search_spaces.errors import InputError
+from search_spaces.text_files import read_text, readings
 
 RUNNER_HEADER = ["file", "latency_ms", "p95_ms", "noise", "drift", "threads", "device"]
 
@@ -82,15 +83,13 @@ def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]], str]:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise InputError(f"{path} is over 16 MB, too large for a table of timings")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-        for delimiter in ",;\t|":
-            reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for delimiter, reading in readings(read_text(path)):
+            rows = list(reading)
             for at, (_, header) in enumerate(rows):
                 if len(header) > 1 and {"file", "latency_ms"} <= _columns(header).keys():
                     return header, [one for one in rows[at + 1 :] if one[1] != header], delimiter
     except (OSError, UnicodeError, csv.Error) as error:
-        raise InputError(f"cannot read {path} as UTF-8 CSV: {error}") from None
+        raise InputError(f"cannot read {path} as a CSV file: {error}") from None
     raise InputError(f"{path} needs a header with the columns file and latency_ms (or _us, or _s)")
 
 

@@ -34,9 +34,7 @@ def profile_from_timings(file: Path, kit: Kit, progress: Progress) -> Profile:
 
 def to_verify(run: Run) -> list[Candidate]:
     """The front and the design, then the most accurate others, which may have to replace them."""
-    trained = sorted(
-        (one for one in run.records if one.result), key=lambda one: -(one.val_accuracy or 0)
-    )
+    trained = sorted((one for one in run.records if one.result), key=lambda one: -(one.merit or 0))
     untrained = [one for one in run.records if one.id == run.facts.get("design", {}).get("id")]
     first = list(dict.fromkeys([*run.front_records, *untrained]))
     return list(dict.fromkeys([*first, *trained]))[: max(len(first), _MOST_VERIFIED)]

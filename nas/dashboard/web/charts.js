@@ -3,7 +3,7 @@
 
 const SYMBOLS = ["circle", "square", "triangle-up", "pentagon", "triangle-down", "hexagon"];
 const DASHES = ["solid", "dash", "dot", "dashdot"];
-const MOST_POINTS = 600; // in one trace; more would only hide each other
+const MOST_POINTS = 400; // in one trace; more would only hide each other
 
 const themed = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 

@@ -24,7 +24,7 @@ function progressPanel() {
       hovertemplate: "%{y:.1%} at %{x:.1f} min<extra></extra>",
     };
   }));
-  const layout = { showlegend: true, xaxis: axis("Minutes", { rangemode: "tozero" }), yaxis: axis("Best validation accuracy", { tickformat: ".1~%" }) };
+  const layout = { showlegend: true, xaxis: axis("Minutes", { rangemode: "tozero" }), yaxis: axis(objective(), { tickformat: ".1~%" }) };
   return traces.length > 0 && panel("The front over time", chart(traces, layout, "The best accuracy so far, under several costs."));
 }
 
@@ -54,8 +54,8 @@ function latencyPanel() {
 }
 
 function estimatePanel(title, name, key, tickformat, note) {
-  const traces = pairTraces((one) => one[key], (one) => one.val_accuracy);
-  const layout = { showlegend: false, xaxis: axis(name, { tickformat }), yaxis: axis("Validation accuracy", { tickformat: ".1~%" }) };
+  const traces = pairTraces((one) => one[key], (one) => one.merit);
+  const layout = { showlegend: false, xaxis: axis(name, { tickformat }), yaxis: axis(objective(), { tickformat: ".1~%" }) };
   return traces && panel(title, chart(traces, layout, title), quiet(note));
 }
 

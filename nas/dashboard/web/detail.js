@@ -27,7 +27,7 @@ async function drawDetails() {
 function figures(one) {
   const costs = Object.keys(METRICS).filter((metric) => costOf(one, metric));
   return [
-    ...[["Validation", "val_accuracy"], ["Test", "test_accuracy"]].filter(([, key]) => one[key] != null).map(([name, key]) => [name, key, percent(one[key])]),
+    ...accuracies(one.run.balanced).filter(([, key]) => one[key] != null).map(([name, key]) => [name, key, percent(one[key])]),
     ...costs.map((metric) => [METRICS[metric].name, metric, METRICS[metric].timed ? costInWords(one, metric) : amount(metric, one[metric])]),
   ];
 }
@@ -38,7 +38,7 @@ function remark(one, key, detail, other) {
     const [ours, theirs] = [costOf(one, key), costOf(other, key)];
     return key in METRICS ? `×${(ours / theirs).toFixed(2)}` : `${ours < theirs ? "−" : "+"}${Math.abs(100 * (ours - theirs)).toFixed(1)}`;
   }
-  const interval = { val_accuracy: [one.val_low, one.val_high], test_accuracy: detail?.test_interval }[key];
+  const interval = { [`val_${one.run.objective.replace(" ", "_")}`]: [one.merit_low, one.merit_high], test_accuracy: detail?.test_interval }[key];
   return interval && !view.pinned ? `${(100 * interval[0]).toFixed(1)}–${percent(interval[1])}` : "";
 }
 

@@ -41,6 +41,12 @@ function duration(seconds) {
   return `${minutes ? `${minutes}m ` : ""}${Math.floor(seconds % 60)}s`;
 }
 
+const accuracies = (withBalanced) => [
+  ["Validation", "val_accuracy"],
+  ["Test", "test_accuracy"],
+  ...(withBalanced ? [["Balanced val.", "val_balanced_accuracy"], ["Balanced test", "test_balanced_accuracy"]] : []),
+];
+
 const TRAINING = {
   finished: "Finished",
   brief: "Briefly trained",

@@ -4,13 +4,14 @@
 const MOST_LABELS = 9;
 
 const frontOf = (run) => run.fronts[view.metric].map((id) => run.byId.get(id));
+const objective = () => `Validation ${[...new Set(state.runs.map((run) => run.objective))].join(" or ")}`;
 const cost = (candidate) => costOf(candidate, view.metric);
 const nameOf = (candidate) => `${state.runs.length > 1 ? `${candidate.run.name} ` : ""}#${candidate.id}`;
 
 function hover(candidate) {
-  const result = candidate.val_accuracy == null
+  const result = candidate.merit == null
     ? `${TRAINING[candidate.training]}, so its accuracy is unknown`
-    : `${percent(candidate.val_accuracy)} after ${epochsInWords(candidate.epochs)}`;
+    : `${percent(candidate.merit)} after ${epochsInWords(candidate.epochs)}`;
   return [`<b>${label(nameOf(candidate))}</b>`, result, costInWords(candidate, view.metric)].join("<br>");
 }
 
@@ -29,7 +30,7 @@ function points(candidates, y, more) {
 
 function runTraces(run) {
   const [colour, symbol] = [seriesColour(run.number), SYMBOLS[run.number % SYMBOLS.length]];
-  const [front, accuracy] = [frontOf(run), (one) => one.val_accuracy];
+  const [front, accuracy] = [frontOf(run), (one) => one.merit];
   const [onFront, logCost] = [new Set(front), (one) => Math.log(cost(one))];
   const priced = run.candidates.filter(cost);
   const others = thinned(priced.filter((one) => accuracy(one) != null && !onFront.has(one)), logCost, accuracy);
@@ -44,8 +45,8 @@ function runTraces(run) {
   const group = { legendgroup: String(run.number) };
   const isLabelled = front.length * state.runs.length <= MOST_LABELS;
   return [
-    band((one) => one.val_low, group),
-    band((one) => one.val_high, { ...group, fill: "tonexty", fillcolor: faded(colour, 0.12) }),
+    band((one) => one.merit_low, group),
+    band((one) => one.merit_high, { ...group, fill: "tonexty", fillcolor: faded(colour, 0.12) }),
     points(others, accuracy, { ...group, marker: marker(others, 7), opacity: 0.6 }),
     points(front, accuracy, {
       ...group,
@@ -74,12 +75,12 @@ function references() {
 }
 
 function referenceTraces() {
-  const [trained, untrained] = [true, false].map((has) => references().filter((one) => (one.val_accuracy != null) === has));
+  const [trained, untrained] = [true, false].map((has) => references().filter((one) => (one.merit != null) === has));
   const trace = (list, more) => ({
     x: list.map((one) => one[view.metric]),
-    y: list.map((one) => one.val_accuracy ?? 1),
+    y: list.map((one) => one.merit ?? 1),
     hovertext: list.map((one) => `<b>${label(one.name)}</b><br>${withUnit(view.metric, one[view.metric])}<br>${
-      one.val_accuracy == null ? "Not trained on this data" : percent(one.val_accuracy)}`),
+      one.merit == null ? "Not trained on this data" : percent(one.merit)}`),
     hoverinfo: "text",
     text: list.map((one) => label(one.name)),
     mode: "markers+text",
@@ -105,7 +106,7 @@ function keyTraces(shown) {
     key("Finished", has("finished"), { color }),
     key("Briefly trained", has("brief"), { color: card }),
     key("Not trained", has("predicted") || has("running"), { symbol: "x-thin" }),
-    key("Cost predicted", shown.some((one) => one.val_accuracy != null && isPredicted(one, view.metric)), { symbol: "diamond", color: card }),
+    key("Cost predicted", shown.some((one) => one.merit != null && isPredicted(one, view.metric)), { symbol: "diamond", color: card }),
   ];
 }
 
@@ -121,15 +122,15 @@ function drawFront() {
   fill(byId("front-note"), frontNote(shown));
   if (isEmpty) return;
   const costs = [...shown.map(cost), ...budgets(), ...references().map((one) => one[view.metric])];
-  const hasAccuracy = shown.some((one) => one.val_accuracy != null);
-  const hasStrip = shown.some((one) => one.val_accuracy == null) || references().some((one) => one.val_accuracy == null);
+  const hasAccuracy = shown.some((one) => one.merit != null);
+  const hasStrip = shown.some((one) => one.merit == null) || references().some((one) => one.merit == null);
   const strip = hasAccuracy ? 0.15 * hasStrip : 1;
   byId("front").classList.toggle("tall", hasAccuracy);
   const limit = themed("limit");
   draw(byId("front"), [...state.runs.flatMap(runTraces), ...referenceTraces(), ...keyTraces(shown)], {
     uirevision: view.metric,
     xaxis: costAxis(view.metric, costs, { anchor: hasStrip ? "y2" : "y" }),
-    yaxis: axis("Validation accuracy", { tickformat: ".1~%", visible: hasAccuracy, domain: hasAccuracy ? [strip + 0.03, 1] : [0.99, 1] }),
+    yaxis: axis(objective(), { tickformat: ".1~%", visible: hasAccuracy, domain: hasAccuracy ? [strip + 0.03, 1] : [0.99, 1] }),
     yaxis2: axis("", { visible: hasStrip, domain: [0, strip || 0.01], range: [-0.7, 3.7], fixedrange: true, showgrid: false, tickvals: [1.5], ticktext: ["No<br>accuracy"] }),
     shapes: [
       { type: "rect", visible: hasStrip, xref: "paper", yref: "paper", x0: 0, x1: 1, y0: 0, y1: strip, layer: "below", fillcolor: themed("wash"), line: { width: 0 } },
@@ -150,10 +151,11 @@ function frontNote(shown) {
   const differ = (key) => new Set(state.runs.map((run) => run[key]).filter(Boolean)).size > 1;
   const missing = state.candidates.length - shown.length;
   return [
-    !shown.some((one) => one.val_accuracy != null) && `Nothing has been trained${isLive ? " yet" : ""}.`,
+    !shown.some((one) => one.merit != null) && `Nothing has been trained${isLive ? " yet" : ""}.`,
     missing > 0 && `${missing.toLocaleString("en")} candidates were not measured in this cost.`,
     shown.length > MOST_POINTS && "Points that would hide each other are drawn once.",
     differ("data") && "These runs have different data or splits, so their accuracies are not comparable.",
+    differ("objective") && "Some of these runs are ranked by balanced accuracy, and some by plain.",
     METRICS[view.metric].timed && differ("hardware") && "These runs have different targets.",
     "Click a point to see its network. Drag to zoom, and double-click to go back.",
   ].filter(Boolean).join(" ");
@@ -171,7 +173,7 @@ function markFront() {
   };
   const ring = (one) => {
     const cx = one && cost(one) ? place(xaxis, cost(one)) : null;
-    const cy = cx && (one.val_accuracy == null ? place(yaxis2, 0) : place(yaxis, one.val_accuracy));
+    const cy = cx && (one.merit == null ? place(yaxis2, 0) : place(yaxis, one.merit));
     return cy != null && svg("circle", { cx, cy, r: 11, fill: "none", stroke: themed("text"), "stroke-width": 1.5 });
   };
   const x = view.budget && place(xaxis, view.budget);
@@ -200,7 +202,7 @@ function slide() {
 
 function bestWithin() {
   const within = state.runs.flatMap(frontOf).filter((one) => cost(one) <= (view.budget ?? Infinity));
-  return within.sort((a, b) => b.val_accuracy - a.val_accuracy || cost(a) - cost(b))[0];
+  return within.sort((a, b) => b.merit - a.merit || cost(a) - cost(b))[0];
 }
 
 function drawAnswer() {
@@ -215,7 +217,7 @@ function drawAnswer() {
   fill(byId("budget-shown"), shown);
   fill(byId("answer"), !best ? "No trained network is that cheap." : [
     candidateLink(best),
-    `: ${percent(best.val_accuracy)} on validation (${percent(best.val_low)} to ${percent(best.val_high)}) at `,
+    `: ${percent(best.merit)} ${best.run.objective} on validation (${percent(best.merit_low)} to ${percent(best.merit_high)}) at `,
     `${costInWords(best, view.metric)}, after ${epochsInWords(best.epochs)}.`,
   ]);
 }
@@ -236,7 +238,7 @@ function drawPicks() {
       const names = roles.filter(([role, other]) => other === id && !(role === "cheapest tie" && id === run.picks.best));
       const attributes = { type: "button", "data-key": one.key, "aria-pressed": one.key === view.selected, onclick: () => select(one.key) };
       const costs = [...new Set([view.metric, "macs", "latency_ms"])].filter((metric) => costOf(one, metric));
-      const result = one.val_accuracy == null ? "Not trained" : `${percent(one.test_accuracy ?? one.val_accuracy)} ${one.test_accuracy == null ? "validation" : "test"}`;
+      const result = one.merit == null ? "Not trained" : `${percent(one.test_accuracy ?? one.val_accuracy)} ${one.test_accuracy == null ? "validation" : "test"}`;
       return el("button", attributes,
         el("span", { class: "quiet" }, `${nameOf(one)} · ${names.map(([role]) => role).join(", ")}`),
         el("strong", {}, result),

@@ -55,7 +55,7 @@ function redrawSelectionSoon() {
 function drawHeader(isConnected = true) {
   const [first, ...others] = state.runs;
   fill(byId("title"), others.length ? `${state.runs.length} runs` : first.title);
-  const trained = state.candidates.filter((one) => one.val_accuracy != null).length;
+  const trained = state.candidates.filter((one) => one.merit != null).length;
   const facts = [
     state.runs.map((run) => run.name).join(", "),
     `${state.candidates.length.toLocaleString("en")} candidates, ${trained.toLocaleString("en")} trained`,
@@ -112,7 +112,7 @@ listen("metric", "change", (metric) => {
   drawAnswer();
   drawPicks();
   markFront();
-  requestAnimationFrame(() => setTimeout(drawChecks));
+  setTimeout(drawChecks, 150); // they are out of sight, and the front is not
 });
 listen("budget", "input", slide);
 listen("filter", "input", (filter) => changeTable({ filter, page: 0 }));

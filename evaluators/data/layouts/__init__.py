@@ -1,0 +1,1 @@
+"""The ways that labelled images are saved. Each becomes a `Listing`."""

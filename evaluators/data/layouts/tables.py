@@ -1,0 +1,165 @@
+"""A CSV of paths and labels, with splits and groups if it has them."""
+
+import csv
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+
+from evaluators.data.examples import (
+    SPLIT_NAMES,
+    Example,
+    Listing,
+    in_order,
+    spelt_alike,
+    split_named_in,
+)
+from evaluators.data.layouts.folders import is_image, visible_files
+from evaluators.data.limits import MOST_TABLE_BYTES, check_count
+from search_spaces.errors import InputError
+from search_spaces.text_files import read_text, readings
+
+SUFFIXES = (".csv", ".tsv")
+PATH, LABEL, SPLIT, GROUP = "path", "label", "split", "group"
+
+# As plain words, the likeliest first.
+_HEADINGS = {
+    PATH: "path filepath imagepath imgpath filename file imagename imagefile image img fname "
+    "imageid id name",
+    LABEL: "label labels class classname classlabel category target species classid labelid y",
+    SPLIT: "split set subset partition usage",
+    GROUP: "group groups groupid",
+}
+_TITLE_ROWS = 30
+
+
+class Table:
+    """`columns` is empty for a file that is no table of images."""
+
+    def __init__(self, file: Path) -> None:
+        self.file, self.columns, self.rows = file, dict[str, int](), list[tuple[int, list[str]]]()
+        if file.stat().st_size > MOST_TABLE_BYTES:
+            raise InputError(f"{file} is over {MOST_TABLE_BYTES // 10**6} MB; give a part of it")
+        try:
+            self._read(read_text(file))
+        except (UnicodeError, csv.Error) as error:
+            raise InputError(f"cannot read {file} as a CSV file: {error}") from None
+
+    def _read(self, text: str) -> None:
+        for _, rows in readings(text):
+            top = list(islice(rows, _TITLE_ROWS))
+            for at, (_, row) in enumerate(top):
+                named, bare = _named_columns(row), _bare_columns(row)
+                if named or (bare and at < 2):
+                    self.columns, header = named or bare, named and row
+                    self.rows = [one for one in chain(top[at:], rows) if one[1] != header]
+                    return check_count(len(self.rows))
+                if any(map(is_image, row)):  # the data has begun, under headings that are unknown
+                    break
+        return None
+
+    def cells(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Each row's place, and what it has in the known columns."""
+        for line, row in self.rows:
+            found = {
+                role: row[at] for role, at in self.columns.items() if at < len(row) and row[at]
+            }
+            yield f"{self.file}, line {line}", found
+
+
+def _named_columns(row: list[str]) -> dict[str, int]:
+    words, found = [re.sub("[^a-z]", "", cell.lower()) for cell in row], {}
+    for role, headings in _HEADINGS.items():
+        if word := next((one for one in headings.split() if one in words), None):
+            found[role] = words.index(word)
+    return found if PATH in found and found.keys() & {LABEL, GROUP} else {}
+
+
+def _bare_columns(row: list[str]) -> dict[str, int]:
+    """Two columns need no headings, if one holds images."""
+    kinds = [is_image(cell) for cell in row]
+    return (
+        {PATH: kinds.index(True), LABEL: kinds.index(False)}
+        if sorted(kinds) == [False, True]
+        else {}
+    )
+
+
+class Finder:
+    """Paths as they were written on another system, or without their folder or their suffix."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def find(self, written: str, place: str) -> str:
+        """Where it would be, if it is nowhere."""
+        path = os.path.normpath(os.path.join(self._root, written.replace("\\", "/")))
+        if os.path.isfile(path):
+            return path
+        parts = _plain(written).split("/")
+        for first in range(len(parts)):
+            if len(found := self._by_ending.get("/".join(parts[first:]), [])) == 1:
+                return os.path.join(self._root, found[0])
+            if found and first == 0:
+                raise InputError(f"{place}: {written!r} could be {found[0]} or {found[1]}")
+            if not re.match(r"/|\w:", _plain(written)):  # a relative path's folders are meant
+                break
+        return path
+
+    @cached_property
+    def _by_ending(self) -> dict[str, list[str]]:
+        endings = defaultdict(list)
+        for name in filter(is_image, visible_files(self._root)):
+            parts = _plain(name).split("/")
+            for ending in ("/".join(parts[first:]) for first in range(len(parts))):
+                endings[ending].append(name)
+                endings[ending.rpartition(".")[0]].append(name)
+        return endings
+
+
+def _plain(path: str) -> str:
+    return unicodedata.normalize("NFC", path.replace("\\", "/")).casefold().removeprefix("./")
+
+
+def list_tables(root: Path, tables: Sequence[Table]) -> Listing:
+    examples, unlabelled = [], 0
+    for table in tables:
+        if LABEL not in table.columns:
+            raise InputError(f"{table.file} needs a header with the columns path and label")
+        finder, own = Finder(table.file.parent), table.file.relative_to(root).as_posix()
+        usual = split_named_in(own) if len(tables) > 1 else None
+        for place, cells in table.cells():
+            if PATH not in cells or LABEL not in cells:
+                unlabelled += 1
+                continue
+            if (split := cells.get(SPLIT, "").lower()) and split not in SPLIT_NAMES:
+                raise InputError(f"{place}: the split {cells[SPLIT]!r} is not train, val or test")
+            path = finder.find(cells[PATH], place)
+            name = path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
+            label = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", cells[LABEL])
+            examples.append(
+                Example(name, path, label, SPLIT_NAMES.get(split, usual), cells.get(GROUP))
+            )
+    if not examples:
+        raise InputError(f"{tables[0].file} lists no labelled image")
+    notes = [f"Left out {unlabelled:,} row(s) without a path or a label."] * bool(unlabelled)
+    examples = spelt_alike(examples)
+    return Listing(examples, in_order(one.label for one in examples), notes)
+
+
+def with_groups(listing: Listing, table: Table) -> Listing:
+    finder, paths = Finder(table.file.parent), {one.source for one in listing.examples}
+    groups = {}
+    for place, cells in table.cells():
+        if PATH in cells and GROUP in cells:
+            if (path := finder.find(cells[PATH], place)) not in paths:
+                raise InputError(f"{place}: the data has no image {cells[PATH]!r}")
+            groups[path] = cells[GROUP]
+    examples = [
+        one._replace(group=groups.get(str(one.source), one.group)) for one in listing.examples
+    ]
+    return listing._replace(examples=examples)

@@ -1,0 +1,39 @@
+"""The most that data may be. Each is checked before the time or the room is spent."""
+
+import shutil
+from pathlib import Path
+
+from search_spaces.errors import InputError
+
+MOST_PIXELS = 120_000_000  # of one image
+MOST_CLASSES = 25_000
+MOST_IMAGES = 5_000_000
+MOST_TABLE_BYTES = 500_000_000
+MOST_UNPACKED_BYTES = 200_000_000_000
+MOST_EXPANSION = 200  # of an archive, once it unpacks to more than is held in memory
+
+HELD_BYTES = 512_000_000  # more pixels than this stay on disk
+
+_SPARE_BYTES = 200_000_000
+
+
+def check_count(images: int) -> None:
+    if images > MOST_IMAGES:
+        raise InputError(f"the data has over {MOST_IMAGES:,} images or files; give a part of it")
+
+
+def check_unpacked(file: Path, size: int) -> None:
+    most = min(MOST_UNPACKED_BYTES, max(HELD_BYTES, MOST_EXPANSION * file.stat().st_size))
+    if size > most:
+        raise InputError(
+            f"{file} unpacks to over {most / 1e9:.1f} GB. The limit is {MOST_EXPANSION} times an "
+            f"archive's size, and {MOST_UNPACKED_BYTES // 10**9} GB; unpack it yourself"
+        )
+
+
+def check_room(folder: Path, size: int, purpose: str, remedy: str = "") -> None:
+    if size + _SPARE_BYTES > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"{purpose} needs {size / 1e9:.1f} GB in {folder.parent}, which has {free / 1e9:.1f} "
+            f"GB free; make room{remedy}, or set NAS_CACHE to a folder elsewhere"
+        )
