@@ -8,6 +8,7 @@ from scipy.stats import kendalltau
 
 import nas
 from evaluators.scores.proxy import effective_rank, training_free_scores
+from evaluators.training import TrainingError
 from evaluators.training.sharing import inherit, is_subnet
 from evaluators.training.trainer import Job, train
 from nas.analysis.agreement import agreements
@@ -61,7 +62,22 @@ def candidate(number, *accuracies, score=0, macs=1, last=PROMOTION):
     phases = [TRIAL, *[last] * (len(accuracies) - 1)]
     done = [
         Evaluation(
-            at, number, phase, 3**at, 1, 0, "", COMPLETE, 1, 1, "", accuracy, None, None, None
+            at,
+            number,
+            phase,
+            3**at,
+            1,
+            0,
+            "",
+            COMPLETE,
+            1,
+            1,
+            "",
+            accuracy,
+            *[None] * 4,
+            accuracy,
+            None,
+            None,
         )
         for at, (phase, accuracy) in enumerate(zip(phases, accuracies, strict=True))
     ]
@@ -127,7 +143,7 @@ def test_proxy_trains_finalists_only_and_replaces_one_that_fails(photos, tmp_pat
     def first_fails(*arguments):
         calls.append(arguments)
         if len(calls) == 1:
-            raise workbench.TrainingError("diverged")
+            raise TrainingError("diverged")
         return train(*arguments)
 
     monkeypatch.setattr(workbench, "train", first_fails)
@@ -188,7 +204,7 @@ def test_a_supernet_serves_a_new_budget_without_training_again(photos, tmp_path,
     options = {"data": photos, "evaluator": "supernet", "trials": 5, "quiet": True}
     first = nas.search(budget="1M-MACs", time=25, out=tmp_path / "first", **options)
     assert np.median([one.trial.val_accuracy for one in first.records if one.trial]) > 0.8
-    monkeypatch.setattr(supernet, "train", None)
+    monkeypatch.setattr(supernet, "_train", None)
     limit = first.facts["supernet"]["macs"] * 2 // 3
     second = nas.search(budget=f"{limit} MACs", time=10, out=tmp_path / "second", **options)
     assert second.facts["supernet"]["from"] == "first"

@@ -13,6 +13,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -142,6 +143,9 @@ LAYOUTS = {
     "zip": partial(archive, kind="zip"),
     "tar": partial(archive, kind="gztar"),
     "tar of CIFAR": partial(archive, kind="xztar", layout=cifar),
+    "DataFrame": lambda root: pd.DataFrame(
+        [(file, file.parent.name) for file in folder(root).glob("*/*")], columns=["File", "Label"]
+    ),
     "arrays": lambda _: (IMAGES, LABELS),
     "lists": lambda _: (list(IMAGES), LABELS.tolist()),
     "TensorDataset": lambda _: TensorDataset(CHANNELS_FIRST, torch.from_numpy(LABELS)),
@@ -239,6 +243,32 @@ def test_splits_in_a_table_are_kept_and_a_class_may_be_absent_from_one(tmp_path)
     assert [len(part) for part in data.parts.values()] == [29, 4, 3]
 
 
+@pytest.mark.parametrize(
+    "form", ["{}/{{label}}", "{}ing_set/{{label}}", "seg_{0}/seg_{0}/{{label}}"]
+)
+def test_split_folders_are_known_by_their_words(form, tmp_path):
+    folder(tmp_path, form.format("train") + "/{at}.png")
+    folder(tmp_path, form.format("test") + "/{at}.png", images=255 - IMAGES)
+    folder(tmp_path, "pred/pred/{at}.png")
+    data = load_dataset(tmp_path)
+    assert (data.classes, len(data.test)) == (["2", "7", "10"], 36)
+
+
+def test_a_competitions_table_means_its_own_folder(clean, tmp_path):
+    folder(tmp_path, "train_images/{at} é.png")
+    folder(tmp_path, "test_images/{at} é.png", images=255 - IMAGES)
+    (tmp_path / "train.csv").write_text(
+        "id,label\n" + lines("{},{}\n").replace("pics/", ""), "utf-8"
+    )
+    assert_same(load_dataset(tmp_path), clean)
+
+
+def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_class(tmp_path):
+    rows = [(f"/away/{label}/{at}.png", label) for at, label in enumerate(LABELS)]
+    (folder(tmp_path) / "a.csv").write_text(lines("{},{}\n", [*rows, ("/away/7/0.png", 7)]))
+    assert load_dataset(tmp_path / "a.csv").notes[0].startswith("Skipped 1 unreadable")
+
+
 def conflicting_table(root):
     (folder(root) / "labels.csv").write_text("path,label\n2/0.png,a\n2/3.png,b\n")
     return root
@@ -282,6 +312,10 @@ def huge_image(root):
         (lambda root: written(root, "a.tgz", b"x"), "cannot unpack"),
         (lambda root: with_member(root, "../../../escaped.png"), "lies outside"),
         (lambda root: with_member(root, "C:\\escaped.png"), "lies outside"),
+        (
+            lambda root: written(npz(root, x=IMAGES, y=LABELS).parent, "other.npz", b"").parent,
+            "several",
+        ),
         (huge_image, "over 120 megapixels"),
         (lambda _: (np.zeros((25_001, 1, 1)), np.arange(25_001)), "25,001 classes"),
         (lambda _: {"trian": []}, "not 'trian'"),

@@ -16,7 +16,7 @@ from evaluators.data.dataset import load_dataset
 from evaluators.hardware import energy
 from evaluators.hardware.latency import Bench
 from evaluators.hardware.measurement import Measurement
-from evaluators.training.inference import onnx_accuracy
+from evaluators.training.inference import onnx_accuracies
 from nas.cli.main import main
 from nas.study import workbench
 from nas.targets import kit, profiling
@@ -236,7 +236,7 @@ def assert_int8_export_has_its_accuracy(folder, run, photos):
     test = load_dataset(photos, earlier=run.folder.read_split()).test
     assert (
         facts["test_accuracy"]
-        == onnx_accuracy(model, test.from_originals(tuple(facts["input"])), test.labels)
+        == onnx_accuracies(model, test.from_originals(tuple(facts["input"])), test.labels)[0]
         > 0.8
     )
     assert (folder / "model.fp32.onnx").exists()
@@ -244,11 +244,10 @@ def assert_int8_export_has_its_accuracy(folder, run, photos):
 
 def test_an_int8_target_is_judged_by_its_quantised_files(photos, tmp_path, monkeypatch):
     scores = []
-    monkeypatch.setattr(
-        workbench, "onnx_accuracy", lambda *a: scores.append(onnx_accuracy(*a)) or scores[-1]
-    )
+    judged = workbench.judged  # the driver judges only what it has quantised
+    monkeypatch.setattr(workbench, "judged", lambda *a: scores.append(judged(*a)) or scores[-1])
     run = search(photos, tmp_path / "run", budget="20KB", target="int8", trials=2)
-    assert run.pick().val_accuracy in scores
+    assert run.pick().val_accuracy in [accuracy for accuracy, _ in scores]
     design = run.pick("at-budget")
     assert design.costs.weight_bytes <= 20e3 and 4 * design.costs.params > 30e3
     assert_int8_export_has_its_accuracy(run.export(tmp_path / "e"), run, photos)

@@ -20,7 +20,7 @@ from evaluators.data.examples import TEST, TRAIN, VAL, Example, Report, silent, 
 from evaluators.data.grouping import Groups, group, warnings
 from evaluators.data.layouts.folders import is_image, visible_files
 from evaluators.data.likeness import alike_pairs, thumbnails_of
-from evaluators.data.pixels import Pixels, resized, rows_of
+from evaluators.data.pixels import Pixels, resized, rows_of, spread
 from evaluators.data.sources import Source, list_examples
 from evaluators.data.splitting import assign_splits
 from evaluators.data.store import open_store
@@ -31,6 +31,7 @@ from search_spaces.spaces.space import Task
 
 Split = dict[str, dict[str, str]]  # for each part, every image's name and digest
 
+_NEARLY_BLACK = 16
 _UNEVEN = 1.5  # the largest class over the smallest
 
 
@@ -166,11 +167,20 @@ def load_dataset(
         *_unreadable_note(examples, digests),
         *warnings(examples, groups, sides),
     ]
+    if given is before:
+        notes += ["The earlier run's split is kept, as its weights depend on it."] * any(
+            examples[row].split not in (None, TRAIN, side)
+            for row, side in zip(rows, splits, strict=True)
+        )
     if moved:
         notes.append(f"{moved:,} images are not held out, as the given weights learned them.")
     train, val, test = (
         _subset(examples, store.pixels, digests, one, numbers) for one in sides.values()
     )
+    if spread(train.pixels, 64).max() <= _NEARLY_BLACK:
+        notes.append(
+            "The images are nearly black. If they have 12 bits in 16, scale them up first."
+        )
     return Dataset(classes, train, val, test, notes)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from search_spaces.errors import InputError
+
 TRAIN, VAL, TEST = "train", "val", "test"
 SPLIT_NAMES = {
     "train": TRAIN,
@@ -25,6 +27,20 @@ SPLIT_NAMES = {
     "test": TEST,
     "testing": TEST,
 }
+
+# What columns and keys are called, as plain words, the likeliest first.
+PATH_WORDS: tuple[str, ...] = (
+    "path",
+    "filepath",
+    "imagepath",
+    "imgpath",
+    "filename",
+    "file",
+    "fname",
+)
+PATH_WORDS += ("imagename", "imagefile", "image", "img")
+LABEL_WORDS = ("label", "labels", "finelabel", "class", "classname", "category", "target", "y")
+GROUP_WORDS = ("group", "groups", "groupid", "patientid", "subjectid", "lesionid")
 
 Content = bytes | NDArray[np.uint8]  # a file's, or pixels
 Report = Callable[[str], None]  # hears what is happening
@@ -76,6 +92,21 @@ def stamp_of(files: Iterable[str | Path]) -> str:
 def split_named_in(name: str) -> str | None:
     words = re.findall("[a-z]+", name.lower())
     return next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def heading_among(headings: Iterable[str], words: Iterable[str]) -> str | None:
+    plain = {re.sub("[^a-z]", "", str(one).lower()): one for one in reversed([*headings])}
+    return next((plain[word] for word in words if word in plain), None)
+
+
+def check_one_set(files: Sequence[Path]) -> None:
+    """Refuses files whose names differ in more than their splits and numbers."""
+    words = (
+        {*re.findall("[a-z]+", one.name.lower())} - {*SPLIT_NAMES, "t", "k", "gz"} for one in files
+    )
+    if len(set(map(frozenset, words))) > 1:
+        names = some_of([one.name for one in files])
+        raise InputError(f"{files[0].parent} holds several data sets ({names}); give one of them")
 
 
 def in_order(labels: Iterable[str]) -> list[str]:

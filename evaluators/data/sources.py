@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from evaluators.data import DEMO, DOWNLOADS, named_set
-from evaluators.data.examples import Listing, Report, silent, stamp_of
+from evaluators.data.examples import Listing, Report, check_one_set, silent, stamp_of
 from evaluators.data.layouts import archives, binaries, tables
 from evaluators.data.layouts.folders import is_image, list_folder, visible_files
 from evaluators.data.layouts.npz import list_npz
@@ -82,8 +82,10 @@ def _list_packed(root: Path, names: list[str], report: Report) -> Listing | None
 
         listing = list_parquet(root, files)
     elif files := matching(re.compile(r"(?i)\.npz$")):
+        check_one_set(files)
         listing = list_npz(root, files, report)
     elif files := matching(binaries.IDX):
+        check_one_set(files)
         listing = binaries.list_idx(root, files)
     elif files := matching(binaries.CIFAR):
         listing = binaries.list_cifar(root, files)

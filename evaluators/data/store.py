@@ -1,6 +1,7 @@
 """A listing's decoded images, which are kept on disk for as long as its files stay the same."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from evaluators.data.likeness import alike_pairs
 from search_spaces.graph.ops import Shape
 
 _VERSION = 1  # of decoding, digests and likeness
+_RETRIED = 50
 _WORTH_KEEPING = 300  # images
 
 
@@ -32,7 +34,11 @@ def open_store(listing: Listing, subject: str, shape: Shape, report: Report) -> 
         report("Looking for near-identical images")
         return Store(decoded.pixels, decoded.digests, alike_pairs(decoded.thumbnails))
 
+    is_new = False
+
     def fill(folder: Path) -> None:
+        nonlocal is_new
+        is_new = True
         store = made(folder / "pixels.npy")
         with (folder / "index.npz").open("wb") as file:
             np.savez(file, digests=np.array(store.digests, "S16"), alike=store.alike)
@@ -44,4 +50,11 @@ def open_store(listing: Listing, subject: str, shape: Shape, report: Report) -> 
     folder = cached("images", f"{subject} {shape}", version, fill)
     with np.load(folder / "index.npz") as index:
         digests, alike = index["digests"].astype(str).tolist(), index["alike"]
+    # A fault of the disk may have passed, or a plugin for their format been installed.
+    unread = [one for one, digest in zip(listing.examples, digests, strict=True) if not digest]
+    if not is_new and any(
+        decode(unread[:: 1 + len(unread) // _RETRIED], shape, exact=False).digests
+    ):
+        shutil.rmtree(folder)
+        return open_store(listing, subject, shape, report)
     return Store(np.load(folder / "pixels.npy", mmap_mode="r"), digests, alike)

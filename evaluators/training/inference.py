@@ -80,4 +80,4 @@ def onnx_accuracies(model: bytes, pixels: Pixels, labels: Tensor) -> tuple[float
 
 
 def accuracy(module: NetworkModule, pixels: Pixels, labels: Tensor, device: torch.device) -> float:
-    return int((predict(module, pixels, device) == labels).sum()) / len(labels)
+    return judged(predict(module, pixels, device), labels)[0]

@@ -39,7 +39,8 @@ def blocks_of(network: Network, latency_shares: Mapping[str, float]) -> list[Blo
         prefixes = (".".join(parts[:length]) for length in range(1, len(parts)))
         return next((one for one in prefixes if one in network.blocks), node.name)
 
-    found, layers = [], list(zip(network.nodes, live_activations(network), strict=True))[1:]
+    found: list[Block] = []
+    layers = list(zip(network.nodes, live_activations(network), strict=True))[1:]
     for name, members in groupby(layers, key=lambda pair: scope(pair[0])):
         nodes, alive = zip(*members, strict=True)
         kind = network.blocks.get(name) or type(nodes[0].op).__name__.lower()
@@ -53,5 +54,9 @@ def blocks_of(network: Network, latency_shares: Mapping[str, float]) -> list[Blo
             if isinstance(node.op, ops.Conv):
                 block.kernel = max(block.kernel, *node.op.kernel)
             block.gated |= network.blocks.get(node.name.rpartition(".")[0]) == "squeeze_excite"
+        # The runtime names a fused kernel after its last layer, which may lie outside the block.
+        if not block.macs and (last := next((one for one in reversed(found) if one.macs), None)):
+            last.latency_share += block.latency_share
+            block.latency_share = 0
         found.append(block)
     return found

@@ -18,7 +18,7 @@ def before_and_after(run: Run) -> list[Table]:
     guessed = PREDICTED * (not measured or best.is_predicted(LATENCY))
     remarks = [", briefly fine-tuned" * before["fine_tuned"]]
     remarks.append(", accuracies before quantising" * (run.target.precision == INT8))
-    accuracies = ("val_accuracy", "test_accuracy")
+    accuracies = [f"{part}_{run.objective.replace(' ', '_')}" for part in ("val", "test")]
     ratios = [getattr(best.costs, metric) / before[metric] for metric in COUNTED]
     rows = [
         [
@@ -51,7 +51,13 @@ def before_and_after(run: Run) -> list[Table]:
         ],
     ]
     labels = [METRICS[metric].label for metric in (*COUNTED, LATENCY)]
-    return [Table("Before and after", ["", "Input", *labels, "Val", "Test", ""], rows)]
+    return [
+        Table(
+            "Before and after" + ", in balanced accuracy" * run.is_balanced,
+            ["", "Input", *labels, "Val", "Test", ""],
+            rows,
+        )
+    ]
 
 
 def inheritance_findings(run: Run) -> list[str]:
@@ -67,7 +73,8 @@ def inheritance_findings(run: Run) -> list[str]:
         is_tie = ties(rival.merit or 0, best.merit or 0, run.judged_images)
         findings.append(
             f"The plain {rival.choices['source']} fits at {row['resolution']} px: #{rival.id}, "
-            f"with {row['val_accuracy']:.1%} on validation after {row['epochs']:.1f} more epochs"
+            f"with {rival.merit:.1%} {run.objective} on validation after "
+            f"{row['epochs']:.1f} more epochs"
             f"{', a tie within the noise' * is_tie}."
         )
     if best.result and not best.result.images and len(best.finished) > 1:

@@ -50,7 +50,6 @@ def run_content(run: Run, name: str) -> dict[str, Any]:
         "hardware": run.hardware and f"{run.target} on {run.hardware}",
         "objective": run.objective,
         "balanced": run.shows_balanced,
-        "remote": run.is_remote,
         "picks": {"best": run.best, "cheapest tie": tie and tie.id, "at-budget": run.at_budget},
         "columns": [*COLUMNS, *_MORE_COLUMNS],
         "rows": [_row(run, one) for one in run.records],
@@ -94,7 +93,7 @@ def _references(run: Run) -> Iterator[dict[str, Any]]:
     """Known networks on the same task. Only those that the run started from have an accuracy."""
     keys = (*COUNTED, LATENCY)
     for name, source in run.facts.get("sources", {}).items():
-        merit = None if run.is_balanced else source.get("val_accuracy")
+        merit = source.get("val_balanced_accuracy" if run.is_balanced else "val_accuracy")
         yield {"name": name, "merit": merit, **{key: source.get(key) for key in keys}}
     if known := run.facts.get("reference"):
         yield {"name": known["name"], **{key: known.get(key) for key in keys}}

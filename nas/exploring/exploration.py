@@ -12,13 +12,13 @@ import pandas as pd
 
 from nas.analysis.anatomy import blocks_of
 from nas.exploring import ERROR, SCORE, distributions
-from nas.exploring.factors import factors_of
+from nas.exploring.factors import WIDTHS, factors_of
 from nas.exploring.importance import LEAST_SAMPLES, judge
 from nas.exploring.narrowing import narrowed_study
 from nas.exploring.scaling import DIMENSIONS, exponents
 from nas.exploring.slowness import slowness
 from nas.exploring.statistics import Array
-from nas.runs.record import ACCURACY, LATENCY_SHARES, SAMPLES, Candidate
+from nas.runs.record import ACCURACY, FAILED, LATENCY_SHARES, SAMPLES, Candidate
 from nas.runs.run import Run
 from search_spaces.errors import InputError
 
@@ -57,6 +57,8 @@ class Exploration:
     def _result(self, candidate: Candidate) -> float | None:
         if self.outcome != ERROR:
             return candidate.score if self.outcome == SCORE else self._latency(candidate)
+        if candidate.state == FAILED:  # or a space would be judged by its survivors
+            return 1 - 1 / candidate.network.classes
         accuracy = self._details[candidate.id].get(ACCURACY, candidate.merit)
         return None if accuracy is None else 1 - accuracy
 
@@ -102,7 +104,8 @@ class Exploration:
         rows = [
             {"space": space, **one}
             for space, own, badness in self._by_space()
-            if self.plan["spaces"][space]["scale"]  # or no shape can be had at another cost
+            if self.plan["spaces"][space]["scale"]
+            in WIDTHS  # or no shape can be had at another cost
             for one in exponents(
                 own[list(DIMENSIONS)].to_numpy(float), own.cost.to_numpy(), badness
             )
@@ -140,7 +143,23 @@ class Exploration:
         frames = {name: getattr(self, name) for name in TABLES}
         frames["samples"] = self.samples.drop(columns="choices")
         tables = {name: json.loads(one.to_json(orient="records")) for name, one in frames.items()}
-        return {"outcome": self.outcome, "judge": self.plan.get("judge"), **tables}
+        return {
+            "outcome": self.outcome,
+            "judge": self.plan.get("judge"),
+            "predicted": self.predicted,
+            **tables,
+        }
+
+    @cached_property
+    def predicted(self) -> list[str]:
+        """Those of "cost", "result" and "blocks" that are not all measured."""
+        shares = (one.get(LATENCY_SHARES) for one in self._details.values())
+        found = {
+            "cost": any(one.is_predicted(self.run.metrics[0]) for one in self.run.records),
+            "result": self.outcome == SCORE or (self.outcome != ERROR and self.run.is_remote),
+            "blocks": any(not one["measured"] for one in shares if one),
+        }
+        return [name for name, is_so in found.items() if is_so]
 
     @cached_property
     def _judged(self) -> list[dict[str, Any]]:
@@ -149,12 +168,7 @@ class Exploration:
             for space, own, badness in self._by_space()
             for described in [self.plan["spaces"][space]]
             for one in judge(
-                # The scale only follows from the cost and the other decisions.
-                [
-                    one
-                    for one in factors_of(described["decisions"])
-                    if one.name != described["scale"]
-                ],
+                factors_of(described["decisions"]),
                 list(own.choices),
                 own.cost.to_numpy(float),
                 badness,

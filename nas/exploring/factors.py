@@ -8,6 +8,8 @@ from typing import NamedTuple
 from nas.sampling.drawing import role
 from search_spaces.spaces.space import Option
 
+WIDTHS = ("width", "coefficient")  # the decisions by which a whole network is scaled onto a cost
+
 _MOST_APART = 8  # a sample cannot tell more decisions of one role from each other
 
 

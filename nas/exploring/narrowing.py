@@ -4,21 +4,27 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nas.exploring.factors import factors_of
+from nas.exploring.factors import WIDTHS, factors_of
 from nas.runs.run import Run
 from search_spaces.spaces.space import Option
 
+FROM_PYTHON = "given in Python; pass it again"
+
 
 def narrowed_study(run: Run, space: Mapping[str, Any], best: Mapping[str, Sequence[Option]]) -> str:
-    if space["source"] is None:
-        heading = ["# The space was given in Python: pass it again, as nas.search(FILE, space=…)."]
-    else:
-        heading = [f"space = {_toml(space['source'])}"]
-    options = run.facts["exploration"]["options"]
-    lines = [*heading, *(f"{key} = {_toml(value)}" for key, value in options.items())]
+    options = {"space": space["source"], **run.facts["exploration"]["options"]}
+    # As a value that is refused, so that the file cannot quietly search something else.
+    lines = [
+        f"{key} = {_toml(FROM_PYTHON if value is None else value)}"
+        for key, value in options.items()
+    ]
     decisions = {name: space["decisions"][name] for name in space["pinned"]}
     for factor in factors_of(space["decisions"]):
-        if factor.name in best:
+        # A search needs every width. Narrowing some decisions would pin those that they hang on.
+        is_free = all(
+            len(space["decisions"][one]) == 1 for one in space["implied"].get(factor.name, ())
+        )
+        if factor.name in best and is_free and not (space["scale"] and factor.name in WIDTHS):
             decisions = {k: v for k, v in decisions.items() if k not in factor.members}
             decisions |= dict.fromkeys(factor.patterns, best[factor.name])
     lines += ["", "[decisions]", *(f"{_toml(k)} = {_toml(v)}" for k, v in decisions.items())]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from evaluators.data import named_set
-from nas.budgets.units import format_cost, format_shape
+from nas.budgets.units import COUNTED, format_cost, format_shape
 from nas.exploring import LATENCY
 from nas.naming.networks import label
 from nas.naming.options import named
@@ -62,6 +62,8 @@ def resolve_exploration(options: Mapping[str, Any]) -> Request:
         )
     else:
         evaluator = named("evaluator", evaluator, [AUTO, *EVALUATORS, LATENCY])
+        if evaluator == LATENCY and first.minimize[0] not in COUNTED:
+            raise InputError("latency is compared at equal cost, so give a first --budget of MACs")
         if first.data is None and evaluator not in (AUTO, PROXY.name, LATENCY):
             raise InputError(f"the {evaluator} evaluator needs images; give --data, or use proxy")
     if "out" not in options:
@@ -77,8 +79,10 @@ def _repeated(options: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     kept = {"budget": options["budget"], "classes": settings.classes, "seed": settings.seed}
     kept["objective"] = options.get("objective")
     kept["input"] = settings.input and format_shape(settings.input)
-    for name in ("data", "target"):
+    kept = {name: value for name, value in kept.items() if value}
+    for name in (one for one in ("data", "target") if one in options):
+        kept[name] = None  # unless it has a name
         if isinstance(value := options.get(name), str | os.PathLike):
             is_path = not named_set(value) if name == "data" else names_file(value, Path.cwd())
             kept[name] = str(Path(value).resolve() if is_path else value)
-    return {name: value for name, value in kept.items() if value}
+    return kept

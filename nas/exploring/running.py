@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from evaluators.training.trainer import usual_batch_size
+from nas.budgets.units import format_cost
 from nas.exploring import ERROR, LATENCY, SCORE, judging
 from nas.exploring.opening import Opening, open_spaces
 from nas.exploring.options import EXPLORE, Request
@@ -25,6 +26,7 @@ from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
+from search_spaces.errors import InputError
 
 _TRAINED, _UNTRAINED = 48, 200  # samples of each space, by default
 _JUDGING_SHARE = 0.88  # of the time; the blocks are timed after
@@ -90,7 +92,7 @@ class _Explorer:
             assert bench
             with staffed(bench, settings, float if plan["evaluator"] == TRAIN.name else None):
                 self._train(bench, plan)
-            if any(one.result for one in record.candidates()):
+            if record.evaluations():
                 measure_front(bench, settings.minimize, settings.budget)
         known = record.details(names=[LATENCY_SHARES])
         for number, one in enumerate(record.candidates()[: _TIMED * len(request.each)]):
@@ -153,7 +155,7 @@ class _Explorer:
         }
         wanted, waiting = self.request.each[0].trials or usual, list(grounds)
         until = self.clock.elapsed + _SAMPLING_SHARE * max(self.clock.left, 1)
-        while waiting and (self.clock.elapsed < until or not all(seen.values())):
+        while waiting and (self.clock.elapsed < until or not seen[waiting[0].space.name]):
             ground = waiting.pop(0)
             name, own = ground.space.name, seen[ground.space.name]
             self.progress.status(f"Sampling {name}: {len(own)} of {wanted}", self.clock.left)
@@ -165,6 +167,9 @@ class _Explorer:
                     record.set_detail(added, SAMPLES, samples)
                 own.add(found.network.fingerprint)
                 waiting.append(ground)
+            elif not own:
+                ends = " to ".join(format_cost(ground.metrics[0], end) for end in band)
+                raise InputError(f"no network of {name} was found at {ends}; explore it alone")
 
     def _adopt(self, plan: dict[str, Any], grounds: Sequence[Ground]) -> None:
         outcomes = {} if self.request.own else {PROXY.name: SCORE, LATENCY: LATENCY}
@@ -178,6 +183,7 @@ class _Explorer:
                 "pinned": pinned,
                 "scale": scale_of(space),
                 "decisions": space.decisions,
+                "implied": space.implied,
             }
             for name, options in space.decisions.items():
                 decisions[name] = list(dict.fromkeys([*decisions.get(name, ()), *options]))

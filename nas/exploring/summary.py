@@ -10,6 +10,7 @@ from nas.exploring.exploration import Exploration
 from nas.exploring.importance import LEAST_SAMPLES
 
 _NAMES = {ERROR: "error", SCORE: "training-free score", LATENCY: "latency"}
+_LEAST_COMPARED = 8
 _SLOW = 1.25
 _MOST_BLOCKS = 3
 
@@ -78,10 +79,15 @@ def exploration_findings(found: Exploration) -> list[str]:
     costs, metric = found.samples.cost, found.run.metrics[0]
     findings = [
         f"{len(costs):,} networks of {format_cost(metric, costs.min())} to "
-        f"{format_cost(metric, costs.max())} were judged by {found.plan['judge']}."
+        f"{format_cost(metric, costs.max())}{' (predicted)' * ('cost' in found.predicted)} "
+        f"were judged by {found.plan['judge']}."
     ]
     first, *others = found.spaces.itertuples()
-    if tied := [one.space for one in others if one.low <= first.high and first.low <= one.high]:
+    weights = found.samples.groupby("space").weight
+    effective = weights.sum() ** 2 / weights.agg(lambda one: (one**2).sum())
+    if others and not (effective >= _LEAST_COMPARED).all():
+        findings.append("There are too few networks of matching cost to compare the spaces.")
+    elif tied := [one.space for one in others if one.low <= first.high and first.low <= one.high]:
         findings.append(f"{first.space} leads, but cannot be told from {' or '.join(tied)}.")
     elif others:
         findings.append(f"{first.space} is the best space at this cost.")
@@ -102,5 +108,6 @@ def exploration_findings(found: Exploration) -> list[str]:
         )
     if slow := [*found.blocks[found.blocks.low > _SLOW].itertuples()][:_MOST_BLOCKS]:
         names = ", ".join(f"{one.block} ({one.slowness:.1f} times)" for one in slow)
-        findings.append(f"Slower on the target than their MACs suggest: {names}.")
+        verb = "Predicted to be slower" if "blocks" in found.predicted else "Slower"
+        findings.append(f"{verb} on the target than their MACs suggest: {names}.")
     return findings

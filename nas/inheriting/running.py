@@ -4,7 +4,7 @@ from dataclasses import asdict
 from math import inf
 from typing import Any
 
-from evaluators.training.inference import accuracy
+from evaluators.training.inference import balanced_accuracy, judged, predict
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
 from nas.inheriting.opening import Opening, fixed_settings, open_sources
@@ -143,7 +143,9 @@ def _measure_originals(parents: Parents, bench: Workbench) -> None:
                 "hardware": bench.record.facts()["hardware"],
                 "predicted_latency_ms": costs.latency_ms,
                 "fine_tuned": lineage.foreign,
-                "val_accuracy": bench.validate(model)[0],
-                "test_accuracy": accuracy(model.module(), pixels, test.labels, bench.device),
             }
+            tested = judged(predict(model.module(), pixels, bench.device), test.labels)
+            for part, (plain, confusion) in (("val", bench.validate(model)), ("test", tested)):
+                sources[lineage.name][f"{part}_accuracy"] = plain
+                sources[lineage.name][f"{part}_balanced_accuracy"] = balanced_accuracy(confusion)
     bench.record.set_fact("sources", sources)

@@ -34,7 +34,11 @@ class Pretrained(NamedTuple):
 
     def caveats(self, data: Dataset) -> list[str]:
         """Why accuracies on this data may be too high, if they may."""
-        if self.run or self.facts.get("data_digest") == data.digest:
+        is_known = self.facts.get("data_digest") == data.digest
+        if self.run and not is_known:  # the same pictures, saved another way, are not recognised
+            learned = {*self.run.folder.read_split().get(TRAIN, {}).values()}
+            is_known = self.classes != data.classes or not learned.isdisjoint(data.train.digests)
+        if is_known:
             return [*self.facts.get("caveats", ())]
         return [
             f"It is not known which images {self.name} has learned. If any are among those held "

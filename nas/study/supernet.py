@@ -30,7 +30,7 @@ from search_spaces.spaces.space import Choices, Choose, Space, Task
 SHARE = 0.65  # of the time, for training one
 
 _ELASTIC_KERNELS = {"stage*.block1.kernel": 5}  # where maps shrink, and a wide kernel helps most
-_SHARED_SETTINGS = ("space_digest", "data_digest", "teacher_digest")
+_SHARED_SETTINGS = ("space_digest", "data_digest", "teacher_digest", "objective")
 _RESOLUTIONS = 3
 _SUBNETS = 48  # that training draws from
 _RANGE = 16  # the largest network's MACs, over those of the smallest that is trained

@@ -80,5 +80,5 @@ def unfit_reason(pretrained: Pretrained, found: Found, data: Dataset) -> str | N
         return None
     return (
         f"it gets only {right:.0%} of the training images right; it must take images in [0, 1], "
-        "with its classes in alphabetical order"
+        "with its classes in alphabetical or numerical order"
     )

@@ -1,5 +1,6 @@
 """Zip and tar files, unpacked once into the cache. Only plain files come out, and only there."""
 
+import io
 import lzma
 import shutil
 import tarfile
@@ -22,7 +23,6 @@ _DEEPEST = 32  # folders
 _UTF8_NAME = 0x800
 _FAULTS = (
     EOFError,
-    KeyError,
     RuntimeError,
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -41,15 +41,12 @@ def unpacked(file: Path, report: Report) -> Path:
     def fill(folder: Path) -> None:
         total = 0
         is_zip = file.suffix.lower() in (".zip", ".npz")
-        members = _zip_members(file, folder) if is_zip else _tar_members(file)
+        members = _zip_members(file, folder) if is_zip else _tar_members(file, folder)
         for count, (name, size, opened) in enumerate(members, start=1):
             limits.check_count(count)
             limits.check_unpacked(file, total := total + size)
             limits.check_room(folder, size, f"unpacking {name}")
-            path = PureWindowsPath(name)  # it takes either slash, and knows drives
-            if path.anchor or ".." in path.parts or not 0 < len(path.parts) <= _DEEPEST:
-                raise InputError(f"{file} holds {name!r}, which lies outside it or too deep in it")
-            (target := folder.joinpath(*path.parts)).parent.mkdir(parents=True, exist_ok=True)
+            (target := _place(file, folder, name)).parent.mkdir(parents=True, exist_ok=True)
             if (source := opened()) is not None:
                 with source, target.open("wb") as sink:
                     shutil.copyfileobj(source, sink)
@@ -64,7 +61,7 @@ def unpacked(file: Path, report: Report) -> Path:
 
 def _zip_members(file: Path, folder: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as archive:
-        members = [one for one in archive.infolist() if not one.is_dir()]
+        members = [one for one in archive.infolist() if not one.filename.endswith(("/", "\\"))]
         limits.check_count(len(members))
         limits.check_unpacked(file, total := sum(one.file_size for one in members))
         limits.check_room(folder, total, f"unpacking {file}")
@@ -76,9 +73,17 @@ def _zip_members(file: Path, folder: Path) -> Iterator[_Member]:
             yield _Member(name, one.file_size, partial(archive.open, one))
 
 
-def _tar_members(file: Path) -> Iterator[_Member]:
+def _tar_members(file: Path, folder: Path) -> Iterator[_Member]:
     with tarfile.open(file) as archive:
         for one in archive:
-            if one.isfile() or one.islnk():  # a hard link is a second copy of an earlier member
-                size = archive.getmember(one.linkname).size if one.islnk() else one.size
-                yield _Member(one.name, size, partial(archive.extractfile, one))
+            if one.isfile():
+                yield _Member(one.name, one.size, partial(archive.extractfile, one))
+            elif one.islnk() and (first := _place(file, folder, one.linkname)).is_file():
+                yield _Member(one.name, first.stat().st_size, partial(io.FileIO, first))
+
+
+def _place(file: Path, folder: Path, name: str) -> Path:
+    path = PureWindowsPath(name)  # it takes either slash, and knows drives
+    if path.anchor or ".." in path.parts or not 0 < len(path.parts) <= _DEEPEST:
+        raise InputError(f"{file} holds {name!r}, which lies outside it or too deep in it")
+    return folder.joinpath(*path.parts)

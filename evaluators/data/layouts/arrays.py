@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evaluators.data.examples import Example, Listing, in_order
+from evaluators.data.examples import Example, Listing, in_order, spelt_alike
 from evaluators.data.limits import check_count
 from search_spaces.errors import InputError
 
@@ -52,13 +52,14 @@ def list_arrays(parts: Iterable[Part], names: Sequence[str] | None = None) -> Li
                 )
         except (TypeError, ValueError) as error:
             raise InputError(f"{part.name}: {error}") from None
-    return Listing(examples, classes_of(examples, names))
+    return listed(examples, names)
 
 
-def classes_of(examples: Sequence[Example], names: Sequence[str] | None) -> list[str]:
+def listed(examples: list[Example], names: Sequence[str] | None) -> Listing:
+    examples = spelt_alike(examples, apart=[[*map(str, names or ())]])
     labels = {one.label for one in examples}
     named = [name for name in dict.fromkeys(map(str, names or ())) if name in labels]
-    return named if len(named) == len(labels) else in_order(labels)
+    return Listing(examples, named if len(named) == len(labels) else in_order(labels))
 
 
 def _row(images: Any, row: int, white: float) -> NDArray[np.uint8]:
@@ -74,7 +75,7 @@ def white_of(images: NDArray[Any]) -> float:
     most = float(images.max())
     if not (images.min() >= 0 and most <= 65535):
         raise ValueError("pixels must be bytes or lie in [0, 1]; leave normalisation to nas")
-    return 65535 if most > 255 or images.dtype == np.uint16 else 255 if most > 1.5 else 1
+    return 65535 if most > 255 else 255 if most > 1.5 else 1
 
 
 def as_pixels(array: NDArray[Any], white: float) -> NDArray[np.uint8]:
@@ -96,7 +97,8 @@ def label_text(value: Any, names: Sequence[str] | None) -> str:
         if sorted(array.ravel().tolist()) != [0] * (array.size - 1) + [1]:
             raise ValueError(f"each image takes one class, and a label here is {value!r:.60}")
         array = np.asarray(array.argmax())
-    label = array.item()
+    if (label := array.item()) is None:
+        raise ValueError("a label is missing")
     if isinstance(label, float) and not label.is_integer():
         raise ValueError(f"a label is a class's name or number, not {label}")
     label = int(label) if isinstance(label, float) else label
@@ -108,4 +110,5 @@ def label_text(value: Any, names: Sequence[str] | None) -> str:
 
 
 def group_text(value: Any) -> str | None:
-    return None if value is None else str(np.asarray(value).item())
+    is_missing = value is None or value != value  # NaN
+    return None if is_missing else str(np.asarray(value).item())

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from evaluators.data import limits
-from evaluators.data.examples import Listing, Report, split_named_in
+from evaluators.data.examples import GROUP_WORDS, LABEL_WORDS, Listing, Report, split_named_in
 from evaluators.data.layouts.archives import unpacked
 from evaluators.data.layouts.arrays import Part, list_arrays
 from search_spaces.errors import InputError
 
 _ROLES = {
     **dict.fromkeys(("x", "image", "images", "img", "imgs", "data", "arr0"), "images"),
-    **dict.fromkeys(("y", "label", "labels", "target", "targets", "arr1"), "labels"),
-    **dict.fromkeys(("group", "groups"), "groups"),
+    **dict.fromkeys((*LABEL_WORDS, "targets", "arr1"), "labels"),
+    **dict.fromkeys(GROUP_WORDS, "groups"),
     **dict.fromkeys(("classes", "classnames", "labelnames"), "names"),
 }
 

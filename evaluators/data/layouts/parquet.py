@@ -11,12 +11,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evaluators.data.examples import Example, Listing, split_named_in
-from evaluators.data.layouts.arrays import classes_of, group_text, label_text
+from evaluators.data.examples import (
+    GROUP_WORDS,
+    LABEL_WORDS,
+    Example,
+    Listing,
+    heading_among,
+    split_named_in,
+)
+from evaluators.data.layouts.arrays import group_text, label_text, listed
 from evaluators.data.limits import check_count
 from search_spaces.errors import InputError
 
-_LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
 _WITHHELD = -1  # how the Hub marks the labels of a test set that it keeps secret
 _HELD_GROUPS = 3
 
@@ -31,7 +37,7 @@ def list_parquet(root: Path, files: list[Path]) -> Listing:
             with pq.ParquetFile(file) as opened:
                 check_count(len(examples) + opened.metadata.num_rows)
                 images, labels, names = _columns(file, opened.schema_arrow)
-                extra = [one for one in opened.schema_arrow.names if one.lower() == "group"][:1]
+                extra = [*filter(None, [heading_among(opened.schema_arrow.names, GROUP_WORDS)])]
                 table = opened.read([labels, *extra])
                 sizes = [
                     opened.metadata.row_group(at).num_rows for at in range(opened.num_row_groups)
@@ -56,7 +62,7 @@ def list_parquet(root: Path, files: list[Path]) -> Listing:
             examples.append(Example(f"{name}:{row}", source, text, split, group_text(group)))
     if len({example.split is None for example in examples}) > 1:
         raise InputError(f"only some Parquet files in {root} are named train, validation or test")
-    return Listing(examples, classes_of(examples, names))
+    return listed(examples, names)
 
 
 def _reader() -> Callable[[Path, str, int, int], bytes]:
@@ -87,7 +93,7 @@ def _columns(file: Path, schema: pa.Schema) -> tuple[str, str, list[str]]:
         if field.type in (pa.binary(), pa.large_binary())
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
-    labels = [name for name in schema.names if name.lower() in _LABEL_COLUMNS] or list(named)
+    labels = [*filter(None, [heading_among(schema.names, LABEL_WORDS)])] or list(named)
     for role, found in (("image", images), ("label", labels)):
         if len(found) != 1:
             raise InputError(

@@ -11,9 +11,15 @@ from itertools import chain, islice
 from pathlib import Path
 
 from evaluators.data.examples import (
+    GROUP_WORDS,
+    LABEL_WORDS,
+    PATH_WORDS,
     SPLIT_NAMES,
+    TRAIN,
+    VAL,
     Example,
     Listing,
+    heading_among,
     in_order,
     spelt_alike,
     split_named_in,
@@ -26,14 +32,13 @@ from search_spaces.text_files import read_text, readings
 SUFFIXES = (".csv", ".tsv")
 PATH, LABEL, SPLIT, GROUP = "path", "label", "split", "group"
 
-# As plain words, the likeliest first.
 _HEADINGS = {
-    PATH: "path filepath imagepath imgpath filename file imagename imagefile image img fname "
-    "imageid id name",
-    LABEL: "label labels class classname classlabel category target species classid labelid y",
-    SPLIT: "split set subset partition usage",
-    GROUP: "group groups groupid",
+    PATH: (*PATH_WORDS, "imageid", "id", "name"),
+    LABEL: (*LABEL_WORDS, "species", "classid", "labelid"),
+    SPLIT: ("split", "set", "subset", "partition", "usage", "isvalid"),
+    GROUP: GROUP_WORDS,
 }
+_SPLIT_CELLS = SPLIT_NAMES | {"true": VAL, "false": TRAIN}  # under fastai's is_valid
 _TITLE_ROWS = 30
 
 
@@ -72,10 +77,8 @@ class Table:
 
 
 def _named_columns(row: list[str]) -> dict[str, int]:
-    words, found = [re.sub("[^a-z]", "", cell.lower()) for cell in row], {}
-    for role, headings in _HEADINGS.items():
-        if word := next((one for one in headings.split() if one in words), None):
-            found[role] = words.index(word)
+    headings = {role: heading_among(row, words) for role, words in _HEADINGS.items()}
+    found = {role: row.index(heading) for role, heading in headings.items() if heading}
     return found if PATH in found and found.keys() & {LABEL, GROUP} else {}
 
 
@@ -92,8 +95,8 @@ def _bare_columns(row: list[str]) -> dict[str, int]:
 class Finder:
     """Paths as they were written on another system, or without their folder or their suffix."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, table: Path) -> None:
+        self._root, self._split = table.parent, split_named_in(table.name)
 
     def find(self, written: str, place: str) -> str:
         """Where it would be, if it is nowhere."""
@@ -102,19 +105,24 @@ class Finder:
             return path
         parts = _plain(written).split("/")
         for first in range(len(parts)):
-            if len(found := self._by_ending.get("/".join(parts[first:]), [])) == 1:
+            found = self._by_ending.get("/".join(parts[first:]), [])
+            if len(found) > 1:  # train.csv means the one in the train folder
+                found = [one for one in found if split_named_in(one) == self._split] or found
+            if len(found) == 1:
                 return os.path.join(self._root, found[0])
             if found and first == 0:
                 raise InputError(f"{place}: {written!r} could be {found[0]} or {found[1]}")
-            if not re.match(r"/|\w:", _plain(written)):  # a relative path's folders are meant
+            # Only the folders of another machine are dropped: one that is here, too, is meant.
+            if not re.match(r"/|\w:", _plain(written)) or f"{parts[first]}/" in self._by_ending:
                 break
         return path
 
     @cached_property
     def _by_ending(self) -> dict[str, list[str]]:
-        endings = defaultdict(list)
+        endings = defaultdict[str, list[str]](list)
         for name in filter(is_image, visible_files(self._root)):
             parts = _plain(name).split("/")
+            endings.update({f"{folder}/": [] for folder in parts[:-1]})
             for ending in ("/".join(parts[first:]) for first in range(len(parts))):
                 endings[ending].append(name)
                 endings[ending.rpartition(".")[0]].append(name)
@@ -130,29 +138,33 @@ def list_tables(root: Path, tables: Sequence[Table]) -> Listing:
     for table in tables:
         if LABEL not in table.columns:
             raise InputError(f"{table.file} needs a header with the columns path and label")
-        finder, own = Finder(table.file.parent), table.file.relative_to(root).as_posix()
+        finder, own = Finder(table.file), table.file.relative_to(root).as_posix()
         usual = split_named_in(own) if len(tables) > 1 else None
         for place, cells in table.cells():
             if PATH not in cells or LABEL not in cells:
                 unlabelled += 1
                 continue
-            if (split := cells.get(SPLIT, "").lower()) and split not in SPLIT_NAMES:
+            if (split := cells.get(SPLIT, "").lower()) and split not in _SPLIT_CELLS:
                 raise InputError(f"{place}: the split {cells[SPLIT]!r} is not train, val or test")
             path = finder.find(cells[PATH], place)
             name = path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
             label = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", cells[LABEL])
             examples.append(
-                Example(name, path, label, SPLIT_NAMES.get(split, usual), cells.get(GROUP))
+                Example(name, path, label, _SPLIT_CELLS.get(split, usual), cells.get(GROUP))
             )
     if not examples:
         raise InputError(f"{tables[0].file} lists no labelled image")
     notes = [f"Left out {unlabelled:,} row(s) without a path or a label."] * bool(unlabelled)
+    if not any(one.split for one in examples):  # their folders may give the splits
+        sides = [split_named_in(one.name.rpartition("/")[0].partition("/")[0]) for one in examples]
+        if all(sides) and len(set(sides)) > 1:
+            examples = [one._replace(split=side) for one, side in zip(examples, sides, strict=True)]
     examples = spelt_alike(examples)
     return Listing(examples, in_order(one.label for one in examples), notes)
 
 
 def with_groups(listing: Listing, table: Table) -> Listing:
-    finder, paths = Finder(table.file.parent), {one.source for one in listing.examples}
+    finder, paths = Finder(table.file), {one.source for one in listing.examples}
     groups = {}
     for place, cells in table.cells():
         if PATH in cells and GROUP in cells:

@@ -26,7 +26,8 @@ function axis(title, more = {}) {
 }
 
 function costAxis(metric, values, more = {}) {
-  const [low, high] = extent(values.length ? values : [1]).map(Math.log10);
+  const usable = values.filter((one) => one > 0 && Number.isFinite(one));
+  const [low, high] = extent(usable.length ? usable : [1]).map(Math.log10);
   const span = high - low;
   const steps = span > 3 ? [1] : span > 1.3 ? [1, 2, 5] : span > 0.45 ? [1, 1.5, 2, 3, 5, 7] : [1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8];
   const tickvals = [];

@@ -3,7 +3,7 @@
 
 const OUTCOMES = {
   error: { name: "Error", tickformat: ".1~%", shown: percent, change: (share) => `${signed(100 * share, 1)} points` },
-  score: { name: "Training-free score (a prediction)", shown: (score) => score.toFixed(2), change: (score) => signed(score, 2) },
+  score: { name: "Training-free score", shown: (score) => score.toFixed(2), change: (score) => signed(score, 2) },
   latency: { name: "Latency (ms)", shown: (ms) => `${digits(ms)} ms`, change: (ms) => `${ms < 0 ? "−" : "+"}${Number(Math.abs(ms).toPrecision(2))} ms` },
 };
 const [MOST_DECISIONS, SLOWEST, QUICKEST] = [12, 10, 4];
@@ -13,12 +13,17 @@ const column = (rows, key) => rows.map((row) => row[key]);
 const optionsInWords = (options) =>
   options.length > 2 && typeof options[0] === "number" ? `${options[0]} to ${options.at(-1)}` : options.join(", ");
 
+function outcomeOf(found) {
+  const outcome = OUTCOMES[found.outcome];
+  return { ...outcome, name: outcome.name + (found.predicted.includes("result") ? " (a prediction)" : "") };
+}
+
 function spaceColour(found, space) {
   return seriesColour([...new Set(column(found.samples, "space"))].indexOf(space));
 }
 
 function distributionPanel(found) {
-  const { name, tickformat } = OUTCOMES[found.outcome];
+  const { name, tickformat } = outcomeOf(found);
   const traces = [...Map.groupBy(found.distributions, (row) => row.space)].flatMap(([space, rows], at) => {
     const color = spaceColour(found, space);
     const curve = (key, more) => ({ x: column(rows, "result"), y: column(rows, key), mode: "lines", legendgroup: String(at), showlegend: false, hoverinfo: "skip", line: { shape: "hv", width: 0 }, ...more });
@@ -43,14 +48,14 @@ function standings(found) {
 }
 
 function samplePanel(run, found) {
-  const [{ name, tickformat }, metric] = [OUTCOMES[found.outcome], run.metrics[0]];
+  const [{ name, tickformat }, metric] = [outcomeOf(found), run.metrics[0]];
   const traces = [...Map.groupBy(found.samples, (row) => row.space)].map(([space, all], at) => {
     const rows = thinned(all, (one) => Math.log(one.cost), (one) => one.result);
     const marker = { color: spaceColour(found, space), symbol: SYMBOLS[at % SYMBOLS.length], size: 7, opacity: 0.75 };
     return { x: column(rows, "cost"), y: column(rows, "result"), ...sampleKeys(run, rows), name: label(space), mode: "markers", marker };
   });
   const layout = { showlegend: true, xaxis: costAxis(metric, column(found.samples, "cost")), yaxis: axis(name, { tickformat }) };
-  return panel("Every sample", chart(traces, layout, "Each sample's result against its cost.", "height: 20rem"), quiet("Click one to see its network below."));
+  return panel("Every sample", chart(traces, layout, "Each sample's result against its cost.", "height: 20rem"), quiet("Click one to see its network below.", found.predicted.includes("cost") && " These costs are mostly predicted."));
 }
 
 const sampleKeys = (run, rows) =>
@@ -126,7 +131,7 @@ function blockPanel(run, found) {
   const shapes = [upright(1, { color: themed("quiet"), dash: "dot", width: 1 })];
   return panel("Which blocks are slower than their MACs suggest",
     intervalChart(rows, "block", "slowness", (one) => one.low > 1, xaxis, { shapes }, "Each kind of block's time for one MAC."),
-    quiet(`${run.remote ? "Predicted for" : "On"} ${run.hardware}.`, between > 0 && ` ${between} kinds between the slowest and the quickest are left out.`));
+    quiet(`${found.predicted.includes("blocks") ? "Predicted for" : "On"} ${run.hardware}.`, between > 0 && ` ${between} kinds between the slowest and the quickest are left out.`));
 }
 
 function explorationSection(run) {

@@ -1,0 +1,76 @@
+"""The manual's examples, with their times cut short."""
+
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import picture
+
+import nas
+from nas.budgets.budget import Budget
+from nas.cli.main import main
+from nas.cli.parser import build_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("nas ")]
+
+
+@pytest.fixture
+def workplace(run, photos, tmp_path, monkeypatch):
+    """It has the photos, and the run of the README's first search."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("nas.study.settings.parse_duration", lambda _: 3.0)
+    monkeypatch.setattr("nas.api.parse_duration", lambda _: 3.0)
+    monkeypatch.setattr("nas.exploring.running._TIMED", 1)
+    shutil.copytree(photos, "photos")
+    shutil.copytree(run.path, "runs/mobile-photos-300M-MACs")
+    picture(0, np.random.default_rng(0)).save("new.jpg")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    for command in commands(page):
+        if budgets := vars(build_parser().parse_args(command)).get("budget"):
+            assert Budget.parse(budgets).limits
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+            assert anchor in [
+                re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
+            ]
+
+
+def test_the_readme_leads_from_photos_to_a_prediction(workplace, monkeypatch):
+    search, export, *_ = commands("README.md")
+    assert main(search) == main(export) == 0
+    exec(blocks("README.md", "python")[0], names := {})
+    del sys.modules["model"], sys.modules["model.model"]
+    assert names["logits"].argmax() == 0
+
+
+@pytest.mark.parametrize("page", ["python", "data", "exploring"])
+def test_python_examples_run(page, workplace):
+    (example,) = blocks(f"docs/{page}.md", "python")
+    exec(example, names := {})
+    assert names["run"].best if "run" in names else Path("next.toml").exists()
+
+
+def test_the_python_page_names_every_export():
+    text = (ROOT / "docs/python.md").read_text("utf-8")
+    assert [name for name in nas.__all__ if not re.search(rf"`(nas\.)?{name}`", text)] == []
