@@ -89,4 +89,4 @@ def test_names_stay_text(tmp_path):
     assert "<script>" not in card and "\x1b" not in card
     page = run.folder.report_file.read_text(encoding="utf-8")
     assert "r&amp;d" in page and "r&d" not in page
-    assert '"showSendToCloud": false' in page and "<script src" not in page
+    assert "showSendToCloud: false" in page and "<script src" not in page

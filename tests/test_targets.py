@@ -213,7 +213,7 @@ def test_timings_as_people_save_them(text, tmp_path):
         (CLEAN.replace("12", "nan").encode(), "more than zero"),
         (b"file;latency_us\nnet-a;1.234", "decimals or thousands"),
         (b"file,latency_ms,device\na,1,pi\na,9,jetson", "several devices"),
-        (CLEAN.encode("utf-16"), "as UTF-8"),
+        (b"\x81\x8d\x90", "as a CSV file"),
     ],
 )
 def test_unclear_timings_are_refused_with_the_cause(content, reason, tmp_path):

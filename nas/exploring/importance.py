@@ -44,10 +44,12 @@ def judge(
     everyone, threshold = np.arange(len(costs)), _FALSE_ALARMS / max(1, len(waiting))
 
     def gain(levels: _Levels, stronger: Array, rows: Array) -> _Gain:
-        shares, values = levels.shares[rows], badness[rows]
-        total = np.square(fitted(base[rows], values)[1]).sum()
-        gains = (_gain(known[rows], shares, values, total) for known in (base, stronger))
-        return _Gain(*map(lambda pick, both: pick(both), (min, min, max), zip(*gains, strict=True)))
+        both = np.column_stack([levels.shares[rows], badness[rows]])
+        known = [base] if stronger is base else [base, stronger]
+        adjusted = [fitted(one[rows], both)[1:] for one in known]
+        total = np.square(adjusted[0][0][:, -1]).sum()
+        shares, chances, ps = zip(*(_gain(*one, total) for one in adjusted), strict=True)
+        return _Gain(min(shares), min(chances), max(ps))
 
     while waiting:
         gains = [gain(one, stronger, everyone) for one in waiting]
@@ -93,13 +95,12 @@ def _levels(factor: Factor, choices: Sequence[Choices]) -> _Levels | None:
     return _Levels(factor, [[factor.options[at] for at in group] for group in groups], shares)
 
 
-def _gain(known: Array, added: Array, values: Array, total: float) -> _Gain:
-    (_, before, rank), (_, after, more) = (
-        fitted(known, values),
-        fitted(np.hstack([known, added]), values),
-    )
-    free, spare = more - rank, len(values) - more
-    explained, left = np.square(before).sum() - np.square(after).sum(), np.square(after).sum()
+def _gain(adjusted: Array, spent: int, total: float) -> _Gain:
+    """`adjusted` is the levels, then the values, with `spent` degrees of freedom taken out."""
+    levels, values = adjusted[:, :-1], adjusted[:, -1]
+    _, after, free = fitted(levels * (np.square(levels).sum(0) > 1e-12), values)
+    spare, left = len(values) - spent - free, np.square(after).sum()
+    explained = np.square(values).sum() - left
     if free < 1 or spare < _SPARE or explained < 1e-12 * len(values):
         return _Gain(0, 0, 1)
     chance = free * left / spare

@@ -32,7 +32,11 @@ def tune_proposals(
     # Searchers read a slash or a dot as nesting. Some take real numbers alone.
     keys = {decision: f"x{number}" for number, decision in enumerate(sizes)}
     ranges = {keys[decision]: size for decision, size in sizes.items()}
-    told = [({keys[k]: at + 0.5 for k, at in one.items()}, lead) for one, lead in known]
+    # Each is a little off its middle, as some refuse to be told of one point twice.
+    told = [
+        ({keys[k]: at + rng.uniform(0.4, 0.6) for k, at in one.items()}, lead)
+        for one, lead in known
+    ]
     for point in _suggestions(name, ranges, told, rng.getrandbits(31)):
         positions = {k: min(int(point[keys[k]]), size - 1) for k, size in sizes.items()}
         yield completed(space, {k: space.decisions[k][at] for k, at in positions.items()}, rng)
