@@ -1,6 +1,6 @@
 """Trials a second with more workers and nodes, and the most that one driver can feed.
 
-    python studies/cluster_scaling.py [real] [sleeping] [driver] [busy]
+    python studies/cluster_scaling.py [real] [local] [sleeping] [driver] [busy]
 
 A rate is taken from the first finished trial to the last, so it leaves out start-up.
 """
@@ -14,10 +14,12 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 from unittest.mock import patch
 
+import nas  # before PyTorch, as in the command: it sets how threads wait
+
+# isort: split
 import stand_in_trainers
 from local_cluster import local_cluster
 
-import nas
 from nas.study import workbench
 from nas.study.funnel import Funnel
 
@@ -61,6 +63,9 @@ def show(name, found):
 def real():
     for nodes in (1, 2):
         show(f"{nodes} node(s)", on_nodes(nodes, 12))
+
+
+def local():
     for workers in (1, 2):
         show(f"--workers {workers}", rate(12, workers=workers))
 
@@ -91,5 +96,6 @@ def busy():
 
 if __name__ == "__main__":
     os.environ["PYTHONPATH"] = os.path.dirname(os.path.abspath(__file__))  # for the workers
-    for part in sys.argv[1:] or ("real", "sleeping", "driver", "busy"):
-        {"real": real, "sleeping": sleeping, "driver": driver, "busy": busy}[part]()
+    for part in (real, local, sleeping, driver, busy):
+        if part.__name__ in sys.argv or not sys.argv[1:]:
+            part()

@@ -28,17 +28,17 @@ class Curve:
             new = torch.tensor([[1] * len(images), images, torch.stack(losses).tolist()]).T
             if not new.isfinite().all():
                 raise TrainingError("diverged: the loss is not finite")
-            self._sums, self._unread = _thinned(torch.cat([self._sums, new.double()])), []
+            sums, self._unread = torch.cat([self._sums, new.double()]), []
+            self._sums = _thinned(sums) if len(sums) > _MOST_POINTS else sums
         return self._sums
 
     def points(self) -> list[tuple[int, float]]:
-        rows = self.sums().tolist()
+        sums = self.sums()
+        rows = (_thinned(sums) if (sums[:, 0] > 1).any() else sums).tolist()  # evenly smooth
         return [(round(images / steps), round(loss / steps, 4)) for steps, images, loss in rows]
 
 
 def _thinned(sums: Tensor) -> Tensor:
-    if len(sums) <= _MOST_POINTS:
-        return sums
     images, count = sums[:, 1] / sums[:, 0], _MOST_POINTS * 2 // 3
     bins = (images / images[-1] * (count - 1)).round().long()
     merged = sums.new_zeros(count, 3).index_add_(0, bins, sums)

@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_LABELS = 9;
+const NARROW = 640; // pixels
 
 const frontOf = (run) => run.fronts[view.metric].map((id) => run.byId.get(id));
 const objective = () => `Validation ${[...new Set(state.runs.map((run) => run.objective))].join(" or ")}`;
@@ -83,7 +84,7 @@ function referenceTraces() {
       one.merit == null ? "Not trained on this data" : percent(one.merit)}`),
     hoverinfo: "text",
     text: list.map((one) => label(one.name)),
-    mode: "markers+text",
+    mode: innerWidth < NARROW ? "markers" : "markers+text",
     marker: { symbol: "star", size: 10, color: themed("quiet") },
     showlegend: false,
     cliponaxis: false,
