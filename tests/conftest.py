@@ -28,6 +28,12 @@ def private_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(autouse=True)
+def one_design(monkeypatch):
+    """Searches with --trials would spend seconds on designs that no test looks at."""
+    monkeypatch.setattr("nas.study.designing._USUAL_SECONDS", 100)
+
+
 @pytest.fixture
 def private_home(tmp_path, monkeypatch):
     """A second guard: with this file, Ray asks no cloud where it is running."""

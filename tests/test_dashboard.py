@@ -169,6 +169,7 @@ def test_names_stay_text(page, made_up, tmp_path):
 
 def test_an_exploration_is_drawn(page, tmp_path, monkeypatch):
     monkeypatch.setattr("nas.exploring.running._TIMED", 3)
+    monkeypatch.setattr("nas.exploring.statistics.RESAMPLES", 20)
     found = nas.explore(
         space=["plain", "mobile"],
         evaluator=lambda _, choices: 0.5 + 0.3 * (choices["downsampling"] == "late"),

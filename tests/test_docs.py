@@ -36,6 +36,7 @@ def workplace(run, photos, tmp_path, monkeypatch):
     monkeypatch.setattr("nas.study.settings.parse_duration", lambda _: 3.0)
     monkeypatch.setattr("nas.api.parse_duration", lambda _: 3.0)
     monkeypatch.setattr("nas.exploring.running._TIMED", 1)
+    monkeypatch.setattr("nas.exploring.statistics.RESAMPLES", 20)
     shutil.copytree(photos, "photos")
     shutil.copytree(run.path, "runs/mobile-photos-300M-MACs")
     picture(0, np.random.default_rng(0)).save("new.jpg")

@@ -54,9 +54,9 @@ def test_the_planted_decision_is_found_and_the_costly_one_is_not(tmp_path, gain_
 
 def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     def accuracy(network, choices):
-        return min(0.9, 0.3 + 0.1 * choices.get("depth", 2.5))
+        return min(0.9, 0.3 + 0.1 * choices.get("depth", 1.5))
 
-    options = {"budget": "2M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
+    options = {"budget": "30M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
     found = nas.explore(space="scale:resnet20", **options, **TASK)
     assert "depth" in set(found.decisions.decision[found.decisions.matters])
     decisions = tomllib.loads(found.study())["decisions"]

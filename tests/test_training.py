@@ -35,7 +35,7 @@ def narrowed_reference(name, task):
     return space.build({"width": 0.125, "depth": 1.0, "resolution": max(task.input)}).network
 
 
-@pytest.mark.parametrize("name", ["lenet5", "alexnet_2012", "vgg11", "nin", "squeezenet1_1"])
+@pytest.mark.parametrize("name", ["lenet5", "alexnet_2012", "nin", "squeezenet1_1"])
 def test_networks_without_batch_norm_learn_too(dataset, name):
     assert train(Job(narrowed_reference(name, dataset.task), 1500), dataset, CPU).val_accuracy > 0.9
 

@@ -9,7 +9,7 @@ from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_cost
 from nas.exploring import ERROR, LATENCY, SCORE, judging
 from nas.exploring.opening import Opening, open_spaces
-from nas.exploring.options import EXPLORE, Request
+from nas.exploring.options import EXPLORE, MOST_SAMPLES, Request
 from nas.exploring.sampling import Band, common_band, sampled, scale_of
 from nas.exploring.scaling import shape_of
 from nas.runs.folder import RunFolder, write_atomically
@@ -159,7 +159,9 @@ class _Explorer:
             ground = waiting.pop(0)
             name, own = ground.space.name, seen[ground.space.name]
             self.progress.status(f"Sampling {name}: {len(own)} of {wanted}", self.clock.left)
-            if len(own) < wanted and (found := sampled(ground, band, len(own), own)):
+            # A small space may have nothing new at one cost, and still have at another.
+            draws = (sampled(ground, band, len(own) + at * MOST_SAMPLES, own) for at in range(3))
+            if len(own) < wanted and (found := next(filter(None, draws), None)):
                 with record.transaction():
                     added = record.add_candidate(found.network, found.costs, found.used, ())
                     samples = known.setdefault(added, {SAMPLES: {}})[SAMPLES]

@@ -9,6 +9,8 @@ import os
 import secrets
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -25,6 +27,7 @@ NO_ACCELERATOR_LOOK_UP = {"TPU": 0}  # counting TPUs asks Google's metadata serv
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PRINTS = "_worker_logs_enabled"
+_REAPER = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "reaper.py")]
 _CONNECT_SECONDS = 5
 
 
@@ -74,7 +77,10 @@ def local_ray(**options: Any) -> Iterator[None]:
         if import_ray().is_initialized():
             raise InputError('Ray is running in this process already; to use it, give ray="auto"')
         resources = NO_ACCELERATOR_LOOK_UP | options.pop("resources", {})
-        with _session(address=LOCAL, include_dashboard=False, resources=resources, **options):
+        with (
+            subprocess.Popen(_REAPER, stdin=subprocess.PIPE, start_new_session=True),
+            _session(address=LOCAL, include_dashboard=False, resources=resources, **options),
+        ):
             yield
 
 
