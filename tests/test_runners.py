@@ -1,3 +1,4 @@
+import asyncio
 import pickle
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from nas.runners.messages import Failed, Lost, Ready
 from nas.runners.orders import Site, Training, serve
 from nas.runners.runner import Pool
 from nas.runners.supplies import from_arrays, to_arrays
+from nas.runners.tune.desk import Desk
 from nas.runners.tune.shares import Share, divide
 from nas.study import staffing, workbench
 from nas.study.dispatch import Dispatcher, Task
@@ -105,6 +107,29 @@ def test_workers_that_cannot_start_end_the_run():
     dispatcher = Dispatcher(Simulated(1, site=False, dying=True), Progress(quiet=True))
     with pytest.raises(WorkerError, match="keep dying"):
         dispatcher.run(lambda: None, lambda _: None)
+
+
+def test_a_trial_that_has_ended_gets_no_order_though_it_said_ready_twice():
+    """After a restart of the desk, its second word can be overtaken by its result."""
+    pool = Simulated(1)
+    pool.serves_one_order = True
+    pool.attend(0)
+    pool.start(None, lambda _: None)
+    for message in (Failed("for a reason"), Ready()):
+        pool.inbox.put((0, message))
+    pool.attend(0)
+    assert pool.free == 0
+
+
+def test_a_trial_that_asks_again_after_a_broken_connection_gets_its_order():
+    async def ask_twice():
+        desk = Desk()
+        asked = [asyncio.create_task(desk.take("trial")) for _ in range(2)]
+        await desk.collect()
+        await desk.give("trial", b"order")
+        return await asyncio.wait_for(asyncio.gather(*asked), 5)
+
+    assert asyncio.run(ask_twice()) == [b"order"] * 2
 
 
 def test_an_order_gives_the_same_result_from_shared_arrays(dataset):

@@ -52,6 +52,8 @@ class InProcess(Runner):
 class Pool(Runner):
     """Any thread may put a worker's message, or an error of its own, in the `inbox`."""
 
+    serves_one_order = False  # whether a worker ends with its order
+
     def __init__(self) -> None:
         self.inbox = SimpleQueue[tuple[Hashable, Message | Ready | Exception]]()
         self._idle: list[Hashable] = []
@@ -97,9 +99,11 @@ class Pool(Runner):
         if isinstance(message, Lost):
             self._lose(worker, message)
         if worker in self._busy:
-            _, receive = (
-                self._busy.pop(worker) if isinstance(message, Ending) else self._busy[worker]
-            )
+            _, receive = self._busy[worker]
+            if isinstance(message, Ending):
+                del self._busy[worker]
+                if self.serves_one_order:  # a `Ready` that it repeated may still be on its way
+                    self._gone.add(worker)
             receive(message)
 
     def _lose(self, worker: Hashable, message: Lost) -> None:

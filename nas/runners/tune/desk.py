@@ -11,17 +11,19 @@ class Desk:
     """An actor that holds nothing of value: if it restarts, waiting trials say `Ready` again."""
 
     def __init__(self) -> None:
-        self._orders = defaultdict[str, asyncio.Queue[bytes]](asyncio.Queue)
+        self._orders = defaultdict[str, asyncio.Future[bytes]](asyncio.Future)
         self._messages = asyncio.Queue[tuple[str, Any]]()
 
     async def take(self, trial: str) -> bytes:
+        """Ray repeats a call whose connection broke, so every call that waits gets the order."""
         self._messages.put_nowait((trial, Ready()))
-        order = await self._orders[trial].get()
-        del self._orders[trial]
+        order = await self._orders[trial]
+        self._orders.pop(trial, None)
         return order
 
     async def give(self, trial: str, order: bytes) -> None:
-        self._orders[trial].put_nowait(order)
+        if not (awaited := self._orders[trial]).done():
+            awaited.set_result(order)
 
     async def post(self, trial: str, message: object) -> None:
         self._messages.put_nowait((trial, message))

@@ -50,6 +50,8 @@ _TUNE_SETTINGS = {
 
 
 class TunePool(Pool):
+    serves_one_order = True
+
     def __init__(self, workers: int | None, device: str, arrays: Arrays, scratch: Path) -> None:
         super().__init__()
         self._workers, self._share = workers, divide(_nodes(), workers, device)
@@ -57,7 +59,7 @@ class TunePool(Pool):
         self._open: set[str] = set()
         self._closing, self._settings = Event(), ExitStack()
         self._room()
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=True)
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._desk: Any = ray.remote(Desk).options(**_DESK, scheduling_strategy=here).remote()
         seat = Seat("cuda" if self._share.gpus else "cpu", self._share.cpus, str(scratch))
         trainable = tune.with_parameters(
