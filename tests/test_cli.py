@@ -1,11 +1,13 @@
 import csv
 import json
+import signal
 import subprocess
 import sys
 
 import pytest
 from samples import cli
 
+from nas.cli.commands import COMMANDS
 from nas.cli.main import main
 from nas.study.progress import printable
 from nas.study.settings import read_study_file, resolve
@@ -132,3 +134,20 @@ def test_study_files(tmp_path, capsys):
 
 def test_control_codes_do_not_reach_the_terminal():
     assert printable("röd\x1b[2J\n") == "röd\\x1b[2J\\n"
+
+
+def test_ctrl_c_is_an_interruption_even_if_a_library_makes_an_error_of_it(monkeypatch, capsys):
+    def like_torch(**_):
+        try:
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ValueError("could not determine the shape") from None
+
+    monkeypatch.setitem(COMMANDS, "spaces", like_torch)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert main(["spaces"]) == 130
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert capsys.readouterr().err == "nas: interrupted; the same command resumes a run\n"

@@ -2,8 +2,10 @@
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from evaluators.training import TrainingError
 from nas.cli.parser import build_parser
@@ -16,11 +18,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names a console cannot encode
     try:
-        options = vars(build_parser().parse_args(arguments))
-        from nas.cli.commands import COMMANDS
+        with _interruptible():
+            options = vars(build_parser().parse_args(arguments))
+            from nas.cli.commands import COMMANDS
 
-        command = COMMANDS[options.pop("command")]
-        command(**{name: value for name, value in options.items() if value is not None})
+            command = COMMANDS[options.pop("command")]
+            command(**{name: value for name, value in options.items() if value is not None})
         sys.stdout.flush()
     except InputError as error:
         return _complain(error, BAD_INPUT)
@@ -34,6 +37,28 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (OSError, TrainingError) as error:
         return _complain(error, FAILED)
     return DONE
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Compiled code, such as PyTorch's, may answer a Ctrl-C with an error of its own."""
+    pressed = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGINT, usual if usual is signal.SIG_IGN else interrupt)
+    try:
+        yield
+    except Exception:
+        if pressed:
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _complain(message: object, status: int) -> int:
