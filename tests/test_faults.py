@@ -1,4 +1,4 @@
-"""`pytest tests/test_faults.py --kills 50` is the long form."""
+"""`pytest tests/test_faults.py --kills 50 --timeout 0` is the long form."""
 
 import json
 import os
