@@ -96,11 +96,24 @@ def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, 
     assert len(finals) == len(set(finals)) > 32
 
 
-def test_a_training_that_kills_every_worker_fails_alone():
+def test_a_training_that_kills_every_worker_fails_alone(monkeypatch):
+    monkeypatch.setattr("nas.study.dispatch._ONE_LOSS", 0)
     heard, dispatcher = [], Dispatcher(Simulated(2, dying=True), Progress(quiet=True))
     dispatcher.submit(Task(lambda: None, heard.append))
     dispatcher.drain()
     assert heard == [Failed("its worker died 5 times (killed)")]
+
+
+def test_a_training_outlives_a_node_whose_idle_workers_are_reported_one_by_one(monkeypatch):
+    monkeypatch.setattr("nas.study.dispatch.monotonic", lambda: 0)
+    pool, heard = Simulated(9, dying=True), []
+    dispatcher = Dispatcher(pool, Progress(quiet=True))
+    dispatcher.submit(Task(lambda: None, heard.append))
+    for _ in range(8):
+        dispatcher.wait_for_worker()
+        pool.attend(1)
+    dispatcher.wait_for_worker()
+    assert heard == [] and [worker for worker, _ in pool.orders] == [8]
 
 
 def test_workers_that_cannot_start_end_the_run():

@@ -9,6 +9,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from threading import Lock
+from time import time
 from typing import Any
 
 from nas.dashboard.content import candidate_details, run_content, run_names
@@ -20,6 +21,7 @@ from search_spaces.errors import InputError
 _LOOPBACK = "127.0.0.1"
 # Any port, so that it can be forwarded. A site that rebinds its name to loopback sends that name.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_SETTLING_SECONDS = 3  # a write shows in the file before it does to readers
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -40,7 +42,9 @@ class _Watched:
         with suppress(InputError, OSError, sqlite3.Error):
             files = sorted(self.run.path.glob(f"{self.run.folder.record_file.name}*"))
             written = [one.stat() for one in files if not one.name.endswith("-shm")]
-            stamp = hash(tuple((one.st_mtime_ns, one.st_size) for one in written if one.st_size))
+            marks = [(one.st_mtime_ns, one.st_size) for one in written if one.st_size]
+            is_settled = all(time() - one.st_mtime > _SETTLING_SECONDS for one in written)
+            stamp = hash((*marks, is_settled))
             if stamp != self.stamp:
                 run = open_run(self.run.path)
                 self.run, self.content, self.stamp = run, run_content(run, self._name), stamp

@@ -19,7 +19,7 @@ class Finished(NamedTuple):
     seconds: float
     val_accuracy: float
     device: str
-    plateau: bytes | None
+    plateau: bytes | None  # again, as this message may overtake a `Saved`
     scores: Sequence[float]  # training-free, if they were asked for
     curve: Sequence[tuple[int, float]]
     confusion: Sequence[tuple[int, int, int]]

@@ -53,13 +53,18 @@ class Training:
     scored: bool = False
 
     def carry_out(self, site: Site, post: Receiver) -> Ending:
-        job, noise, plateaus = self.job, Noise(site.quiet), list[bytes]()
+        job, noise = self.job, Noise(site.quiet)
+        plateau: bytes | None = None
+        unsent: bytes | None = None
 
-        def unsent() -> bytes | None:
-            return plateaus.pop() if plateaus else None
+        def on_plateau_end(checkpoint: Checkpoint) -> None:
+            nonlocal plateau, unsent
+            plateau = unsent = checkpoint.to_bytes()
 
         def on_snapshot(snapshot: Checkpoint) -> None:
-            post(Saved(snapshot.to_bytes(), unsent()))
+            nonlocal unsent
+            post(Saved(snapshot.to_bytes(), unsent))
+            unsent = None
 
         def on_progress(done: float) -> None:
             post(Progressed(done))
@@ -68,7 +73,7 @@ class Training:
         job = replace(
             job,
             teaching=job.teaching and job.teaching._replace(unlabelled=site.unlabelled),
-            on_plateau_end=lambda checkpoint: plateaus.append(checkpoint.to_bytes()),
+            on_plateau_end=on_plateau_end,
             on_snapshot=on_snapshot,
             on_progress=on_progress,
         )
@@ -79,7 +84,7 @@ class Training:
                 return Failed(str(error))
             scores = training_free_scores(job.network) if self.scored else ()
         device = describe_device(site.device)
-        return Finished(save(done.weights), *done[1:4], device, unsent(), scores, *done[4:])
+        return Finished(save(done.weights), *done[1:4], device, plateau, scores, *done[4:])
 
 
 class SpeedProbe:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from time import monotonic
 
 from evaluators.training import TrainingError
@@ -14,6 +15,7 @@ from nas.runners.runner import Runner
 from nas.study.progress import Progress
 
 _MOST_LOSSES = 5  # without a snapshot between: then it is the training that kills its workers
+_ONE_LOSS = 2.0  # seconds: a node's workers die together, and are reported one by one
 _LONGEST_WAIT = 600.0  # seconds; a cluster may be starting a machine
 
 
@@ -22,6 +24,7 @@ class Task:
     order: Callable[[], Order]  # asked at each start, so that it has the latest checkpoint and time
     receive: Receiver  # it never hears of a lost worker
     losses: int = 0
+    lost_at: float = -inf
 
 
 class Dispatcher:
@@ -77,9 +80,11 @@ class Dispatcher:
             task.losses = 0
         if not isinstance(message, Lost):
             task.receive(message)
+        elif monotonic() - task.lost_at < _ONE_LOSS:
+            self._waiting.appendleft(task)
         elif (losses := task.losses + 1) < _MOST_LOSSES:
             self._progress.note(f"A worker was lost ({message.reason}); another takes over.")
-            task.losses = losses
+            task.losses, task.lost_at = losses, monotonic()
             self._waiting.appendleft(task)
         else:
             task.receive(Failed(f"its worker died {losses} times ({message.reason})"))

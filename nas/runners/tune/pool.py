@@ -18,6 +18,9 @@ from unittest.mock import patch
 import ray
 from ray import tune
 from ray._private import auto_init_hook
+from ray.air.execution._internal import actor_manager
+from ray.exceptions import OutOfMemoryError, RayActorError
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -44,6 +47,7 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the run's record is the only state
     "TUNE_MAX_PENDING_TRIALS_PG": "10000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "0",
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",  # or Tune would requeue the trial in silence
     "RAY_AIR_NEW_OUTPUT": "0",  # that one prints even when it is not verbose
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
@@ -66,6 +70,9 @@ class TunePool(Pool):
             Training, desk=self._desk, seat=seat, arrays=[ray.put(arrays)]
         )
         self._settings.enter_context(patch.dict(os.environ, _TUNE_SETTINGS))
+        # An actor that Ray kills for its memory would end the whole Tuner.
+        deaths = (RayActorError, OutOfMemoryError)
+        self._settings.enter_context(patch.object(actor_manager, "RayActorError", deaths))
         # Tune logs each lost trial as an error, with its traceback.
         logger = logging.getLogger("ray.tune")
         self._settings.callback(logger.setLevel, logger.level)
@@ -120,6 +127,7 @@ class TunePool(Pool):
             trainable,
             name="nas",
             search_alg=_Opener(self),
+            scheduler=_NewestFirst(),
             callbacks=[_Closer(self)],
             num_samples=-1,
             resources_per_trial=resources,
@@ -148,6 +156,14 @@ class _Opener(Searcher):
         """It has no state."""
 
 
+class _NewestFirst(FIFOScheduler):
+    """A free actor goes to the newest trial. An older one would dismiss its own, half started."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        trials = reversed(tune_controller.get_trials())
+        return next((one for one in trials if one.status == one.PENDING), None)
+
+
 class _Closer(tune.Callback):
     def __init__(self, pool: TunePool) -> None:
         self._pool = pool
@@ -165,7 +181,8 @@ class _Closer(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
         self._pool._open.discard(trial.trial_id)
-        self._pool.inbox.put((trial.trial_id, Lost(_gist(trial.get_error()))))
+        error = Path(trial.error_file).read_text(errors="replace")
+        self._pool.inbox.put((trial.trial_id, Lost(_gist(error))))
 
 
 def _nodes() -> list[Node]:

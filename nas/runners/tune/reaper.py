@@ -1,4 +1,4 @@
-"""Ends a local Ray's agents when the driver ends. It learns of that from its stdin closing.
+"""Ends a local Ray's agents when the driver ends. It learns of that from its stdin.
 
 The system kills the raylet with a killed driver, but its agents then spend minutes trying to
 report the death.
@@ -17,7 +17,7 @@ _STARTING_LOOKS, _OFTEN, _SELDOM = 150, 0.2, 5.0  # the last two in seconds
 
 def main() -> None:
     driver, seen = psutil.Process(os.getppid()), set[psutil.Process]()
-    (waiting := Thread(target=sys.stdin.read)).start()
+    (waiting := Thread(target=sys.stdin.read, args=[1])).start()
     for look in count():
         with suppress(psutil.Error):
             for raylet in (one for one in driver.children() if one.name().startswith("raylet")):

@@ -77,11 +77,12 @@ def local_ray(**options: Any) -> Iterator[None]:
         if import_ray().is_initialized():
             raise InputError('Ray is running in this process already; to use it, give ray="auto"')
         resources = NO_ACCELERATOR_LOOK_UP | options.pop("resources", {})
-        with (
-            subprocess.Popen(_REAPER, stdin=subprocess.PIPE, start_new_session=True),
-            _session(address=LOCAL, include_dashboard=False, resources=resources, **options),
-        ):
-            yield
+        reaper = subprocess.Popen(_REAPER, stdin=subprocess.PIPE, start_new_session=True)
+        try:
+            with _session(address=LOCAL, include_dashboard=False, resources=resources, **options):
+                yield
+        finally:
+            reaper.communicate(b".")  # closing is not enough: a forked child may hold the pipe
 
 
 @contextmanager
