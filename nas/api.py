@@ -15,7 +15,7 @@ from nas.exports.folders import check_free
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.spaces import find_space
 from nas.naming.targets import TargetName
-from nas.runs.run import Pick, Run, open_run
+from nas.runs.run import Pick, Run
 from nas.study.progress import Progress
 from nas.study.recipes import Lesson
 from nas.study.settings import (
@@ -49,9 +49,7 @@ def search(study: PathLike | None = None, *, quiet: bool = False, **options: Any
     They override those of a `study` file.
     """
     with Progress(quiet) as progress:
-        settings = _settings(study, options, progress)
-        _engine(settings, progress).run_search(settings, progress)
-    return open_run(settings.out)
+        return _run(_settings(study, options, progress), progress)
 
 
 def compress(source: Any, *, epochs: int | None = None, quiet: bool = False, **options: Any) -> Run:
@@ -63,8 +61,7 @@ def compress(source: Any, *, epochs: int | None = None, quiet: bool = False, **o
         name = "-".join([settings.out.name, *(settings.recipe.methods or ["compressed"])])
         settings = replace(settings, out=settings.out.with_name(name))
     with Progress(quiet) as progress:
-        _engine(settings, progress).run_search(settings, progress)
-    return open_run(settings.out)
+        return _run(settings, progress)
 
 
 def explore(study: PathLike | None = None, *, quiet: bool = False, **options: Any) -> "Exploration":
@@ -77,8 +74,7 @@ def explore(study: PathLike | None = None, *, quiet: bool = False, **options: An
         progress.introduce_data(request.each[0].data)
         from nas.exploring.running import run_exploration
 
-        run_exploration(request, progress)
-    found = open_run(request.each[0].out).exploration
+        found = run_exploration(request, progress).exploration
     assert found
     return found
 
@@ -135,7 +131,7 @@ def train(
             lesson,
             objective,
         )
-        return open_run(run_training(request, progress))
+        return run_training(request, progress)
 
 
 def load(
@@ -232,6 +228,11 @@ def _settings(study: PathLike | None, options: dict[str, Any], progress: Progres
     from nas.inheriting.shortlist import choose_start
 
     return choose_start(settings, merged, progress.status)
+
+
+def _run(settings: Settings, progress: Progress) -> Run:
+    run: Run = _engine(settings, progress).run_search(settings, progress)
+    return run
 
 
 def _engine(settings: Settings, progress: Progress) -> ModuleType:

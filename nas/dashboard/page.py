@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nas.dashboard.content import candidate_details, most_wanted, run_content, run_names
-from nas.runs.folder import RunFolder, write_atomically
+from nas.runs.folder import write_atomically
 from nas.runs.run import Run, open_run
 from search_spaces.errors import InputError
 
@@ -32,8 +32,8 @@ def write_dashboard(runs: RunName | Sequence[RunName], html: str | os.PathLike[s
     return file
 
 
-def write_report(folder: RunFolder) -> None:
-    write_atomically(folder.report_file, offline_page([open_run(folder.path)]))
+def write_report(run: Run) -> None:
+    write_atomically(run.folder.report_file, offline_page([run]))
 
 
 def open_runs(runs: Sequence[Any]) -> list[Run]:

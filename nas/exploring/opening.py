@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from fnmatch import filter as matching
-from time import perf_counter
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -13,12 +13,11 @@ from evaluators.hardware.target import ONNX
 from nas.budgets.units import LATENCY
 from nas.exploring.options import Request
 from nas.exploring.sampling import Band, common_band
-from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
-from nas.sampling.extremes import smallest_within
 from nas.sampling.ground import Ground
 from nas.study.opening import data_settings, describe_budget, describe_data
-from nas.study.preparing import deployment_opener
+from nas.study.preparing import deployment_opener, open_ground
 from nas.study.progress import Progress
+from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Task
 
 _PROFILING_SHARE = 0.2
@@ -39,32 +38,37 @@ def open_spaces(request: Request, progress: Progress) -> Opening:
     if settings.target.runtime != ONNX:  # its blocks' times can only be predicted
         settings = replace(settings, minimize=(*settings.minimize, LATENCY))
     open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
+
+    @cache
+    def explorable(task: Task) -> list[tuple[Ground, str]]:
+        spaces = [replace(one.make_space(task), name=one.space) for one in request.each]
+        for pattern, wanted in settings.decisions.items():
+            having = [at for at, one in enumerate(spaces) if matching(one.decisions, pattern)]
+            for at in having or [0]:  # which refuses it
+                spaces[at] = spaces[at].narrowed({pattern: wanted})
+        matched = replace(settings, minimize=settings.minimize[:1])
+        return [open_ground(one, matched, open_deployment()) for one in spaces]
+
+    def accept(task: Task) -> Shape:
+        explorable(task)
+        return task.input
+
     device, data = choose_device(settings.crew.own_device), None
     if settings.data is not None:
-        data = load_dataset(settings.data, settings.seed, settings.input, report=progress.status)
+        data = load_dataset(
+            settings.data, settings.seed, settings.input, accept=accept, report=progress.status
+        )
     task = data.task if data else Task(settings.input or (), settings.classes or 0)
-    spaces = [replace(one.make_space(task), name=one.space) for one in request.each]
-    for pattern, wanted in settings.decisions.items():
-        having = [at for at, one in enumerate(spaces) if matching(one.decisions, pattern)]
-        for at in having or [0]:  # which refuses it
-            spaces[at] = spaces[at].narrowed({pattern: wanted})
-    deployment, grounds, digests = open_deployment(), [], []
-    aim = deployment.aim(settings.budget)
-    for space in (replace(one, price=deployment.costs) for one in spaces):
-        smallest, began = smallest_within(space, settings.budget, aim), perf_counter()
-        digests.append(space_digest(space))
-        build = (perf_counter() - began) / DIGESTED_NETWORKS
-        metrics = settings.minimize[:1]
-        grounds.append(Ground(space, aim, deployment, metrics, smallest, settings.seed, build))
+    grounds, digests = map(list, zip(*explorable(task), strict=True))
     keep_freed_memory()
     pinned = [
-        [name for pattern in settings.decisions for name in matching(one.decisions, pattern)]
-        for one in spaces
+        [name for pattern in settings.decisions for name in matching(one.space.decisions, pattern)]
+        for one in grounds
     ]
     fixed = {"space_digest": digests, "split_seed": settings.seed}
     lines = [
         *(describe_data(data) if data else ()),
-        *describe_budget(deployment, settings.budget, device),
+        *describe_budget(open_deployment(), settings.budget, device),
     ]
     fixed |= data_settings(data) if data else {}
     return Opening(device, data, grounds, common_band(grounds), pinned, fixed, lines)

@@ -12,18 +12,20 @@ from nas.exploring.opening import Opening, open_spaces
 from nas.exploring.options import EXPLORE, MOST_SAMPLES, Request
 from nas.exploring.sampling import Band, common_band, sampled, scale_of
 from nas.exploring.scaling import shape_of
+from nas.runners.orders import Site
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import LATENCY_SHARES, SAMPLES, Candidate, Record
-from nas.runs.run import open_run
+from nas.runs.run import Run
 from nas.sampling.ground import Ground
 from nas.study import supernet
 from nas.study.clock import Clock
 from nas.study.evaluating import AUTO, PROXY, SUPERNET, TRAIN
 from nas.study.measuring import measure_front, note_latency_shares
-from nas.study.opening import data_origin, finish, keep_profile
+from nas.study.opening import data_origin
 from nas.study.preparing import fixed_settings
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS
+from nas.study.sitting import open_sitting
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
 from search_spaces.errors import InputError
@@ -37,7 +39,7 @@ _TIMED = 32  # networks of each space whose blocks are timed
 _PROBES = 6
 
 
-def run_exploration(request: Request, progress: Progress) -> None:
+def run_exploration(request: Request, progress: Progress) -> Run:
     settings = request.each[0]
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     fixed |= {"command": EXPLORE, "space": None, "evaluator": request.evaluator}
@@ -45,25 +47,18 @@ def run_exploration(request: Request, progress: Progress) -> None:
     folder.check_available(fixed)
     opening = open_spaces(request, progress)
     device, data, deployment = opening.device, opening.data, opening.grounds[0].deployment
-    with folder.writing(fixed | opening.fixed, data_origin(settings.data, data)) as record:
-        keep_profile(folder, deployment)
+    fixed, free = fixed | opening.fixed, data_origin(settings.data, data)
+    with open_sitting(folder, fixed, free, deployment, progress, opening.lines) as sitting:
+        record, clock = sitting.record, sitting.clock
         record.set_hardware(**deployment.describe())
-        for line in opening.lines:
-            progress.note(line)
-        with Clock(record, progress.began) as clock:
-            clock.limit = settings.seconds or record.facts().get("length", DEFAULT_SECONDS)
-            record.set_fact("length", clock.limit)
-            record.set_fact("finished", False)
-            bench = None
-            if data:
-                folder.write_split(data.split)
-                bench = Workbench(
-                    folder, record, clock, progress, data, device, settings.seed, deployment, None
-                )
-            _Explorer(request, opening, record, clock, progress, bench).run()
-        if (found := open_run(folder.path).exploration) and len(found.samples):
-            write_atomically(folder.narrowed_file, found.study().encode())
-        finish(folder, record)
+        clock.limit = settings.seconds or record.facts().get("length", DEFAULT_SECONDS)
+        record.set_fact("length", clock.limit)
+        record.set_fact("finished", False)
+        bench = sitting.workbench(Site(data, None, device), settings.seed) if data else None
+        _Explorer(request, opening, record, clock, progress, bench).run()
+    if (found := sitting.run.exploration) and len(found.samples):
+        write_atomically(folder.narrowed_file, found.study().encode())
+    return sitting.run
 
 
 @dataclass

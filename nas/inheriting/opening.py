@@ -6,7 +6,7 @@ import torch
 
 from evaluators.compression import names
 from evaluators.compression.masks import Packer
-from evaluators.data.dataset import Dataset, load_dataset
+from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import choose_device, keep_freed_memory
 from evaluators.training.model import Model
 from evaluators.training.speed import Speed
@@ -84,15 +84,7 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
             raise InputError(f"{name} takes {format_shape(inputs[0])}; leave --input out")
         return max(inputs)
 
-    data = load_dataset(
-        settings.data,
-        history.seed,
-        settings.input,
-        history.split,
-        accept,
-        history.learned,
-        progress.status,
-    )
+    data = history.load(settings.data, settings.input, accept, progress.status)
     deployment, free = open_deployment(), dict[str, Any](start=settings.start)
     keep_freed_memory()
     lines = [*describe_data(data), *describe_budget(deployment, settings.budget, device)]

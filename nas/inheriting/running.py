@@ -11,47 +11,33 @@ from nas.inheriting.opening import Opening, fixed_settings, open_sources
 from nas.inheriting.parents import Parents
 from nas.inheriting.plan import Plan
 from nas.inheriting.race import Race
+from nas.runners.orders import Site
 from nas.runs.folder import RunFolder
 from nas.runs.record import FINAL
-from nas.study.clock import Clock
+from nas.runs.run import Run
 from nas.study.measuring import measure_front
-from nas.study.opening import data_origin, describe_folder, finish, keep_profile
+from nas.study.opening import data_origin, describe_folder
 from nas.study.planning import Pace
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.sitting import open_sitting
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
 
 Length = tuple[float, int | None, int | None]  # seconds, epochs and trials
 
 
-def run_search(settings: Settings, progress: Progress) -> None:
+def run_search(settings: Settings, progress: Progress) -> Run:
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
     opening = open_sources(settings, progress)
     device, data, deployment = opening[:3]
-    with folder.writing(
-        fixed | opening.fixed, data_origin(settings.data, data) | opening.free
-    ) as record:
-        keep_profile(folder, deployment)
-        folder.write_split(data.split)
-        record.set_hardware(**deployment.describe())
-        for line in opening.lines:
-            progress.note(line)
-        with Clock(record, progress.began) as clock:
-            bench = Workbench(
-                folder,
-                record,
-                clock,
-                progress,
-                data,
-                device,
-                settings.seed,
-                deployment,
-                opening.school.unlabelled,
-            )
-            _search(settings, opening, bench)
-        finish(folder, record)
+    fixed, free = fixed | opening.fixed, data_origin(settings.data, data) | opening.free
+    with open_sitting(folder, fixed, free, deployment, progress, opening.lines) as sitting:
+        sitting.record.set_hardware(**deployment.describe())
+        site = Site(data, opening.school.unlabelled, device)
+        _search(settings, opening, sitting.workbench(site, settings.seed))
+    return sitting.run
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
@@ -144,7 +130,7 @@ def _measure_originals(parents: Parents, bench: Workbench) -> None:
                 "predicted_latency_ms": costs.latency_ms,
                 "fine_tuned": lineage.foreign,
             }
-            tested = judged(predict(model.module(), pixels, bench.device), test.labels)
+            tested = judged(predict(model.module(), pixels, bench.site.device), test.labels)
             for part, (plain, confusion) in (("val", bench.validate(model)), ("test", tested)):
                 sources[lineage.name][f"{part}_accuracy"] = plain
                 sources[lineage.name][f"{part}_balanced_accuracy"] = balanced_accuracy(confusion)

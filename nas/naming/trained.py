@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +11,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from evaluators.compression.packing import unpack
-from evaluators.data.dataset import Dataset, Split
-from evaluators.data.examples import TEST, TRAIN, VAL
+from evaluators.data.dataset import Dataset, Split, load_dataset
+from evaluators.data.examples import TEST, TRAIN, VAL, Report
 from evaluators.training.inference import trained_module
 from evaluators.training.model import Model
 from nas.naming.networks import NETWORK_FILE, Found, Source, find_run, find_source, label
@@ -119,3 +119,9 @@ class History(NamedTuple):
             seeds = (one.facts.get("split_seed") for one in models if isinstance(one, Pretrained))
             return cls(next((one for one in seeds if isinstance(one, int)), seed), None, learned)
         return cls(known[0].settings["split_seed"], splits[0], learned)
+
+    def load(
+        self, source: Any, shape: Shape | None, accept: Callable[[Task], Shape], report: Report
+    ) -> Dataset:
+        """Split so that nothing which was learned is held out."""
+        return load_dataset(source, self.seed, shape, self.split, accept, self.learned, report)

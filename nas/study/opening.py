@@ -1,4 +1,4 @@
-"""What a search and a single training both do on opening and closing a run."""
+"""What every command records about its run, and says on opening it."""
 
 import hashlib
 import os
@@ -14,9 +14,7 @@ from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_shape
-from nas.dashboard.page import write_report
-from nas.runs.folder import RunFolder, write_atomically
-from nas.runs.record import Record
+from nas.runs.folder import RunFolder
 from nas.study.settings import data_name
 from nas.targets.deployment import MOST_MARGIN, Deployment
 from search_spaces.spaces.space import Task
@@ -44,12 +42,6 @@ def data_origin(source: Any, data: Dataset | None) -> dict[str, Any]:
 def target_settings(target: Target, given: Profile | None) -> dict[str, Any]:
     digest = hashlib.sha256(given.samples.encode()).hexdigest()[:16] if given else None
     return {"target": str(target), "profile_digest": digest}
-
-
-def keep_profile(folder: RunFolder, deployment: Deployment) -> None:
-    """A run then prices networks alike when it is resumed, here or elsewhere."""
-    if deployment.profile and not folder.profile_file.exists():
-        write_atomically(folder.profile_file, deployment.profile.to_bytes())
 
 
 def describe_budget(deployment: Deployment, budget: Budget, device: torch.device) -> list[str]:
@@ -89,8 +81,3 @@ def describe_data(data: Dataset) -> list[str]:
         f"{len(data.train):,} to train, {len(data.val):,} to validate, {len(data.test):,} to test"
     )
     return [f"Data: {describe_task(data.task)}; {sizes}.", *data.notes]
-
-
-def finish(folder: RunFolder, record: Record) -> None:
-    record.set_fact("finished", True)
-    write_report(folder)

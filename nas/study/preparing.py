@@ -8,14 +8,13 @@ from typing import Any
 
 import torch
 
-from evaluators.data.dataset import Dataset, load_dataset
+from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import choose_device, keep_freed_memory
 from nas.budgets.units import ENERGY
 from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
 from nas.naming.trained import History
 from nas.runs.folder import RunFolder
 from nas.sampling.extremes import smallest_within
-from nas.sampling.fitting import Proposal
 from nas.sampling.ground import Ground
 from nas.sampling.nni_tuners import tuner_modules
 from nas.sampling.tune_searchers import check_searcher
@@ -68,6 +67,15 @@ def deployment_opener(
     return cache(lambda: open_deployment(settings.target, given, metrics, seconds, progress))
 
 
+def open_ground(space: Space, settings: Settings, deployment: Deployment) -> tuple[Ground, str]:
+    """And the space's digest. A budget that the space cannot meet is refused."""
+    space, aim = replace(space, price=deployment.costs), deployment.aim(settings.budget)
+    smallest, began = smallest_within(space, settings.budget, aim), perf_counter()
+    digest = space_digest(space)
+    build = (perf_counter() - began) / DIGESTED_NETWORKS
+    return Ground(space, aim, deployment, settings.minimize, smallest, settings.seed, build), digest
+
+
 def prepare(
     settings: Settings, progress: Progress
 ) -> tuple[torch.device, Dataset | None, Ground, School, list[str], dict[str, Any]]:
@@ -81,13 +89,12 @@ def prepare(
     history = History.of([teacher], settings.seed)
 
     @cache
-    def searchable(task: Task) -> tuple[Space, Proposal]:
+    def searchable(task: Task) -> tuple[Ground, str]:
         space = settings.make_space(task).narrowed(settings.decisions)
-        space = replace(space, price=deployment().costs)
-        return space, smallest_within(space, settings.budget, deployment().aim(settings.budget))
+        return open_ground(space, settings, deployment())
 
     def accept(task: Task) -> Shape:
-        return searchable(task)[0].task.input
+        return searchable(task)[0].space.task.input
 
     device = choose_device(settings.crew.own_device)
     if settings.data is None:
@@ -95,31 +102,12 @@ def prepare(
         data, task = None, Task(settings.input, settings.classes)
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
-        data = load_dataset(
-            settings.data,
-            history.seed,
-            settings.input,
-            history.split,
-            accept,
-            history.learned,
-            progress.status,
-        )
+        data = history.load(settings.data, settings.input, accept, progress.status)
         task, lines = data.task, describe_data(data)
-    space, smallest = searchable(task)
+    ground, digest = searchable(task)
     keep_freed_memory()
     school = open_school(settings.lesson, teacher, data)
     lines += [*describe_budget(deployment(), settings.budget, device), *school.lines]
-    began = perf_counter()
-    fixed = {"space_digest": space_digest(space), "split_seed": history.seed, **school.settings}
-    build_seconds = (perf_counter() - began) / DIGESTED_NETWORKS
+    fixed = {"space_digest": digest, "split_seed": history.seed, **school.settings}
     fixed |= data_settings(data) if data else {}
-    ground = Ground(
-        space,
-        deployment().aim(settings.budget),
-        deployment(),
-        settings.minimize,
-        smallest,
-        settings.seed,
-        build_seconds,
-    )
     return device, data, ground, school, lines, fixed

@@ -8,6 +8,7 @@ from evaluators.hardware.device import using_threads
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
 from nas.runners.choosing import own_cores
+from nas.runners.orders import Site
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, Record, designed
 from nas.runs.run import Run
@@ -15,17 +16,11 @@ from nas.sampling.drawing import completed
 from nas.sampling.fitting import Proposal, budget_usage, built
 from nas.sampling.ground import Ground
 from nas.study import supernet
-from nas.study.clock import Clock
 from nas.study.designing import design
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY, SUPERNET, Evaluator, choose_evaluator
 from nas.study.funnel import Funnel
 from nas.study.measuring import measure_front
-from nas.study.opening import (
-    data_origin,
-    describe_folder,
-    finish,
-    keep_profile,
-)
+from nas.study.opening import data_origin, describe_folder
 from nas.study.planning import (
     FULL_EPOCHS,
     LEAST_SECONDS,
@@ -38,6 +33,7 @@ from nas.study.planning import (
 from nas.study.preparing import fixed_settings, prepare
 from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
+from nas.study.sitting import open_sitting
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
 
@@ -46,34 +42,21 @@ _DESIGNS = 48
 _DESIGN_SHARE = 0.02  # of a search with data
 
 
-def run_search(settings: Settings, progress: Progress) -> None:
+def run_search(settings: Settings, progress: Progress) -> Run:
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
     device, data, ground, school, lines, digests = prepare(settings, progress)
     free = data_origin(settings.data, data) | {"start": settings.start, **school.facts}
-    with folder.writing(fixed | digests, free) as record:
-        keep_profile(folder, ground.deployment)
-        for line in lines:
-            progress.note(line)
+    with open_sitting(folder, fixed | digests, free, ground.deployment, progress, lines) as sitting:
+        record = sitting.record
         record.set_fact("decisions", ground.space.decisions)
-        with Clock(record, progress.began) as clock:
-            if data:
-                bench = Workbench(
-                    folder,
-                    record,
-                    clock,
-                    progress,
-                    data,
-                    device,
-                    settings.seed,
-                    ground.deployment,
-                    school.unlabelled,
-                )
-                bench.teaching, bench.scores_trials = school.teaching(), True
-                _search(settings, ground, bench)
-            elif "design" not in record.facts():
-                design(ground, record, progress, *_design_effort(settings, clock.elapsed))
-        finish(folder, record)
+        if data:
+            bench = sitting.workbench(Site(data, school.unlabelled, device), settings.seed)
+            bench.teaching, bench.scores_trials = school.teaching(), True
+            _search(settings, ground, bench)
+        elif "design" not in record.facts():
+            design(ground, record, progress, *_design_effort(settings, sitting.clock.elapsed))
+    return sitting.run
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
@@ -127,7 +110,6 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
     else:
         record.set_fact("length", asked)
 
-    bench.folder.write_split(bench.data.split)
     if "design" not in facts:
         seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
         design(ground, record, progress, _DESIGNS, seconds, repeatable=bool(trials))

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from safetensors.torch import load_file, save
 
-from evaluators.data.dataset import load_dataset
 from evaluators.hardware.device import choose_device
 from evaluators.training.learner import RECOVERY, TRANSFER
 from nas.budgets.budget import Budget
@@ -17,23 +16,17 @@ from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
 from nas.naming.networks import Found, find_run, find_source, label
 from nas.naming.targets import TargetName, find_target
 from nas.naming.trained import History
+from nas.runners.orders import Site
 from nas.runs.folder import RunFolder, write_atomically
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
-from nas.study.clock import Clock
 from nas.study.measuring import measure_front
-from nas.study.opening import (
-    data_origin,
-    data_settings,
-    describe_data,
-    finish,
-    keep_profile,
-    target_settings,
-)
+from nas.study.opening import data_origin, data_settings, describe_data, target_settings
 from nas.study.planning import LEAST_SECONDS, closing_seconds
 from nas.study.progress import Progress
 from nas.study.recipes import Lesson
 from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_out, objective_of
+from nas.study.sitting import open_sitting
 from nas.study.teaching import find_teacher, open_school
 from nas.study.workbench import Workbench
 from nas.targets.deployment import open_deployment
@@ -60,7 +53,7 @@ class Request(NamedTuple):
     objective: str | None
 
 
-def run_training(request: Request, progress: Progress) -> Path:
+def run_training(request: Request, progress: Progress) -> Run:
     parent = find_run(request.source)
     teacher = find_teacher(request.lesson)
     origin = data_source(request.data, parent or (teacher.run if teacher else None))
@@ -81,17 +74,11 @@ def run_training(request: Request, progress: Progress) -> Path:
         return found.with_classes(task.classes).without_classifier()
 
     # A pick keeps the split that it was chosen on, so that its test images stay unseen.
-    split_seed, split, learned = History.of([parent, teacher], request.seed or 0)
+    history = History.of([parent, teacher], request.seed or 0)
     if request.scratch:
-        learned = History.of([teacher], 0).learned
-    data = load_dataset(
-        origin,
-        split_seed,
-        request.input,
-        split,
-        lambda task: found_for(task).network.input,
-        learned,
-        progress.status,
+        history = history._replace(learned=History.of([teacher], 0).learned)
+    data = history.load(
+        origin, request.input, lambda task: found_for(task).network.input, progress.status
     )
     found = found_for(data.task)
     school = open_school(request.lesson, teacher, data)
@@ -120,7 +107,7 @@ def run_training(request: Request, progress: Progress) -> Path:
         else:
             budget = parent.budget
     folder = RunFolder(request.out or default_out(*name))
-    seed = split_seed if request.seed is None else request.seed
+    seed = history.seed if request.seed is None else request.seed
     fixed = {
         "command": "train",
         "network": found.network.fingerprint,
@@ -130,7 +117,7 @@ def run_training(request: Request, progress: Progress) -> Path:
         "objective": objective_of(request.objective, parent),
         **target_settings(target, profile),
         "seed": seed,
-        "split_seed": split_seed,
+        "split_seed": history.seed,
         **data_settings(data),
         **school.settings,
     }
@@ -143,31 +130,23 @@ def run_training(request: Request, progress: Progress) -> Path:
         *free["caveats"],
         *(parent.settings.get("caveats", ()) if parent and weights else ()),
     ]
-    with folder.writing(fixed, free) as record:
-        keep_profile(folder, deployment)
-        for line in [*describe_data(data), *school.lines]:
-            progress.note(line)
-        start = (
-            f"the weights of {credit}" if weights else "a checkpoint" if checkpoint else "scratch"
-        )
-        progress.note(f"Starting from {start}, at {format_shape(found.network.input)}.")
-        folder.write_split(data.split)
+    start = f"the weights of {credit}" if weights else "a checkpoint" if checkpoint else "scratch"
+    lines = [*describe_data(data), *school.lines]
+    lines.append(f"Starting from {start}, at {format_shape(found.network.input)}.")
+    with open_sitting(folder, fixed, free, deployment, progress, lines) as sitting:
+        record = sitting.record
         if weights:
             write_atomically(folder.inherited_file, weights)
         if not record.candidates():
             record.set_hardware(**deployment.describe())
             added = record.add_candidate(found.network, deployment.costs(found.network), {}, ())
             record.set_measurement(added, None if deployment.bench else measurement)
-        with Clock(record, progress.began) as clock:
-            bench = Workbench(
-                folder, record, clock, progress, data, device, seed, deployment, school.unlabelled
-            )
-            bench.teaching = school.teaching()
-            bench.adjust = lambda _, job: replace(job, tuning=TRANSFER if transfer else RECOVERY)
-            _train(request, bench, checkpoint)
-            measure_front(bench, ["macs"], budget)
-        finish(folder, record)
-    return folder.path
+        bench = sitting.workbench(Site(data, school.unlabelled, device), seed)
+        bench.teaching = school.teaching()
+        bench.adjust = lambda _, job: replace(job, tuning=TRANSFER if transfer else RECOVERY)
+        _train(request, bench, checkpoint)
+        measure_front(bench, ["macs"], budget)
+    return sitting.run
 
 
 def _trained_weights(

@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 from math import isfinite
 from pathlib import Path
 
-import torch
 from safetensors.torch import load, load_file, save
 
 from evaluators.data.dataset import Dataset
-from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training.checkpoint import Checkpoint
@@ -74,11 +72,9 @@ class Workbench:
     record: Record
     clock: Clock
     progress: Progress
-    data: Dataset
-    device: torch.device
-    seed: int
     deployment: Deployment
-    unlabelled: Pixels | None
+    site: Site
+    seed: int
     teaching: Teaching | None = None
     adjust: Callable[[Candidate, Job], Job] = _as_it_is
     scores_trials: bool = False  # workers find the training-free scores that a candidate lacks
@@ -90,8 +86,8 @@ class Workbench:
         self.dispatcher = Dispatcher(InProcess(self.site), self.progress)
 
     @property
-    def site(self) -> Site:
-        return Site(self.data, self.unlabelled, self.device)
+    def data(self) -> Dataset:
+        return self.site.data
 
     @property
     def slots(self) -> int:
@@ -157,7 +153,7 @@ class Workbench:
         if evaluation.phase == INHERITED:
             weights = self._inherited(candidate) or {}
             score, confusion = self.validate(Model(candidate.network, weights))
-            device = describe_device(self.device)
+            device = describe_device(self.site.device)
             done = Finished(save(weights), 0, 0.0, score, device, None, (), (), confusion)
             return self._end(evaluation, title, done)
         snapshot = self.folder.progress_file(evaluation.id)
@@ -268,8 +264,8 @@ class Workbench:
         )
 
     def validate(self, model: Model) -> tuple[float, Confusion]:
-        val = self.data.val
-        return judged(predict(model.module(), val.at(model.network.input), self.device), val.labels)
+        val, device = self.data.val, self.site.device
+        return judged(predict(model.module(), val.at(model.network.input), device), val.labels)
 
     def _inherited(self, candidate: Candidate) -> State | None:
         if (own := self.folder.model_file(candidate.fingerprint)).exists():

@@ -80,8 +80,8 @@ def record_timings(run: Run, file: Path) -> Run:
 
 
 def _reported(run: Run) -> Run:
-    write_report(run.folder)
-    return open_run(run.path)
+    write_report(amended := open_run(run.path))
+    return amended
 
 
 def _refuse_unknown(file: Path, names: set[str], owner: str) -> None:

@@ -127,7 +127,7 @@ class TunePool(Pool):
             trainable,
             name="nas",
             search_alg=_Opener(self),
-            scheduler=_NewestFirst(),
+            scheduler=_NewestFirst(),  # type: ignore[no-untyped-call]
             callbacks=[_Closer(self)],
             num_samples=-1,
             resources_per_trial=resources,
