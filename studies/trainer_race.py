@@ -79,6 +79,8 @@ def ordinary(network, data, epochs, rate):
     model.normalize.mean[:, 0, 0], model.normalize.std[:, 0, 0] = map(torch.tensor, (MEAN, STD))
     model.to(DEVICE)
     feeding = {"num_workers": LOADERS, "persistent_workers": LOADERS > 0, "pin_memory": LOADERS > 0}
+    if LOADERS:  # in this spawned process, each would otherwise import torch again
+        feeding["multiprocessing_context"] = "fork"
     loader = DataLoader(Photos(data.train), batch_size=128, shuffle=True, drop_last=True, **feeding)
     optimizer = torch.optim.SGD(
         model.parameters(), rate, momentum=0.9, nesterov=True, weight_decay=5e-4
@@ -104,9 +106,10 @@ def ours(network, data, epochs):
 def contestant(trainer, name, cache, *arguments):
     parts = [Images([], *part) for part in torch.load(cache)]
     data, network = Dataset(list("0123456789"), *parts, []), build(name)
-    torch.optim.SGD(
-        [torch.zeros(1, device=DEVICE)]
-    )  # the first optimiser imports a second's worth of modules
+    # Neither side pays for the modules and libraries that a first step loads.
+    first = nn.Conv2d(3, 8, 3, device=DEVICE)
+    torch.optim.SGD(first.parameters())
+    first(torch.zeros(2, 3, 8, 8, device=DEVICE)).sum().backward()
     model, images, val, seconds = trainer(network, data, *arguments)
     test = accuracy(model, data.test.pixels, data.test.labels, DEVICE)
     rate = 3 * costs(network).macs * images / seconds / 1e9  # backward is twice forward

@@ -1,16 +1,24 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 from samples import named_space, random_network, small_network
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nas
+from evaluators.data.pixels import Mapped
 from evaluators.training import TrainingError, learner, replay, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.distillation import Teaching
 from evaluators.training.inference import accuracy, trained_module
+from evaluators.training.model import Model
 from evaluators.training.muon import orthogonalize
 from evaluators.training.precision import Precision
+from evaluators.training.speed import Speed
 from evaluators.training.trainer import Job, train
+from nas.study import planning
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import builder
 from search_spaces.graph.rewriting import retargeted
@@ -24,10 +32,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 @pytest.mark.parametrize("seed", range(8))
 def test_any_network_learns_with_the_same_settings(dataset, seed, device):
     network = retargeted(random_network(4 * seed, 0.6), *dataset.task)
-    result = train(Job(network, 1500), dataset, torch.device(device))
+    result = train(Job(network, 1500), dataset, device := torch.device(device))
     assert result.val_accuracy > 0.9
     plain = trained_module(network, result.weights)
-    assert accuracy(plain, dataset.val.pixels, dataset.val.labels, CPU) == result.val_accuracy
+    assert accuracy(plain, dataset.val.pixels, dataset.val.labels, device) == result.val_accuracy
 
 
 def narrowed_reference(name, task):
@@ -102,6 +110,36 @@ def test_two_epochs_show_each_image_both_ways_unless_its_class_is_handed():
     shown = sorted(image.numpy().tobytes() for step in range(4) for image in batches[step][0])
     views = [*pixels, *pixels[::2].flip(3), *pixels[1::2]]
     assert shown == sorted(image.numpy().tobytes() for image in views)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_mapped_and_unlabelled_images_give_the_batches_that_one_tensor_does(device):
+    store = torch.randint(256, (24, 16, 16, 3), dtype=torch.uint8)
+    pixels, mapped = store.permute(0, 3, 1, 2), Mapped(store.numpy(), np.arange(16), (16, 16))
+    rest = torch.arange(24) % 2, torch.tensor([True, False]), 8, 0
+    parted = Batches(mapped, *rest, torch.device(device), more=pixels[16:])
+    for step in (0, 1, 7):
+        found, expected = parted[step], Batches(pixels, *rest, CPU)[step]
+        torch.testing.assert_close(found, expected, check_device=False)
+
+
+@needs_gpu
+def test_a_gpu_resumes_under_a_teacher_and_trains_a_supernet(dataset, monkeypatch):
+    monkeypatch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
+    device, snapshots = torch.device("cuda"), []
+    large, small = small_network(dataset.task, width=0.5), small_network(dataset.task)
+    first = train(Job(large, 1500), dataset, device)
+    job = Job(small, 1500, teaching=Teaching(Model(large, first.weights)))
+    train(replace(job, on_snapshot=snapshots.append), dataset, device)
+    assert train(replace(job, start=snapshots[20]), dataset, device).val_accuracy > 0.9
+    assert train(Job(large, 1500, subnets=[small]), dataset, device).val_accuracy > 0.9
+
+
+def test_the_time_to_test_is_the_cpus_even_if_training_is_far_quicker(dataset, monkeypatch):
+    monkeypatch.setattr(planning, "onnx_seconds", lambda _: 1.0)
+    pace, network = planning.Pace.of(Speed(1e-4, 1e-4), dataset), small_network(dataset.task)
+    closing = planning.closing_seconds(dataset, pace, network, [pace.per_image(network)])
+    assert len(dataset.test) < closing < 2 * len(dataset.test)
 
 
 @pytest.mark.parametrize("shape", [(16, 144), (64, 16)])

@@ -13,6 +13,7 @@ THUMBNAIL_SIDE, THUMBNAIL_SHIFT = 32, 1 / 20  # these come centred, and have lit
 ERASE_FROM_EPOCH, ERASE = 5, 0.3  # of a side
 
 _RESIDENT_SHARE = 0.15  # of a GPU's memory; more images than that are sent a batch at a time
+_UPLOADED = 1024  # images at once
 
 
 class Batches:
@@ -27,16 +28,18 @@ class Batches:
         seed: int,
         device: torch.device,
         more: Pixels | None = None,
+        repeats: bool = True,
     ) -> None:
-        """The `labels` are those of the `pixels`, and then of `more`."""
+        """The `labels` are those of the `pixels`, and then of `more`.
+
+        Mapped images are worth reading into a GPU only for a training that `repeats` them.
+        """
         self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
-        whole = [one for one in self._parts if isinstance(one, Tensor)]
-        room = _RESIDENT_SHARE * total_memory(device)
-        if len(whole) == len(self._parts) and sum(one.nbytes for one in whole) < room:
-            self._parts, self._home = (
-                [(torch.cat(whole) if whole[1:] else whole[0]).to(device)],
-                device,
-            )
+        fits = sum(one.nbytes for one in self._parts) < _RESIDENT_SHARE * total_memory(device)
+        is_held = all(isinstance(one, Tensor) for one in self._parts)
+        if fits and device.type != "cpu" and (is_held or repeats):
+            chunks = [one.to(device) for part in self._parts for one in part.split(_UPLOADED)]
+            self._parts, self._home = [torch.cat(chunks)], device
         self.labels, self.size, self.seed, self.device = labels, size, seed, device
         self.mirrorable = mirrorable[labels]
         self.per_epoch = len(labels) // size

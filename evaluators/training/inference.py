@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from time import perf_counter
 
 import torch
 from torch import Tensor
@@ -9,6 +10,8 @@ from torch import Tensor
 from evaluators.data.pixels import Pixels, spread
 from evaluators.hardware.quantization import quantized
 from evaluators.hardware.runtime import open_session
+from evaluators.hardware.stand_ins import noise, stand_in
+from evaluators.hardware.target import FP32
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import INPUT, to_onnx
 from search_spaces.graph.costs import costs
@@ -56,6 +59,16 @@ def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
     session = open_session(model, torch.get_num_threads())
     feeds = ({INPUT: (batch / 255).contiguous().numpy()} for batch in pixels.split(_ONNX_BATCH))
     return torch.cat([torch.from_numpy(session.run(None, feed)[0]).argmax(1) for feed in feeds])
+
+
+def onnx_seconds(network: Network) -> float:
+    """What `predict_onnx` would take for each image."""
+    session = open_session(stand_in(network, FP32), torch.get_num_threads())
+    feed = {INPUT: noise(_ONNX_BATCH, network.input)}
+    session.run(None, feed)
+    began = perf_counter()
+    session.run(None, feed)
+    return (perf_counter() - began) / _ONNX_BATCH
 
 
 def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:

@@ -88,10 +88,7 @@ class Learner:
         taken = {*kernels.values(), *head}
         others = [weight for weight in self.parts.parameters() if weight not in taken]
         self.adam = torch.optim.Adam(
-            [{"params": head}, {"params": others}],
-            betas=(0.85, 0.98),
-            capturable=device.type == "cuda",
-            fused=True,
+            [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
         )
 
     @property

@@ -2,7 +2,7 @@
 than running them."""
 
 from importlib.util import find_spec
-from warnings import catch_warnings
+from warnings import catch_warnings, warn
 
 import torch
 from torch import Tensor
@@ -36,6 +36,8 @@ class _Replayer(Stepper):
         self._inputs: tuple[Tensor, Tensor, Tensor] | None = None
         self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
         self._steps, self._waits = 0, False
+        for group in learner.adam.param_groups:
+            group["capturable"] = True
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         self._inputs = self._inputs or (images.clone(), labels.clone(), images.new_empty(()))
@@ -82,6 +84,7 @@ class _Replayer(Stepper):
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
+            warn(f"training without a CUDA graph, which is slower: {error}", stacklevel=1)
             self.learner.parts.zero_grad()
         else:
             self._captured = graph, loss

@@ -48,10 +48,15 @@ class Sandwich(Learner):
         drawn = [others[int(torch.randint(len(others), ()))]] if others else []
         for subnet in (smallest, *drawn):
             parts = {key: shared_part(whole[key], own) for key, own in subnet.named_parameters()}
-            answers = functional_call(subnet, parts, resize(images, subnet.network.input[1:]))
+            resized = resize(images, subnet.network.input[1:])
+            (answers,) = self.precision.run(_logits, subnet, parts, resized)
             self.precision.backward(F.cross_entropy(answers, targets))
         return loss, logits
 
     def weights(self) -> State:
         """With the classifier unfolded, since each subnet standardises its own features."""
         return snapshot(self.module.state_dict())
+
+
+def _logits(subnet: NetworkModule, weights: State, images: Tensor) -> list[Tensor]:
+    return [functional_call(subnet, weights, images)]

@@ -66,7 +66,7 @@ class Plan:
             quick = [size for size in one.sizes if pace.per_image(size) <= max(most, 2 * least)]
             resolutions[one.name] = resolution(size := one.working_size(quick))
             paces.append(pace.per_image(size))
-        closing = closing_seconds(data, [*paces, max(paces)]) + _ORIGINAL_SECONDS
+        closing = closing_seconds(data, pace, size, [*paces, max(paces)]) + _ORIGINAL_SECONDS
         closing += 2 * pace.validation(max(paces))
         seconds = max(left - closing, left / 2)
         steps = [stage for one in lineages for stage in stages(one)]

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from math import ceil
 from pathlib import Path
 
 import psutil
@@ -79,6 +80,7 @@ def open_runner(crew: Crew, site: Site, quiet: Quiet) -> Iterator[Runner]:
                 Seat(devices[at % len(devices)], threads, str(folder)) for at in range(workers)
             ]
             pool = Processes(seats, describe_device(site.device), arrays, folder)
+            pool.sharing = ceil(workers / len(devices)) if site.device.type != "cpu" else 1
             yield stack.enter_context(closing(pool))
 
 

@@ -19,6 +19,7 @@ class Runner(ABC):
 
     slots: int  # trainings at once
     seat: str  # what one of them runs on
+    sharing = 1  # workers that take turns on one GPU
 
     @property
     @abstractmethod

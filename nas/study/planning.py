@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from evaluators.data.dataset import Dataset
 from evaluators.training.distillation import Teaching
+from evaluators.training.inference import onnx_seconds
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_cost, format_duration
@@ -133,9 +134,9 @@ def make_plan(
         largest = {name: options[-1] for name, options in ground.space.decisions.items()}
         per_image = pace.per_image(ground.space.build(largest).network)
     count = 4 if sized_for > 100 and evaluator is not PROXY else 3
-    tiers, typical = _tiers(ground, pace, per_image, count)
+    tiers, typical, sample = _tiers(ground, pace, per_image, count)
 
-    working = max(left - closing_seconds(data, typical), left / 2)
+    working = max(left - closing_seconds(data, pace, sample, typical), left / 2)
     trial_seconds, promotion_seconds = evaluator.trials * working, evaluator.promotions * working
     batch, mean = usual_batch_size(pace.train_images), sum(typical) / len(typical)
     trial_images = float(batch)  # a subnet needs no more than its batch norms' statistics
@@ -171,14 +172,14 @@ def make_plan(
 
 def largest_tier(ground: Ground, pace: Pace, seconds: float) -> tuple[Tier, float]:
     """For one network that is to train for this long, and the epochs that it would get."""
-    (tier, _), (per_image, _) = _tiers(ground, pace, seconds / pace.images_worth(seconds), 2)
+    (tier, _), (per_image, _), _ = _tiers(ground, pace, seconds / pace.images_worth(seconds), 2)
     return tier, seconds / per_image / pace.train_images
 
 
 def _tiers(
     ground: Ground, pace: Pace, per_image: float, count: int
-) -> tuple[list[Tier], list[float]]:
-    """The tiers, and the training seconds per image of a typical network in each."""
+) -> tuple[list[Tier], list[float], Network]:
+    """The tiers, a typical network's training seconds per image in each, and the first's."""
     metric, rng = ground.metrics[0], Random(ground.seed)
     least_cost = getattr(ground.smallest.costs, metric)
     least_time = 1.2 * pace.per_image(ground.smallest.network)
@@ -199,14 +200,16 @@ def _tiers(
         Tier(1.15 * ceiling * share, max(top.per_image * share**_TIME_EXPONENT, least_time))
         for share in shares
     ]
-    usual = max(pace.per_image(one.network) for one in best)
-    return tiers, [max(usual * share**_TIME_EXPONENT, least_time) for share in shares]
+    usual = pace.per_image(sample := max((one.network for one in best), key=pace.per_image))
+    return tiers, [max(usual * share**_TIME_EXPONENT, least_time) for share in shares], sample
 
 
-def closing_seconds(data: Dataset, per_image: list[float]) -> float:
+def closing_seconds(data: Dataset, pace: Pace, sample: Network, per_image: list[float]) -> float:
     """To test networks of these training speeds, on the original images, and write the report."""
     decoding = data.test.decoding_seconds(data.task.input) * (len(per_image) + 1) / 2  # sizes recur
-    inference = 1.25 * _INFERENCE_SHARE * sum(per_image)  # some trials are on the front too
+    # Testing is on the CPU, even where training is on a GPU.
+    share = max(_INFERENCE_SHARE, onnx_seconds(sample) / pace.per_image(sample))
+    inference = 1.25 * share * sum(per_image)  # some trials are on the front too
     return _FIXED_RESERVE + decoding + inference * len(data.test)
 
 

@@ -185,7 +185,9 @@ def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
     clock.limit = seconds or inf
     pace = bench.pace()
     per_image = pace.per_image(candidate.network)
-    closing = pace.validation(per_image) + closing_seconds(bench.data, [per_image])
+    closing = pace.validation(per_image) + closing_seconds(
+        bench.data, pace, candidate.network, [per_image]
+    )
     deadline = max(clock.limit - closing, clock.elapsed + max(clock.left, LEAST_SECONDS) / 2)
 
     if length != earlier:

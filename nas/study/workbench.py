@@ -102,7 +102,8 @@ class Workbench:
             assert isinstance(measured, Measured)
             speed = Speed(*measured.speed)
             self.record.set_fact(name, steadied(speed, measured.machine) if repeatable else speed)
-        return Pace.of(Speed(*self.record.facts()[name]), self.data, self.teaching)
+        shared = (one * self.dispatcher.runner.sharing for one in self.record.facts()[name])
+        return Pace.of(Speed(*shared), self.data, self.teaching)
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
         return self.record.add_evaluation(

@@ -60,6 +60,7 @@ class TunePool(Pool):
         super().__init__()
         self._workers, self._share = workers, divide(_nodes(), workers, device)
         self.seat, self._counted = f"{self._share} through Ray", 0.0
+        self.sharing = round(1 / (self._share.gpus or 1))
         self._open: set[str] = set()
         self._closing, self._settings = Event(), ExitStack()
         self._room()
