@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/nas search --space mobile --budget 300M-MACs
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

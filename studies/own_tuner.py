@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import BasicVariantGenerator
 
 import nas
 
@@ -31,6 +32,7 @@ def best_of(samples, data, storage):
         tune_config=tune.TuneConfig(
             metric="val_accuracy",
             mode="max",
+            search_alg=BasicVariantGenerator(random_state=0),
             scheduler=ASHAScheduler("epochs", max_t=9, reduction_factor=3),
             num_samples=samples,
             reuse_actors=True,

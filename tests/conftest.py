@@ -1,4 +1,5 @@
 import os
+from functools import cache
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -8,6 +9,7 @@ from samples import CLASSES, write_folder
 
 import nas
 from evaluators.data.dataset import load_dataset
+from evaluators.training.speed import Speed
 
 
 def pytest_addoption(parser):
@@ -28,10 +30,16 @@ def private_cache(tmp_path_factory):
         yield folder
 
 
-@pytest.fixture(autouse=True)
-def one_design(monkeypatch):
-    """Searches with --trials would spend seconds on designs that no test looks at."""
-    monkeypatch.setattr("nas.study.designing._USUAL_SECONDS", 100)
+@pytest.fixture(scope="session", autouse=True)
+def brief_searches():
+    """Each would spend seconds on designs, epochs and timings that no test looks at."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("nas.study.designing._USUAL_SECONDS", 100)
+        patch.setattr("nas.study.funnel.MOST_EPOCHS", 30)
+        patch.setattr("nas.study.supernet.MOST_EPOCHS", 40)
+        patch.setattr("nas.inheriting.plan._MOST_EPOCHS", 20)
+        patch.setattr(Speed, "measure", cache(Speed.measure))
+        yield
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def small_network(task, **choices):
     return space.narrowed(pinned).build({}).network
 
 
-def enlivened(module, shape):
+def enlivened(module, shape, count=8):
     """With weights and statistics that keep signals alive, so that equal outputs mean something."""
     torch.manual_seed(0)
     for name, value in module.state_dict().items():
@@ -74,7 +74,7 @@ def enlivened(module, shape):
         if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
             layer.training, layer.momentum = True, 1.0
     with torch.no_grad():
-        module(varied_images(8, shape))
+        module(varied_images(count, shape))
     for name, value in module.named_buffers():
         if name.endswith("running_var"):
             value += 0.02 * value.mean() + 1e-5  # or rounding errors would explode

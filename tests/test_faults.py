@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import suppress
@@ -12,13 +13,23 @@ from random import Random
 
 import psutil
 import pytest
-from samples import NAS
 
 import nas
 from evaluators.hardware.device import usable_cores
 
 resource = pytest.importorskip("resource")  # these tests send POSIX signals
 pytestmark = pytest.mark.usefixtures("private_home")
+
+# The command, with a plan that does not depend on how busy this machine is.
+STEADY = """
+from nas.cli.main import main
+from nas.study import designing, funnel, workbench
+
+workbench.steadied = lambda *_: (1.0, 1.0)
+workbench._GRACE_SECONDS = designing._USUAL_SECONDS = 100
+funnel.MOST_EPOCHS = 30
+raise SystemExit(main())
+"""
 
 
 class Search:
@@ -35,7 +46,17 @@ class Search:
 
         with self.log.open("w") as log:
             self.driver = subprocess.Popen(
-                [*NAS, "search", *self.options, *more, "--out", self.out, "--json"],
+                [
+                    sys.executable,
+                    "-c",
+                    STEADY,
+                    "search",
+                    *self.options,
+                    *more,
+                    "--out",
+                    self.out,
+                    "--json",
+                ],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 env=os.environ | {"NAS_TEST_MARK": self.mark, "SPT_NOENV": "1"},
@@ -66,13 +87,15 @@ class Search:
                 found += [process] * (process.environ().get("NAS_TEST_MARK") == self.mark)
         return found
 
-    def workers(self):
-        found = []
-        for process in self.processes():
+    def kill_a_worker(self, rng):
+        """Whether there was one."""
+        for process in rng.sample(found := self.processes(), len(found)):
             with suppress(psutil.Error):
                 command = " ".join(process.cmdline())
-                found += [process] * ("process_worker" in command or "ray::_Inner" in command)
-        return found
+                if "process_worker" in command or "ray::_Inner" in command:
+                    process.kill()
+                    return True
+        return False
 
     def end(self, status, stop=None):
         if stop:
@@ -105,6 +128,16 @@ def is_trial(done):
     return done.phase == "trial"
 
 
+@pytest.fixture(autouse=True)
+def no_driver_left():
+    """After a failure, it would slow the tests that follow."""
+    yield
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if STEADY in child.cmdline():
+                child.kill()
+
+
 @pytest.fixture
 def kills(request):
     return request.config.getoption("kills")
@@ -112,16 +145,8 @@ def kills(request):
 
 @pytest.fixture
 def options(photos, kills):
-    return (
-        "--space",
-        "mobile",
-        "--budget",
-        "200K-MACs",
-        "--data",
-        photos,
-        "--time",
-        f"{70 + 4 * kills}s",
-    )
+    seconds = f"{200 + 4 * kills}s"
+    return "--space", "mobile", "--budget", "200K-MACs", "--data", photos, "--time", seconds
 
 
 def test_an_interrupted_run_ends_as_an_unbroken_one(options, kills, tmp_path):
@@ -168,11 +193,12 @@ def test_killed_workers_and_drivers_lose_nothing(crew, options, kills, tmp_path)
     for _ in range(rounds):
         search.start(*crew).wait_for_result()
         time.sleep(rng.random() / 4)
-        rng.choice(search.workers()).kill()
+        search.wait_for(lambda: search.kill_a_worker(rng))
         search.wait_for_result()
         search.wait_for_result()
         search.end(-signal.SIGKILL, signal.SIGKILL)
-    search.start("--workers", "1").wait_for(lambda: len(search.finished()) >= trials)
+    search.start("--workers", "1").wait_for(lambda: "Resuming" in search.log.read_text())
+    search.wait_for(lambda: len(search.finished()) >= trials)
     search.end(130, signal.SIGINT)
     assert len({one[0] for one in search.kept}) == trials
     assert "failed" not in set(nas.open_run(search.out).candidates.state)

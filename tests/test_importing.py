@@ -46,7 +46,8 @@ SHAPE = (3, 8, 12)
 def test_timm_models_import_with_equal_outputs(name):
     shape = (3, 96, 96) if "inception_v" in name else (3, 64, 64)
     torch.manual_seed(0)
-    theirs = timm.create_model(name)
+    thinner = {"stem_size": 32, "num_features": 768} if name == "nasnetalarge" else {}
+    theirs = timm.create_model(name, **thinner)
     if "convmixer" in name:
         del theirs.blocks[6:]  # 32 random blocks amplify rounding a thousandfold
     theirs, images = enlivened(theirs, shape), varied_images(2, shape)

@@ -2,6 +2,7 @@ import ipaddress
 import os
 import socket
 import sys
+from contextlib import suppress
 
 import own_tuner
 import psutil
@@ -29,6 +30,15 @@ def tiny(x, choose, classes):
 """
 
 
+def of_each_process(read):
+    """This one and those below it, but for any that ends meanwhile."""
+    found = []
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            found += read(process)
+    return found
+
+
 def trial_weights(run):
     file = run.folder.weights_file
     return {one.fingerprint: file(one.trial.id).read_bytes() for one in run.records if one.trial}
@@ -38,11 +48,11 @@ def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, 
     monkeypatch.setenv("PYTHONPATH", os.path.dirname(own_tuner.__file__))
     with nas.local_ray(num_cpus=1):
         best = own_tuner.best_of(3, photos, str(tmp_path))
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        family = [one for one in family if one.status() != psutil.STATUS_ZOMBIE]
-        sockets = [found for one in family for found in one.net_connections()]
-        commands = " ".join(word for one in family for word in one.cmdline())
-        settings = next(one for one in family if one.name() == "raylet").environ()
+        sockets = of_each_process(psutil.Process.net_connections)
+        commands = " ".join(of_each_process(psutil.Process.cmdline))
+        settings, *_ = of_each_process(
+            lambda one: [one.environ()] if one.name() == "raylet" else []
+        )
         resources = starting.import_ray().nodes()[0]["Resources"]
     assert best["val_accuracy"] > 0.8 and best["epochs"] in (1, 3, 9)
     assert sum(one.status == psutil.CONN_LISTEN for one in sockets) > 3
@@ -76,8 +86,9 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
     options |= {"sampler": "random", "trials": 10, "time": "10m"}
     monkeypatch.setattr("nas.study.funnel.MOST_EPOCHS", 10)
     monkeypatch.setattr("nas.study.funnel.Funnel._run_promotions", lambda _: None)
+    monkeypatch.setattr(workbench, "_GRACE_SECONDS", 100)  # a hurried training has other weights
     here = nas.search(**options, out=tmp_path / "here", quiet=True)
-    begin, desks = workbench.Workbench._begin, []
+    begin = workbench.Workbench._begin
 
     def sabotaged(bench, evaluation, deadline):
         begin(bench, evaluation, deadline)
@@ -85,8 +96,7 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
             while bench.dispatcher.runner.free < 2:
                 bench.dispatcher.runner.attend(1)
         if evaluation.id == 2:
-            family = psutil.Process().children(recursive=True)
-            desks.extend(one for one in family if "ray::Desk" in "".join(one.cmdline()))
+            desks = of_each_process(lambda one: [one] * ("ray::Desk" in "".join(one.cmdline())))
             desks[0].kill()
         if evaluation.id == 6:  # it goes to a worker on one node, and its predecessor to the other
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=True)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 import torchvision
@@ -14,23 +15,35 @@ WITH_ORACLE = [name for name in REFERENCES if oracle(name)[0]]
 
 
 def weighted_layers(module, images):
-    """In the order that they run."""
+    """In the order that they run; and the outputs."""
     order = []
     hooks = [
         layer.register_forward_pre_hook(lambda layer, _: order.append(layer))
         for layer in module.modules()
         if list(layer.parameters(recurse=False))
     ]
-    module(images)
+    outputs = module(images)
     for hook in hooks:
         hook.remove()
-    return order
+    return order, outputs
 
 
-def copy_weights(theirs, ours, images):
+def filled(module):
+    """With weights cut from one pool of noise, which is far quicker than drawing them all."""
+    rng = np.random.default_rng(0)
+    pool = rng.standard_normal(1_000_003, np.float32)
+    for name, value in module.to_empty(device="cpu").state_dict().items():
+        if value.ndim > 1:
+            noise = np.resize(np.roll(pool, rng.integers(len(pool))), value.shape)
+            torch.mul(torch.from_numpy(noise), (2 / value[0].numel()) ** 0.5, out=value)
+        else:
+            value.fill_(name.endswith("running_var"))
+    return module
+
+
+def copy_weights(waiting, ours, images):
     """Each layer takes the next of its kind and size: shortcuts may run earlier or later."""
-    waiting = weighted_layers(theirs, images)
-    for layer in weighted_layers(ours, images.to("meta")):
+    for layer in weighted_layers(ours, images.to("meta"))[0]:
         shapes = {key: value.shape for key, value in layer.state_dict().items()}
         match = next(
             one for one in waiting if one.weight.squeeze().shape == layer.weight.squeeze().shape
@@ -49,7 +62,9 @@ def test_every_reference_is_checked_against_something():
 @pytest.mark.parametrize("name", WITH_ORACLE)
 @torch.no_grad()
 def test_costs_and_outputs_equal_the_librarys(name):
-    (build, task), theirs = REFERENCES[name], oracle(name)[1]()
+    with torch.device("cpu" if "regnet" in name else "meta"):  # its widths come from tensors
+        (build, task), theirs = REFERENCES[name], oracle(name)[1]()
+    assert costs(build(task))[:2] == torch_counts(theirs, task.input)[:2]
     if name not in COSTS_ONLY:
         # These weights serve any size. Odd sides try every pool's rounding.
         is_fixed = oracle(name)[0] == "pytorchcv"
@@ -57,12 +72,9 @@ def test_costs_and_outputs_equal_the_librarys(name):
         images = varied_images(2, shape)
         with torch.device("meta"):
             ours = NetworkModule(build(task._replace(input=shape))).eval()
-        for layer in theirs.modules():
-            if isinstance(layer, torch.nn.Conv2d):
-                layer.weight *= (2 * len(layer.weight)) ** 0.5 / layer.weight.norm()
-        copy_weights(enlivened(theirs, shape), ours, images)
-        assert_close(ours(images), theirs(images))
-    assert costs(build(task))[:2] == torch_counts(theirs.to("meta"), task.input)[:2]
+        layers, expected = weighted_layers(enlivened(filled(theirs), shape, count=4), images)
+        copy_weights(layers, ours, images)
+        assert_close(ours(images), expected)
 
 
 @pytest.mark.parametrize("name", PAPERS)
