@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
 from evaluators.training import HINTS
+from evaluators.training.adam import Adam
 from evaluators.training.distillation import LABEL_WEIGHT, Tutor
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.model import State
@@ -87,9 +88,7 @@ class Learner:
         self.parts, self.muon = nn.ModuleList(parts), Muon(kernels, depthwise)
         taken = {*kernels.values(), *head}
         others = [weight for weight in self.parts.parameters() if weight not in taken]
-        self.adam = torch.optim.Adam(
-            [{"params": head}, {"params": others}], betas=(0.85, 0.98), fused=True
-        )
+        self.head_adam, self.other_adam = Adam(head), Adam(others)
 
     @property
     def repeats_itself(self) -> bool:
@@ -151,10 +150,8 @@ class Learner:
         """One update at `rate` times the full learning rates. Returns the loss."""
         loss, _ = self.backward(images, labels)
         self.precision.unscale(self.parts.parameters())
-        rates = (self.classifier_rate, OTHER_RATE * self.body_rate)
-        for group, full in zip(self.adam.param_groups, rates, strict=True):
-            group["lr"] = full * rate
-        self.adam.step()
+        self.head_adam.step(self.classifier_rate * rate)
+        self.other_adam.step(OTHER_RATE * self.body_rate * rate)
         self.muon.step(KERNEL_ANGLE * self.body_rate * rate)
         self.parts.zero_grad()
         return loss
@@ -178,29 +175,19 @@ class Learner:
                 weights[f"{name}.weight"], weights[f"{name}.bias"] = layer.folded()
         return snapshot(weights)
 
-    def state(self) -> State:
-        """Everything that the next step depends on."""
+    def _live_state(self) -> State:
         state = {f"module/{key}": value for key, value in self.parts.state_dict().items()}
         state |= {f"muon/{key}": value for key, value in self.muon.momentum.items()}
-        for index, moments in self.adam.state_dict()["state"].items():
-            state |= {f"adam/{index}/{key}": value for key, value in moments.items()}
-        return snapshot(state)
+        moments = [*self.head_adam.state, *self.other_adam.state]
+        return state | {f"adam/{index}": value for index, value in enumerate(moments)}
+
+    def state(self) -> State:
+        """Everything that the next step depends on."""
+        return snapshot(self._live_state())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        def section(prefix: str) -> State:
-            keys = [key for key in state if key.startswith(prefix)]
-            return {key.removeprefix(prefix): state[key] for key in keys}
-
-        self.parts.load_state_dict(section("module/"))
-        for name, value in section("muon/").items():
-            self.muon.momentum[name].copy_(value)
-        weights = [weight for group in self.adam.param_groups for weight in group["params"]]
-        for key, value in section("adam/").items():
-            index, moment = key.split("/")
-            weight = weights[int(index)]
-            # The fused step pairs elements by address, so moments need their weight's layout.
-            like = torch.empty_like(weight) if value.ndim else weight.new_empty(())
-            self.adam.state[weight][moment] = like.copy_(value)
+        for key, value in self._live_state().items():
+            value.copy_(state[key])
 
 
 class _WhitenedLinear(nn.Module):

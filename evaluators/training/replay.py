@@ -10,7 +10,7 @@ from torch import Tensor
 from evaluators.hardware.device import is_out_of_memory
 from evaluators.training.learner import Learner
 
-EAGER_STEPS = 3  # they choose the kernels and make the optimisers' state, which a capture cannot
+EAGER_STEPS = 3  # they choose the kernels, which a capture cannot
 _WORTH_COMPILING = 900.0  # seconds of training
 
 
@@ -36,8 +36,6 @@ class _Replayer(Stepper):
         self._inputs: tuple[Tensor, Tensor, Tensor] | None = None
         self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
         self._steps, self._waits = 0, False
-        for group in learner.adam.param_groups:
-            group["capturable"] = True
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         self._inputs = self._inputs or (images.clone(), labels.clone(), images.new_empty(()))

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from importlib import import_module
 from math import inf, prod
 from time import monotonic
 from typing import NamedTuple
@@ -79,8 +78,6 @@ class Trained(NamedTuple):
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
     """Out of memory, it goes on from its last snapshot with half the batch."""
-    # The first optimiser imports this, for seconds that would make a short training decay early.
-    import_module("torch._dynamo")
     size, start = batch_size(job.network, len(data.train), device), job.start
 
     def keep(snapshot: Checkpoint) -> None:
