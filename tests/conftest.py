@@ -14,6 +14,7 @@ from evaluators.training.speed import Speed
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="of the driver, in the fault tests")
+    parser.addoption("--slow", action="store_true", help="also the slow faults of Ray")
 
 
 def pytest_configure(config):

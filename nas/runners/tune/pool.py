@@ -18,7 +18,7 @@ from unittest.mock import patch
 import ray
 from ray import tune
 from ray._private import auto_init_hook
-from ray.air.execution._internal import actor_manager
+from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -71,9 +71,7 @@ class TunePool(Pool):
             Training, desk=self._desk, seat=seat, arrays=[ray.put(arrays)]
         )
         self._settings.enter_context(patch.dict(os.environ, _TUNE_SETTINGS))
-        # An actor that Ray kills for its memory would end the whole Tuner.
-        deaths = (RayActorError, OutOfMemoryError)
-        self._settings.enter_context(patch.object(actor_manager, "RayActorError", deaths))
+        self._settings.enter_context(patch.object(RayActorManager, "_actor_task_failed", _failed))
         # Tune logs each lost trial as an error, with its traceback.
         logger = logging.getLogger("ray.tune")
         self._settings.callback(logger.setLevel, logger.level)
@@ -184,6 +182,16 @@ class _Closer(tune.Callback):
         self._pool._open.discard(trial.trial_id)
         error = Path(trial.error_file).read_text(errors="replace")
         self._pool.inbox.put((trial.trial_id, Lost(_gist(error))))
+
+
+_usually_failed = RayActorManager._actor_task_failed
+
+
+def _failed(manager: Any, tracked_actor_task: Any, exception: Exception) -> None:
+    """Tune does not expect this cause of an actor's death, and would stop altogether."""
+    if isinstance(exception, OutOfMemoryError):
+        exception = RayActorError(error_msg="its node ran out of memory")
+    _usually_failed(manager, tracked_actor_task, exception)
 
 
 def _nodes() -> list[Node]:

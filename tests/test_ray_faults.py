@@ -1,0 +1,79 @@
+"""Ways of losing a worker that Tune hides or mishandles. `pytest --slow` includes them."""
+
+import os
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+import torch
+from errands import Errand
+from local_cluster import local_cluster
+
+import nas
+from evaluators.hardware.quiet import Quiet
+from nas.runners.choosing import open_runner
+from nas.runners.crew import Crew
+from nas.runners.messages import Measured
+from nas.runners.orders import Site
+from nas.runners.tune.starting import import_ray
+from nas.study.dispatch import Dispatcher, Task
+from nas.study.progress import Progress
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
+    pytest.mark.skipif("not config.getoption('slow')", reason="needs --slow"),
+    pytest.mark.usefixtures("private_home"),
+]
+
+
+@pytest.fixture(autouse=True)
+def importable_errands(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(__file__))
+
+
+@contextmanager
+def two_workers(address, dataset):
+    site = Site(dataset, None, torch.device("cpu"))
+    with open_runner(Crew(2, address, "cpu"), site, Quiet()) as runner:
+        while runner.free < 2:
+            runner.attend(1)
+        yield Dispatcher(runner, Progress(quiet=False))
+
+
+def test_a_replacement_joins_although_trials_end_sooner_than_it_starts(dataset):
+    with nas.local_ray(num_cpus=2), two_workers("auto", dataset) as dispatcher:
+        heard, began = [], time.monotonic()
+        psutil.Process(int(dispatcher.run(Errand, lambda _: None).machine)).kill()
+        while len({one.machine for one in heard}) < 2:
+            assert time.monotonic() - began < 60
+            dispatcher.submit(Task(lambda: Errand(seconds=0.5), heard.append))
+            dispatcher.wait_for_worker()
+
+
+def test_a_preempted_nodes_training_goes_on_elsewhere(dataset, tmp_path, capfd):
+    heard = []
+    with local_cluster(tmp_path, 2) as cluster, two_workers(cluster.address, dataset) as dispatcher:
+        for _ in range(2):
+            dispatcher.submit(Task(lambda: Errand(seconds=6), heard.append))
+        dispatcher._work_until(lambda: True)  # both have begun
+        (node,) = cluster.worker_nodes
+        control = import_ray("ray._raylet").GcsClient(address=cluster.address)
+        reason = import_ray("ray.core.generated.autoscaler_pb2").DRAIN_NODE_REASON_PREEMPTION
+        control.drain_node(node.node_id, reason, "a spot machine", int(1000 * time.time()))
+        cluster.remove_node(node, allow_graceful=True)
+        dispatcher.drain()
+    assert [type(one) for one in heard] == [Measured] * 2
+    assert "A worker was lost" in capfd.readouterr().err
+
+
+def test_a_worker_that_ray_kills_for_its_memory_costs_only_its_training(dataset, tmp_path, capfd):
+    memory, once = psutil.virtual_memory(), tmp_path / "once"
+    threshold = (memory.total - memory.available + 3e9) / memory.total
+    settings = {"memory_usage_threshold": threshold}
+    once.touch()
+    with nas.local_ray(num_cpus=2, _system_config=settings), two_workers("auto", dataset) as crew:
+        ending = crew.run(lambda: Errand(hoarding=once), lambda _: None)
+    assert isinstance(ending, Measured) and not once.exists()
+    assert "memory" in capfd.readouterr().err.partition("A worker was lost")[2]
