@@ -244,3 +244,12 @@ def test_bad_options_are_refused(options, reason):
 def test_ray_is_imported_only_when_it_is_used():
     code = "import sys, nas.study.searching, nas.inheriting.running; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_worker_is_spared_the_slow_imports():
+    code = (
+        "import sys, torch; from nas.runners import orders;"
+        "orders.SpeedProbe().carry_out(orders.Site(None, None, torch.device('cpu')), print);"
+        "print(*{'onnx', 'torch._dynamo', 'optuna'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

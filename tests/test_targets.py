@@ -16,7 +16,7 @@ from evaluators.data.dataset import load_dataset
 from evaluators.hardware import energy
 from evaluators.hardware.latency import Bench
 from evaluators.hardware.measurement import Measurement
-from evaluators.training.inference import onnx_accuracies
+from evaluators.training.onnx_inference import onnx_accuracies
 from nas.cli.main import main
 from nas.study import workbench
 from nas.targets import kit, profiling

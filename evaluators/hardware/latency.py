@@ -1,56 +1,28 @@
 """Measuring networks on this machine."""
 
-import platform
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 
-import psutil
 import torch
 
 from evaluators.hardware.device import choose_device, using_threads
 from evaluators.hardware.energy import find_meter
 from evaluators.hardware.measurement import Measurement
-from evaluators.hardware.runtime import onnxruntime, open_session
+from evaluators.hardware.runtime import open_session
 from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.stopwatch import Stopwatch
 from evaluators.hardware.target import CUDA, ONNX, Target
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import INPUT
-from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.references.mobile import mobilenet_v2
 from search_spaces.spaces.space import Task
 
-_CPU_INFO = Path("/proc/cpuinfo")
 _TOGETHER = 16  # networks in memory at once
 
 
 def drift_reference() -> Network:
     return mobilenet_v2(Task((3, 96, 96), 10), width=0.35)
-
-
-def describe_hardware(target: Target) -> str:
-    """What a profile holds for: the processor and the runtime's version."""
-    if target.runtime == CUDA:
-        if not torch.cuda.is_available():
-            raise InputError(
-                "the target cuda needs a GPU here; give another --target, or a profile"
-            )
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
-    lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
-    # Virtual machines give many generations one name, so the family and model are added.
-    facts = {key.strip(): value.strip() for key, _, value in (one.partition(":") for one in lines)}
-    name = facts.get("model name") or platform.processor() or platform.machine()
-    model = "/".join(facts[key] for key in ("cpu family", "model", "CPU part") if key in facts)
-    version = onnxruntime().__version__ if target.runtime == ONNX else torch.__version__
-    chip = f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
-    return f"{chip}, {target.runtime} {version}"
-
-
-def processor(hardware: str) -> str:
-    """Without the runtime."""
-    return hardware.rpartition(", ")[0]
 
 
 class Bench:

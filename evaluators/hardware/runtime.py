@@ -3,9 +3,10 @@
 import os
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
+if TYPE_CHECKING:
+    import onnx
 
 _ERRORS_ONLY = 3
 
@@ -16,7 +17,7 @@ def onnxruntime(submodule: str = "") -> Any:
 
 
 def open_session(
-    model: onnx.ModelProto | bytes, threads: int = 1, trace: Path | None = None
+    model: "onnx.ModelProto | bytes", threads: int = 1, trace: Path | None = None
 ) -> Any:
     """On the CPU. With `trace`, it times each kernel, for a file whose name starts so."""
     options = onnxruntime().SessionOptions()

@@ -10,7 +10,7 @@ BETAS, EPSILON = (0.85, 0.98), 1e-8
 
 
 class Adam:
-    """PyTorch's fused step. Its `Optimizer` would import the compiler, which takes over a second."""
+    """PyTorch's fused step. Its `Optimizer` would spend a second importing the compiler."""
 
     def __init__(self, weights: Sequence[Tensor]) -> None:
         # The fused step pairs elements by address, so moments have their weight's layout.

@@ -7,7 +7,8 @@ from evaluators.data.examples import TEST, TRAIN, VAL
 from evaluators.data.sources import Source
 from evaluators.hardware.device import choose_device
 from evaluators.hardware.target import INT8
-from evaluators.training.inference import balanced_accuracy, judged, predict, predict_onnx
+from evaluators.training.inference import balanced_accuracy, judged, predict
+from evaluators.training.onnx_inference import predict_onnx
 from nas.analysis.uncertainty import confidence_interval
 from nas.runs.record import Candidate
 from nas.runs.run import Run

@@ -1,5 +1,6 @@
 """Running a command, and turning its outcome into an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,7 @@ DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    gc.set_threshold(10_000)  # the default spends half a second on collecting during imports
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names a console cannot encode
     try:

@@ -7,7 +7,7 @@ import torch
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.stand_ins import noise
 from evaluators.hardware.target import FP32, INT8
-from evaluators.training.inference import onnx_accuracies, quantize
+from evaluators.training.onnx_inference import onnx_accuracies, quantize
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 from search_spaces.backends.module import NetworkModule

@@ -14,7 +14,7 @@ from safetensors.torch import save
 from evaluators.data.dataset import Dataset
 from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import choose_device, describe_device
-from evaluators.hardware.latency import describe_hardware
+from evaluators.hardware.machine import describe_hardware
 from evaluators.hardware.quiet import Noise
 from evaluators.hardware.target import Target
 from evaluators.scores.proxy import training_free_scores

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from evaluators.hardware.breakdown import measured_shares
 from evaluators.hardware.target import INT8, ONNX
 from evaluators.training import TrainingError
-from evaluators.training.inference import onnx_accuracies
+from evaluators.training.onnx_inference import onnx_accuracies
 from nas.analysis.front import best_filling, front_of
 from nas.budgets.budget import Budget
 from nas.budgets.units import LATENCY

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from evaluators.data.dataset import Dataset
 from evaluators.training.distillation import Teaching
-from evaluators.training.inference import onnx_seconds
+from evaluators.training.onnx_inference import onnx_seconds
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_cost, format_duration

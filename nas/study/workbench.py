@@ -12,15 +12,9 @@ from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Teaching
-from evaluators.training.inference import (
-    Confusion,
-    balanced_accuracy,
-    judged,
-    predict,
-    predict_onnx,
-    quantize,
-)
+from evaluators.training.inference import Confusion, balanced_accuracy, judged, predict
 from evaluators.training.model import Model, State
+from evaluators.training.onnx_inference import predict_onnx, quantize
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, Trained, train
 from nas.budgets.units import format_cost, format_duration

@@ -5,7 +5,8 @@ from functools import cached_property
 from typing import Any
 
 from evaluators.hardware.energy import REMEDY, find_meter
-from evaluators.hardware.latency import Bench, describe_hardware, processor
+from evaluators.hardware.latency import Bench
+from evaluators.hardware.machine import describe_hardware, processor
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.quiet import Quiet

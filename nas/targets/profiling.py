@@ -7,7 +7,8 @@ from pathlib import Path
 from time import monotonic
 
 from evaluators.cache import cache_folder, short_digest
-from evaluators.hardware.latency import Bench, describe_hardware
+from evaluators.hardware.latency import Bench
+from evaluators.hardware.machine import describe_hardware
 from evaluators.hardware.predictor import LEAST_NETWORKS
 from evaluators.hardware.profile import Profile, Sample
 from evaluators.hardware.target import Target

@@ -1,0 +1,47 @@
+"""Running a trained network as its export would. Workers are spared this module's slow imports."""
+
+from collections.abc import Mapping
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from evaluators.data.pixels import Pixels, spread
+from evaluators.hardware.quantization import quantized
+from evaluators.hardware.runtime import open_session
+from evaluators.hardware.stand_ins import noise, stand_in
+from evaluators.hardware.target import FP32
+from evaluators.training.inference import balanced_accuracy, judged
+from search_spaces.backends.onnx import INPUT, to_onnx
+from search_spaces.graph.network import Network
+
+_ONNX_BATCH = 16
+_CALIBRATION_IMAGES = 256
+
+
+def quantize(network: Network, weights: Mapping[str, Tensor], pixels: Pixels) -> bytes:
+    """An int8 ONNX file, calibrated on some of these training images."""
+    sample = spread(pixels, _CALIBRATION_IMAGES)
+    return quantized(to_onnx(network, weights), (sample / 255).contiguous().numpy())
+
+
+def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
+    session = open_session(model, torch.get_num_threads())
+    feeds = ({INPUT: (batch / 255).contiguous().numpy()} for batch in pixels.split(_ONNX_BATCH))
+    return torch.cat([torch.from_numpy(session.run(None, feed)[0]).argmax(1) for feed in feeds])
+
+
+def onnx_seconds(network: Network) -> float:
+    """What `predict_onnx` would take for each image."""
+    session = open_session(stand_in(network, FP32), torch.get_num_threads())
+    feed = {INPUT: noise(_ONNX_BATCH, network.input)}
+    session.run(None, feed)
+    began = perf_counter()
+    session.run(None, feed)
+    return (perf_counter() - began) / _ONNX_BATCH
+
+
+def onnx_accuracies(model: bytes, pixels: Pixels, labels: Tensor) -> tuple[float, float]:
+    """The plain one, and the balanced."""
+    plain, confusion = judged(predict_onnx(model, pixels), labels)
+    return plain, balanced_accuracy(confusion)
