@@ -35,6 +35,7 @@ _RNG = np.random.default_rng(0)
 LABELS = np.tile([2, 10, 7], 12)  # as numbers, 10 comes last
 IMAGES = np.stack([np.asarray(picture(at, _RNG, (32, 32))) for at in range(len(LABELS))])
 ROWS = [(f"pics/{at} é.png", str(label)) for at, label in enumerate(LABELS)]
+MARKED = [(path, *(int(label == one) for one in ("10", "2", "7"))) for path, label in ROWS]
 
 
 def folder(root, name="{label}/{at}.png", save=Image.Image.save, images=IMAGES):
@@ -130,6 +131,19 @@ LAYOUTS = {
         unicodedata.normalize("NFD", "id,label\n" + lines("{},{}\n"))
         .replace("pics/", "")
         .replace(".png", ""),
+    ),
+    "CSV with a column for each class": lambda root: table(
+        root, "filename, 10, 2, 7\n" + lines("{}, {}, {}.0, {}\n", MARKED), give_file=False
+    ),
+    "CSV of other marks": lambda root: (
+        written(folder(root), "notes.csv", b"file,dark,blurred\n2/0.png,0,1\n2/3.png,1,1\n").parent
+    ),
+    "JSON lines": lambda root: (
+        written(
+            folder(root, "pics/{at} é.png"),
+            "metadata.jsonl",
+            lines('{{"file_name": "{}", "tags": [], "label": {}}}\r\n\n').encode(),
+        ).parent
     ),
     "npz": partial(npz, images=IMAGES, labels=LABELS),
     "MedMNIST": partial(npz, train_images=IMAGES, train_labels=LABELS[:, None]),
@@ -236,6 +250,11 @@ def test_labels_that_differ_in_case_are_one_class_unless_they_are_letters(tmp_pa
     assert classes(["a", "A"]) == ["A", "a"]
 
 
+def test_a_lone_column_of_marks_is_the_label(tmp_path):
+    text = "file,is_two\n" + lines("{0},{2}\n", MARKED)
+    assert load_dataset(table(tmp_path, text)).classes == ["0", "1"]
+
+
 def test_splits_in_a_table_are_kept_and_a_class_may_be_absent_from_one(tmp_path):
     sides = ["Train"] * 27 + ["valid", "VALIDATION", "Train"] * 2 + ["test"] * 3
     rows = [(*row, side) for row, side in zip(ROWS, sides, strict=True)]
@@ -294,6 +313,8 @@ def huge_image(root):
     ("make", "reason"),
     [
         (lambda root: table(root, "pth,lable\n" + lines("{},{},x\n")), "columns path and label"),
+        (lambda root: table(root, "path,a,b\n0.png,0,1\n1.png,1,1\n"), "exactly one of which"),
+        (lambda root: written(root, "a.jsonl", b'{"path": "0.png", "label": 1}\n[]'), "line 2"),
         (
             lambda root: table(root, "path,label,split\n" + lines("{},{},later\n")),
             "line 2: the split",

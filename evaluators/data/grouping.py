@@ -63,11 +63,10 @@ def _leaks(
     examples: Sequence[Example], groups: Groups, sides: dict[str, list[int]]
 ) -> Iterator[str]:
     for earlier, later, word in (
-        (TRAIN, VAL, "training"),
-        (TRAIN, TEST, "training"),
-        (VAL, TEST, "validation"),
+        (sides[TRAIN], VAL, "training"),
+        (sides[VAL] + sides[TRAIN], TEST, "training or validation"),
     ):
-        twins = {groups.same[row]: row for row in sides[earlier]}
+        twins = {groups.same[row]: row for row in earlier}
         copies = [row for row in sides[later] if groups.same[row] in twins]
         if copies:
             pairs = (
@@ -78,7 +77,7 @@ def _leaks(
                 f"{len(copies):,} of the given {later} images are the same as {word} images, or "
                 f"nearly, which flatters the accuracy: {some_of([*pairs], 2)}"
             )
-        named = {examples[row].group for row in sides[earlier]} - {None}
+        named = {examples[row].group for row in earlier} - {None}
         if shared := sum(examples[row].group in named for row in sides[later]):
             yield f"{shared:,} of the given {later} images share a group with {word} images."
 

@@ -61,7 +61,7 @@ def _list_path(path: Path, report: Report) -> Listing:
         )
     if path.is_dir():
         listing = _list_files(root, images, others)
-    elif path.suffix.lower() in (*tables.SUFFIXES, ".txt"):
+    elif path.suffix.lower() in (*tables.SUFFIXES, ".txt", ".jsonl"):
         listing = tables.list_tables(root, [tables.Table(path)])
     else:
         raise InputError(

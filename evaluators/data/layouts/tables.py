@@ -1,11 +1,12 @@
-"""A CSV of paths and labels, with splits and groups if it has them."""
+"""A table of paths and labels, with splits and groups if it has them."""
 
 import csv
+import json
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -27,9 +28,9 @@ from evaluators.data.examples import (
 from evaluators.data.layouts.folders import is_image, visible_files
 from evaluators.data.limits import MOST_TABLE_BYTES, check_count
 from search_spaces.errors import InputError
-from search_spaces.text_files import read_text, readings
+from search_spaces.text_files import Rows, read_text, readings
 
-SUFFIXES = (".csv", ".tsv")
+SUFFIXES = (".csv", ".tsv", "metadata.jsonl")  # the last is Hugging Face's
 PATH, LABEL, SPLIT, GROUP = "path", "label", "split", "group"
 
 _HEADINGS = {
@@ -40,6 +41,7 @@ _HEADINGS = {
 }
 _SPLIT_CELLS = SPLIT_NAMES | {"true": VAL, "false": TRAIN}  # under fastai's is_valid
 _TITLE_ROWS = 30
+_YES, _NO = ("1", "1.0"), ("0", "0.0")
 
 
 class Table:
@@ -50,22 +52,34 @@ class Table:
         if file.stat().st_size > MOST_TABLE_BYTES:
             raise InputError(f"{file} is over {MOST_TABLE_BYTES // 10**6} MB; give a part of it")
         try:
-            self._read(read_text(file))
-        except (UnicodeError, csv.Error) as error:
-            raise InputError(f"cannot read {file} as a CSV file: {error}") from None
+            text, is_json = read_text(file), file.suffix.lower() == ".jsonl"
+            self._read([_records(text)] if is_json else (rows for _, rows in readings(text)))
+        except (ValueError, RecursionError, csv.Error) as error:
+            raise InputError(f"cannot read {file} as a table: {error}") from None
+        check_count(len(self.rows))
 
-    def _read(self, text: str) -> None:
-        for _, rows in readings(text):
+    def _read(self, attempts: Iterable[Rows]) -> None:
+        for rows in attempts:
             top = list(islice(rows, _TITLE_ROWS))
             for at, (_, row) in enumerate(top):
-                named, bare = _named_columns(row), _bare_columns(row)
+                named, bare = _named_columns(row, top[at + 1 :]), _bare_columns(row)
                 if named or (bare and at < 2):
                     self.columns, header = named or bare, named and row
                     self.rows = [one for one in chain(top[at:], rows) if one[1] != header]
-                    return check_count(len(self.rows))
+                    if LABEL not in self.columns:
+                        self._label_by_marks(row)
+                    return
                 if any(map(is_image, row)):  # the data has begun, under headings that are unknown
                     break
-        return None
+
+    def _label_by_marks(self, header: list[str]) -> None:
+        """If the other columns are classes, and each row marks exactly one."""
+        classes = _other_columns(header, self.columns)
+        labels = [_marked(row, classes) for _, row in self.rows]
+        if labels and None not in labels:
+            self.columns[LABEL] = classes[0]
+            for (_, row), label in zip(self.rows, labels, strict=True):
+                row[classes[0]] = header[label or 0]
 
     def cells(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, and what it has in the known columns."""
@@ -76,10 +90,42 @@ class Table:
             yield f"{self.file}, line {line}", found
 
 
-def _named_columns(row: list[str]) -> dict[str, int]:
+def _records(text: str) -> Rows:
+    """JSON lines, under the first one's keys. Only a text or a number makes a cell."""
+    keys: list[str] = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        if not isinstance(record := json.loads(line), dict):
+            raise ValueError(f"line {number} is not an object")
+        if not keys:
+            yield (
+                0,
+                (keys := [key for key, one in record.items() if not isinstance(one, list | dict)]),
+            )
+        cells = (record.get(key) for key in keys)
+        yield (
+            number,
+            [str(one).strip() if isinstance(one, str | int | float) else "" for one in cells],
+        )
+
+
+def _named_columns(row: list[str], below: list[tuple[int, list[str]]]) -> dict[str, int]:
     headings = {role: heading_among(row, words) for role, words in _HEADINGS.items()}
     found = {role: row.index(heading) for role, heading in headings.items() if heading}
-    return found if PATH in found and found.keys() & {LABEL, GROUP} else {}
+    is_marked = below and _marked(below[0][1], _other_columns(row, found)) is not None
+    return found if PATH in found and (found.keys() & {LABEL, GROUP} or is_marked) else {}
+
+
+def _other_columns(header: list[str], known: dict[str, int]) -> list[int]:
+    return [at for at, heading in enumerate(header) if heading and at not in known.values()]
+
+
+def _marked(row: list[str], columns: list[int]) -> int | None:
+    """The column with a 1, if all the others have a 0."""
+    odd = [at for at in columns if at >= len(row) or row[at] not in _NO]
+    is_alone = len(columns) > len(odd) == 1
+    return odd[0] if is_alone and odd[0] < len(row) and row[odd[0]] in _YES else None
 
 
 def _bare_columns(row: list[str]) -> dict[str, int]:
@@ -137,7 +183,10 @@ def list_tables(root: Path, tables: Sequence[Table]) -> Listing:
     examples, unlabelled = [], 0
     for table in tables:
         if LABEL not in table.columns:
-            raise InputError(f"{table.file} needs a header with the columns path and label")
+            raise InputError(
+                f"{table.file} needs a header with the columns path and label, or with path and "
+                "a column for each class, exactly one of which is 1 in every row"
+            )
         finder, own = Finder(table.file), table.file.relative_to(root).as_posix()
         usual = split_named_in(own) if len(tables) > 1 else None
         for place, cells in table.cells():
