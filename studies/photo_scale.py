@@ -3,7 +3,8 @@
     python studies/photo_scale.py PHOTOS OUT
 
 OUT gets that many different 320×240 JPEGs, each a collage of four of the PHOTOS, and their cache:
-about 17 GB. The bare decoder is a process on each core that opens, decodes and resizes.
+about 17 GB. The bare decoder is a process on each core that opens, decodes and resizes. Both
+read from the disk: the system would otherwise keep the small set in memory, and not the large.
 """
 
 import os
@@ -33,6 +34,13 @@ def write_photos(photos, out):
         for name in names:
             name.parent.mkdir(parents=True, exist_ok=True)
             image.save(name, quality=90)
+
+
+def forget(folder):
+    os.sync()
+    for file in folder.glob("*/*"):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def decode_only(file):
@@ -68,7 +76,9 @@ def main(photos, out):
     os.environ["NAS_CACHE"] = str(out / "cache")
     for count in COUNTS:
         folder = out / str(count)
+        forget(folder)
         decoding = bare(folder)
+        forget(folder)
         (first, memory), (again, _) = in_new_process(folder), in_new_process(folder)
         print(
             f"| {count:,} | {decoding:.1f} s | {first:.1f} s | {decoding / first:.0%} | "

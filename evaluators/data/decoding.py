@@ -35,6 +35,7 @@ LARGEST_SIDE = 224  # unless the user asks for more
 _SIZED, _SAMPLE = 3000, 500  # more images than the first number are judged by a sample
 _COLOUR_PIXELS = 30_000_000  # looked at, before colour files with no colour count as grey
 _CHUNK = 64
+_UNSYNCED_BYTES = 120_000_000
 _THREADED_PIXELS = 64 * 64  # smaller images are all interpreter time, and threads only contend
 _WHOLE_PIXELS = 160 * 160  # a larger JPEG may be decoded at reduced size
 _UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, struct.error)
@@ -147,6 +148,8 @@ def decode(
 
     def decode_chunk(first: int) -> None:
         chunk = np.zeros((min(_CHUNK, len(examples) - first), *whole[1:]), np.uint8)
+        for example in examples[first : first + _CHUNK]:
+            example.ask_ahead()
         for index, row in enumerate(chunk, start=first):
             with _unless_unreadable():
                 content, digests[index] = _fitted(examples[index], shape, exact)
@@ -166,6 +169,8 @@ def decode(
         stack.callback((pool := ThreadPoolExecutor(threads)).shutdown, cancel_futures=True)
         for number, _ in enumerate(pool.map(decode_chunk, range(0, len(examples), _CHUNK))):
             report(f"Reading the images: {number * _CHUNK:,} of {len(examples):,}")
+            if stream and number % (1 + _UNSYNCED_BYTES // (_CHUNK * each)) == 0:
+                os.fsync(stream.fileno())  # so that the disk works while the threads do
         if stream:
             stream.flush()
             os.fsync(stream.fileno())

@@ -4,9 +4,11 @@ import hashlib
 import io
 import os
 import re
+import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,6 +58,12 @@ class Example(NamedTuple):
     label: str
     split: str | None = None
     group: str | None = None  # images of one group stay on one side of a split
+
+    def ask_ahead(self) -> None:
+        """The disk then reads its file while other images are decoded."""
+        if sys.platform == "linux" and isinstance(self.source, str):
+            with suppress(OSError, ValueError), open(self.source, "rb", buffering=0) as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def read(self) -> tuple[Content, Image.Image]:
         """The image is not yet decoded."""
