@@ -7,7 +7,15 @@ import numpy as np
 from scipy.special import fdtrc
 
 from nas.exploring.factors import Factor
-from nas.exploring.statistics import Array, cost_basis, fitted, interval, resampled
+from nas.exploring.statistics import (
+    Array,
+    beyond,
+    cost_basis,
+    cross_products,
+    interval,
+    inverted,
+    resampled,
+)
 from search_spaces.spaces.space import Choices, Option
 
 LEAST_SAMPLES = 12
@@ -26,9 +34,11 @@ class _Levels(NamedTuple):
 
 
 class _Gain(NamedTuple):
-    share: float  # of the variance at equal cost, less what chance alone would explain
-    chance: float  # that share
-    p: float
+    """Each has a value for each resample."""
+
+    share: Array  # of the variance at equal cost, less what chance alone would explain
+    chance: Array  # that share
+    p: Array
 
 
 def judge(
@@ -41,27 +51,36 @@ def judge(
     """
     base = stronger = cost_basis(costs)
     waiting = [one for factor in factors if (one := _levels(factor, choices))]
-    everyone, threshold = np.arange(len(costs)), _FALSE_ALARMS / max(1, len(waiting))
+    whole, threshold = np.ones((1, len(costs))), _FALSE_ALARMS / max(1, len(waiting))
+    counts = resampled(lambda rows: np.bincount(rows, minlength=len(rows)), len(costs))
+    counts = np.vstack([whole, counts])
+    badness, ranked = badness - badness.mean(), list[tuple[_Levels, _Gain]]()
 
-    def gain(levels: _Levels, stronger: Array, rows: Array) -> _Gain:
-        both = np.column_stack([levels.shares[rows], badness[rows]])
-        known = [base] if stronger is base else [base, stronger]
-        adjusted = [fitted(one[rows], both)[1:] for one in known]
-        total = np.square(adjusted[0][0][:, -1]).sum()
-        shares, chances, ps = zip(*(_gain(*one, total) for one in adjusted), strict=True)
-        return _Gain(min(shares), min(chances), max(ps))
+    def products(levels: _Levels, counts: Array) -> list[tuple[Array, Array]]:
+        """Of the levels and the badness: beyond the cost, and beyond the stronger decisions."""
+        columns = np.column_stack([stronger, levels.shares, badness])
+        found, first = cross_products(columns, counts), stronger.shape[1]
+        return [beyond(found, known, first) for known in (base.shape[1], first)]
+
+    def gain(adjusted: list[tuple[Array, Array]]) -> _Gain:
+        total = adjusted[0][0][:, -1, -1]
+        each = (_gain(left, len(costs) - spent, total) for left, spent in adjusted)
+        shares, chances, ps = zip(*each, strict=True)
+        return _Gain(np.minimum(*shares), np.minimum(*chances), np.maximum(*ps))
 
     while waiting:
-        gains = [gain(one, stronger, everyone) for one in waiting]
-        first = max(range(len(gains)), key=lambda at: (gains[at].p < threshold, gains[at].share))
-        levels, found = waiting.pop(first), gains[first]
+        if not ranked:
+            ranked = [(one, gain(products(one, whole))) for one in waiting]
+            ranked.sort(key=lambda pair: (pair[1].p[0] >= threshold, -pair[1].share[0]))
+        levels, found = ranked.pop(0)
+        waiting = [one for one in waiting if one is not levels]
+        adjusted = products(levels, counts)
         # A resample has the sample's chance differences, and new ones of its own.
-        draws = resampled(lambda rows: gain(levels, stronger, rows).share, len(costs))  # noqa: B023
-        low, high = interval(draws - found.chance).clip(0, 1)
-        matters = found.p < threshold and found.share > _LEAST_IMPORTANCE
-        effects = _effects(levels, base, badness)
+        low, high = interval(gain(adjusted).share[1:] - found.chance).clip(0, 1)
+        matters = found.p[0] < threshold and found.share[0] > _LEAST_IMPORTANCE
+        effects = _effects(levels, adjusted[0][0], counts)
         kept = (one["options"] for one in effects if one["best"] or not matters)
-        share = max(0, found.share)
+        share = max(0, found.share[0])
         yield {
             "decision": levels.factor.name,
             "importance": share,
@@ -72,7 +91,7 @@ def judge(
             "effects": effects,
         }
         if matters:
-            stronger = np.hstack([stronger, levels.shares])
+            stronger, ranked = np.hstack([stronger, levels.shares]), []
 
 
 def _levels(factor: Factor, choices: Sequence[Choices]) -> _Levels | None:
@@ -95,29 +114,23 @@ def _levels(factor: Factor, choices: Sequence[Choices]) -> _Levels | None:
     return _Levels(factor, [[factor.options[at] for at in group] for group in groups], shares)
 
 
-def _gain(adjusted: Array, spent: int, total: float) -> _Gain:
-    """`adjusted` is the levels, then the values, with `spent` degrees of freedom taken out."""
-    levels, values = adjusted[:, :-1], adjusted[:, -1]
-    _, after, free = fitted(levels * (np.square(levels).sum(0) > 1e-12), values)
-    spare, left = len(values) - spent - free, np.square(after).sum()
-    explained = np.square(values).sum() - left
-    if free < 1 or spare < _SPARE or explained < 1e-12 * len(values):
-        return _Gain(0, 0, 1)
-    chance = free * left / spare
-    p = fdtrc(free, spare, explained / max(chance, 1e-30))
-    return _Gain((explained - chance) / total, chance / total, float(p))
+def _gain(products: Array, freedom: Array, total: Array) -> _Gain:
+    """`products` are of the levels, then the badness, with that many degrees of `freedom` left."""
+    after, free = beyond(products, -1, -1)
+    spare, left = freedom - free, after[:, 0, 0].clip(0)
+    explained = products[:, -1, -1] - left
+    is_telling = (free > 0) & (spare >= _SPARE) & (explained > 1e-12 * freedom)
+    chance, total = is_telling * free * left / spare.clip(1), total.clip(1e-30)
+    p = np.where(is_telling, fdtrc(free, spare, explained / chance.clip(1e-30)), 1)
+    return _Gain(is_telling * (explained - chance) / total, chance / total, p)
 
 
-def _effects(levels: _Levels, base: Array, badness: Array) -> list[dict[str, Any]]:
+def _effects(levels: _Levels, products: Array, counts: Array) -> list[dict[str, Any]]:
     """How much worse than the average each level is. The best are those not shown to be worse."""
-
-    def effects(rows: Array) -> Array:
-        shares = levels.shares[rows]
-        both = fitted(base[rows], np.column_stack([shares, badness[rows]]))[1]
-        found = fitted(both[:, :-1], both[:, -1])[0]
-        return np.asarray(found - found @ shares.mean(0))
-
-    found, draws = effects(np.arange(len(badness))), resampled(effects, len(badness))
+    slopes = (inverted(products[:, :-1, :-1])[0] @ products[:, :-1, -1:])[..., 0]
+    usual = counts @ levels.shares / counts.shape[1]
+    effects = slopes - (slopes * usual).sum(1, keepdims=True)
+    found, draws = effects[0], effects[1:]
     behind = interval(draws - draws[:, [found.argmin()]])[0]
     return [
         {"options": options, "effect": effect, "low": low, "high": high, "best": bool(gap <= 1e-9)}
