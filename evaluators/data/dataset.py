@@ -43,6 +43,7 @@ class Images:
     digests: Sequence[str] = ()
     rows: Sequence[int] = ()  # in the listing, whose order is the quickest to read in
     _resized: Pixels | None = field(default=None, repr=False)
+    _exact: Pixels | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,7 +56,13 @@ class Images:
         return self._resized
 
     def from_originals(self, shape: Shape) -> Pixels:
-        """The pixels exactly as an export's `preprocess` gives them."""
+        """The pixels exactly as an export's `preprocess` gives them. The latest size is kept."""
+        if self._exact is None or self._exact.shape[1:] != shape:
+            self._exact = None
+            self._exact = self._decoded_again(shape)
+        return self._exact
+
+    def _decoded_again(self, shape: Shape) -> Pixels:
         order = np.argsort(self.rows)
         pixels, digests, _ = decode(
             examples := [self.examples[at] for at in order], shape, exact=True
