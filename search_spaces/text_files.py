@@ -2,12 +2,15 @@
 
 import csv
 import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
-Rows = Iterator[tuple[int, list[str]]]  # each with its line's number
+Row = tuple[int, list[str]]  # with its line's number
+Rows = Iterator[Row]
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MOST_KEYS = 100
 
 
 def read_text(path: Path) -> str:
@@ -29,3 +32,17 @@ def readings(text: str) -> Iterator[tuple[str, Rows]]:
         return ((reader.line_num, row) for row in stripped if any(row))
 
     return ((delimiter, rows(delimiter)) for delimiter in ",;\t|")
+
+
+def records(text: str) -> tuple[list[str], list[Row]]:
+    """The keys of JSON lines, and their rows. Only a text or a number makes a cell."""
+    found = {}
+    for number, line in enumerate(text.split("\n"), start=1):
+        try:
+            pairs = json.loads(line).items() if line.strip() else ()
+        except (ValueError, RecursionError, AttributeError):
+            raise ValueError(f"line {number} is not a JSON object") from None
+        if cells := {k: str(one).strip() for k, one in pairs if isinstance(one, str | int | float)}:
+            found[number] = cells
+    keys = list(dict.fromkeys(key for cells in found.values() for key in cells))[:_MOST_KEYS]
+    return keys, [(at, [cells.get(key, "") for key in keys]) for at, cells in found.items()]

@@ -135,9 +135,6 @@ LAYOUTS = {
     "CSV with a column for each class": lambda root: table(
         root, "filename, 10, 2, 7\n" + lines("{}, {}, {}.0, {}\n", MARKED), give_file=False
     ),
-    "CSV of other marks": lambda root: (
-        written(folder(root), "notes.csv", b"file,dark,blurred\n2/0.png,0,1\n2/3.png,1,1\n").parent
-    ),
     "JSON lines": lambda root: (
         written(
             folder(root, "pics/{at} é.png"),
@@ -250,11 +247,6 @@ def test_labels_that_differ_in_case_are_one_class_unless_they_are_letters(tmp_pa
     assert classes(["a", "A"]) == ["A", "a"]
 
 
-def test_a_lone_column_of_marks_is_the_label(tmp_path):
-    text = "file,is_two\n" + lines("{0},{2}\n", MARKED)
-    assert load_dataset(table(tmp_path, text)).classes == ["0", "1"]
-
-
 def test_splits_in_a_table_are_kept_and_a_class_may_be_absent_from_one(tmp_path):
     sides = ["Train"] * 27 + ["valid", "VALIDATION", "Train"] * 2 + ["test"] * 3
     rows = [(*row, side) for row, side in zip(ROWS, sides, strict=True)]
@@ -313,7 +305,7 @@ def huge_image(root):
     ("make", "reason"),
     [
         (lambda root: table(root, "pth,lable\n" + lines("{},{},x\n")), "columns path and label"),
-        (lambda root: table(root, "path,a,b\n0.png,0,1\n1.png,1,1\n"), "exactly one of which"),
+        (lambda root: table(root, "path,a,b\n0.png,0,1\n1.png,1,1\n"), "at most one of which"),
         (lambda root: written(root, "a.jsonl", b'{"path": "0.png", "label": 1}\n[]'), "line 2"),
         (
             lambda root: table(root, "path,label,split\n" + lines("{},{},later\n")),

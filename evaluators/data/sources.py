@@ -96,25 +96,34 @@ def _list_packed(root: Path, names: list[str], report: Report) -> Listing | None
 
 def _list_files(root: Path, images: list[str], others: list[str]) -> Listing:
     """By the folders' names or by the tables among them. If both give labels, they must agree."""
-    names = [
-        one
-        for one in others
-        if one.lower().endswith(tables.SUFFIXES) and "submission" not in one.lower()
-    ]
-    found = [tables.Table(root / name) for name in names] if len(names) <= _MOST_TABLES else []
-    labelled = [one for one in found if tables.LABEL in one.columns]
-    listing = tables.list_tables(root, labelled) if labelled else None
+    found = _tables(root, others, *tables.SUFFIXES)
+    labelled = [one for one in found if tables.LABEL in one.columns and not one.is_marked]
+    listing, fault = None, None
     try:
-        by_folder = list_folder(root, images)
-    except InputError:
-        if listing is None:
-            raise
-    else:
-        listing = _agreed(by_folder, listing, labelled[0].file) if listing else by_folder
+        listing = list_folder(root, images)
+    except InputError as error:
+        fault = error
+    if not labelled and not (listing and len(listing.classes) > 1):
+        # These are as often about something else, so they count only where nothing else does.
+        weaker = [one for one in found if one.is_marked] or _tables(root, others, tables.METADATA)
+        labelled = [one for one in weaker if tables.LABEL in one.columns]
+    if labelled:
+        by_table = tables.list_tables(root, labelled)
+        listing = _agreed(listing, by_table, labelled[0].file) if listing else by_table
+    if listing is None:
+        assert fault
+        raise fault
     for table in found:
         if tables.GROUP in table.columns and table not in labelled:
             listing = tables.with_groups(listing, table)
     return listing
+
+
+def _tables(root: Path, names: list[str], *endings: str) -> list[tables.Table]:
+    kept = [
+        one for one in names if one.lower().endswith(endings) and "submission" not in one.lower()
+    ]
+    return [tables.Table(root / name) for name in kept] if len(kept) <= _MOST_TABLES else []
 
 
 def _agreed(by_folder: Listing, by_table: Listing, table: Path) -> Listing:

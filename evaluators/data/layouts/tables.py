@@ -1,12 +1,11 @@
 """A table of paths and labels, with splits and groups if it has them."""
 
 import csv
-import json
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -28,9 +27,10 @@ from evaluators.data.examples import (
 from evaluators.data.layouts.folders import is_image, visible_files
 from evaluators.data.limits import MOST_TABLE_BYTES, check_count
 from search_spaces.errors import InputError
-from search_spaces.text_files import Rows, read_text, readings
+from search_spaces.text_files import Row, read_text, readings, records
 
-SUFFIXES = (".csv", ".tsv", "metadata.jsonl")  # the last is Hugging Face's
+SUFFIXES = (".csv", ".tsv")
+METADATA = "metadata.jsonl"  # Hugging Face's
 PATH, LABEL, SPLIT, GROUP = "path", "label", "split", "group"
 
 _HEADINGS = {
@@ -41,7 +41,7 @@ _HEADINGS = {
 }
 _SPLIT_CELLS = SPLIT_NAMES | {"true": VAL, "false": TRAIN}  # under fastai's is_valid
 _TITLE_ROWS = 30
-_YES, _NO = ("1", "1.0"), ("0", "0.0")
+_YES, _NO = ("1", "1.0"), ("0", "0.0", "")
 
 
 class Table:
@@ -49,37 +49,40 @@ class Table:
 
     def __init__(self, file: Path) -> None:
         self.file, self.columns, self.rows = file, dict[str, int](), list[tuple[int, list[str]]]()
+        self.is_marked = False  # it has a column for each class
         if file.stat().st_size > MOST_TABLE_BYTES:
             raise InputError(f"{file} is over {MOST_TABLE_BYTES // 10**6} MB; give a part of it")
         try:
-            text, is_json = read_text(file), file.suffix.lower() == ".jsonl"
-            self._read([_records(text)] if is_json else (rows for _, rows in readings(text)))
-        except (ValueError, RecursionError, csv.Error) as error:
+            if file.suffix.lower() == ".jsonl":
+                keys, self.rows = records(read_text(file))
+                self.columns = _named_columns(keys, [])
+            else:
+                self._read(read_text(file))
+        except (ValueError, csv.Error) as error:
             raise InputError(f"cannot read {file} as a table: {error}") from None
         check_count(len(self.rows))
 
-    def _read(self, attempts: Iterable[Rows]) -> None:
-        for rows in attempts:
+    def _read(self, text: str) -> None:
+        for _, rows in readings(text):
             top = list(islice(rows, _TITLE_ROWS))
             for at, (_, row) in enumerate(top):
                 named, bare = _named_columns(row, top[at + 1 :]), _bare_columns(row)
                 if named or (bare and at < 2):
                     self.columns, header = named or bare, named and row
                     self.rows = [one for one in chain(top[at:], rows) if one[1] != header]
-                    if LABEL not in self.columns:
-                        self._label_by_marks(row)
-                    return
+                    return self._label_by_marks(row)
                 if any(map(is_image, row)):  # the data has begun, under headings that are unknown
                     break
+        return None
 
     def _label_by_marks(self, header: list[str]) -> None:
-        """If the other columns are classes, and each row marks exactly one."""
-        classes = _other_columns(header, self.columns)
-        labels = [_marked(row, classes) for _, row in self.rows]
-        if labels and None not in labels:
-            self.columns[LABEL] = classes[0]
-            for (_, row), label in zip(self.rows, labels, strict=True):
-                row[classes[0]] = header[label or 0]
+        classes = _class_columns(header, self.columns)
+        marks = _marks(self.rows, classes)
+        # A class may be called Y, and a label be 0 or 1. Only a mark in every row settles that.
+        if len({*marks} - {None}) > 1 and not (LABEL in self.columns and None in marks):
+            self.columns[LABEL], self.is_marked = classes[0], True
+            for (_, row), mark in zip(self.rows, marks, strict=True):
+                row[classes[0] : classes[0] + 1] = ["" if mark is None else header[mark]]
 
     def cells(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Each row's place, and what it has in the known columns."""
@@ -90,42 +93,27 @@ class Table:
             yield f"{self.file}, line {line}", found
 
 
-def _records(text: str) -> Rows:
-    """JSON lines, under the first one's keys. Only a text or a number makes a cell."""
-    keys: list[str] = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        if not isinstance(record := json.loads(line), dict):
-            raise ValueError(f"line {number} is not an object")
-        if not keys:
-            yield (
-                0,
-                (keys := [key for key, one in record.items() if not isinstance(one, list | dict)]),
-            )
-        cells = (record.get(key) for key in keys)
-        yield (
-            number,
-            [str(one).strip() if isinstance(one, str | int | float) else "" for one in cells],
-        )
-
-
-def _named_columns(row: list[str], below: list[tuple[int, list[str]]]) -> dict[str, int]:
+def _named_columns(row: list[str], below: Sequence[Row]) -> dict[str, int]:
     headings = {role: heading_among(row, words) for role, words in _HEADINGS.items()}
     found = {role: row.index(heading) for role, heading in headings.items() if heading}
-    is_marked = below and _marked(below[0][1], _other_columns(row, found)) is not None
-    return found if PATH in found and (found.keys() & {LABEL, GROUP} or is_marked) else {}
+    is_labelled = found.keys() & {LABEL, GROUP} or _marks(below, _class_columns(row, found))
+    return found if PATH in found and is_labelled else {}
 
 
-def _other_columns(header: list[str], known: dict[str, int]) -> list[int]:
-    return [at for at, heading in enumerate(header) if heading and at not in known.values()]
+def _class_columns(header: list[str], known: dict[str, int]) -> list[int]:
+    taken = {at for role, at in known.items() if role != LABEL}
+    return [at for at, heading in enumerate(header) if heading and at not in taken]
 
 
-def _marked(row: list[str], columns: list[int]) -> int | None:
-    """The column with a 1, if all the others have a 0."""
-    odd = [at for at in columns if at >= len(row) or row[at] not in _NO]
-    is_alone = len(columns) > len(odd) == 1
-    return odd[0] if is_alone and odd[0] < len(row) and row[odd[0]] in _YES else None
+def _marks(rows: Sequence[Row], columns: list[int]) -> list[int | None]:
+    """Each row's column with a 1, if any. Empty, unless they are several and all else is 0."""
+    marks: list[int | None] = []
+    for _, row in rows if len(columns) > 1 else ():
+        odd = [at for at in columns if at < len(row) and row[at] not in _NO]
+        if odd and (len(odd) > 1 or row[odd[0]] not in _YES):
+            return []
+        marks.append(odd[0] if odd else None)
+    return marks
 
 
 def _bare_columns(row: list[str]) -> dict[str, int]:
@@ -185,7 +173,7 @@ def list_tables(root: Path, tables: Sequence[Table]) -> Listing:
         if LABEL not in table.columns:
             raise InputError(
                 f"{table.file} needs a header with the columns path and label, or with path and "
-                "a column for each class, exactly one of which is 1 in every row"
+                "a column for each class, at most one of which is 1 in a row"
             )
         finder, own = Finder(table.file), table.file.relative_to(root).as_posix()
         usual = split_named_in(own) if len(tables) > 1 else None
