@@ -52,6 +52,12 @@ def test_the_planted_decision_is_found_and_the_costly_one_is_not(tmp_path, gain_
     assert tomllib.loads(found.study())["decisions"] == {"key": [3]}
 
 
+def test_an_impossible_budget_is_refused_before_the_images_are_read(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("evaluators.data.dataset.open_store", None)
+    with pytest.raises(nas.InputError, match="reachable range"):
+        nas.explore(space="mobile", budget="1K-MACs", data=photos, out=tmp_path)
+
+
 def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     def accuracy(network, choices):
         return min(0.9, 0.3 + 0.1 * choices.get("depth", 1.5))
@@ -59,6 +65,7 @@ def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     options = {"budget": "30M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
     found = nas.explore(space="scale:resnet20", **options, **TASK)
     assert "depth" in set(found.decisions.decision[found.decisions.matters])
+    assert "Search the narrowed space" in found.run.folder.report_file.read_text("utf-8")
     decisions = tomllib.loads(found.study())["decisions"]
     assert (
         nas.open_space("scale:resnet20", input="3x16x16", classes=4, decisions=decisions).size > 1

@@ -48,7 +48,7 @@ def run_exploration(request: Request, progress: Progress) -> Run:
     opening = open_spaces(request, progress)
     device, data, deployment = opening.device, opening.data, opening.grounds[0].deployment
     fixed, free = fixed | opening.fixed, data_origin(settings.data, data)
-    with open_sitting(folder, fixed, free, deployment, progress, opening.lines) as sitting:
+    with open_sitting(folder, fixed, free, deployment, progress, opening.lines, _narrow) as sitting:
         record, clock = sitting.record, sitting.clock
         record.set_hardware(**deployment.describe())
         clock.limit = settings.seconds or record.facts().get("length", DEFAULT_SECONDS)
@@ -56,9 +56,12 @@ def run_exploration(request: Request, progress: Progress) -> Run:
         record.set_fact("finished", False)
         bench = sitting.workbench(Site(data, None, device), settings.seed) if data else None
         _Explorer(request, opening, record, clock, progress, bench).run()
-    if (found := sitting.run.exploration) and len(found.samples):
-        write_atomically(folder.narrowed_file, found.study().encode())
     return sitting.run
+
+
+def _narrow(run: Run) -> None:
+    if (found := run.exploration) and len(found.samples):
+        write_atomically(run.folder.narrowed_file, found.study().encode())
 
 
 @dataclass

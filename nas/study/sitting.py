@@ -1,6 +1,6 @@
 """A run while one command writes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -45,8 +45,12 @@ def open_sitting(
     deployment: Deployment,
     progress: Progress,
     lines: Sequence[str],
+    conclude: Callable[[Run], None] = lambda _: None,
 ) -> Iterator[Sitting]:
-    """Starts or resumes the run. Unless an error ends the sitting, the run is then finished."""
+    """Starts or resumes the run. Unless an error ends the sitting, the run is then finished.
+
+    `conclude` may add files to it before its report is written.
+    """
     with folder.writing(fixed, free) as record:
         # With its own profile, a run prices networks alike when it is resumed, here or elsewhere.
         if deployment.profile and not folder.profile_file.exists():
@@ -56,4 +60,5 @@ def open_sitting(
         with Clock(record, progress.began) as clock:
             yield (sitting := Sitting(folder, record, clock, progress, deployment))
         record.set_fact("finished", True)
+        conclude(sitting.run)
         write_report(sitting.run)
