@@ -118,6 +118,7 @@ def test_mapped_and_unlabelled_images_give_the_batches_that_one_tensor_does(devi
     pixels, mapped = store.permute(0, 3, 1, 2), Mapped(store.numpy(), np.arange(16), (16, 16))
     rest = torch.arange(24) % 2, torch.tensor([True, False]), 8, 0
     parted = Batches(mapped, *rest, torch.device(device), more=pixels[16:])
+    parted._resident_from = 1  # as on a GPU
     for step in (0, 1, 7):
         found, expected = parted[step], Batches(pixels, *rest, CPU)[step]
         torch.testing.assert_close(found, expected, check_device=False)

@@ -1,5 +1,7 @@
 """Shuffled, augmented batches. Each depends only on the seed and the step, so resuming is exact."""
 
+from math import inf
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -28,18 +30,13 @@ class Batches:
         seed: int,
         device: torch.device,
         more: Pixels | None = None,
-        repeats: bool = True,
     ) -> None:
-        """The `labels` are those of the `pixels`, and then of `more`.
-
-        Mapped images are worth reading into a GPU only for a training that `repeats` them.
-        """
+        """The `labels` are those of the `pixels`, and then of `more`."""
         self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
         fits = sum(one.nbytes for one in self._parts) < _RESIDENT_SHARE * total_memory(device)
-        is_held = all(isinstance(one, Tensor) for one in self._parts)
-        if fits and device.type != "cpu" and (is_held or repeats):
-            chunks = [one.to(device) for part in self._parts for one in part.split(_UPLOADED)]
-            self._parts, self._home = [torch.cat(chunks)], device
+        # Reading all of a mapped file pays only for a training that gets past its first epoch.
+        is_mapped = not all(isinstance(one, Tensor) for one in self._parts)
+        self._resident_from = int(is_mapped) if fits and device.type != "cpu" else inf
         self.labels, self.size, self.seed, self.device = labels, size, seed, device
         self.mirrorable = mirrorable[labels]
         self.per_epoch = len(labels) // size
@@ -78,7 +75,20 @@ class Batches:
         )
         return taken
 
+    def _upload(self) -> None:
+        channels, *sides = self._parts[0].shape[1:]
+        whole = torch.empty(
+            len(self.labels), *sides, channels, dtype=torch.uint8, device=self.device
+        )
+        whole, done = whole.permute(0, 3, 1, 2), 0
+        for chunk in (one for part in self._parts for one in part.split(_UPLOADED)):
+            whole[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        self._parts, self._home, self._resident_from = [whole], self.device, inf
+
     def _draw(self, epoch: int) -> None:
+        if epoch >= self._resident_from:
+            self._upload()
         generator = self._generator(epoch)
         order = torch.randperm(len(self.labels), generator=generator)
         # Alternating beats tossing a coin each time: two epochs then show both views of an image.

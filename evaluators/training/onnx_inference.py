@@ -15,6 +15,7 @@ from evaluators.training.inference import balanced_accuracy, judged
 from search_spaces.backends.onnx import INPUT, to_onnx
 from search_spaces.graph.network import Network
 
+_ALL_THREADS = torch.get_num_threads()  # testing has them, once the workers have gone
 _ONNX_BATCH = 16
 _CALIBRATION_IMAGES = 256
 
@@ -32,8 +33,8 @@ def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
 
 
 def onnx_seconds(network: Network) -> float:
-    """What `predict_onnx` would take for each image."""
-    session = open_session(stand_in(network, FP32), torch.get_num_threads())
+    """What `predict_onnx` would take for each test image."""
+    session = open_session(stand_in(network, FP32), _ALL_THREADS)
     feed = {INPUT: noise(_ONNX_BATCH, network.input)}
     session.run(None, feed)
     began = perf_counter()

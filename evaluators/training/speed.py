@@ -41,6 +41,10 @@ class Speed(NamedTuple):
         arithmetic, overhead = _work(network, batch)
         return arithmetic * self.arithmetic + overhead * self.overhead
 
+    def shared(self, workers: int) -> "Speed":
+        """For each of those that take turns on the device."""
+        return Speed(workers * self.arithmetic, workers * self.overhead)
+
     @property
     def typical(self) -> float:
         """Seconds for each image of a network like those of a short search."""

@@ -173,9 +173,7 @@ def _batches(job: Job, data: Dataset, pixels: Pixels, size: int, device: torch.d
         more = resized(job.teaching.unlabelled, pixels.shape[2:])
         labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
         mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
-    return Batches(
-        pixels, labels, mirrorable, size, job.seed, device, more, job.images > len(labels)
-    )
+    return Batches(pixels, labels, mirrorable, size, job.seed, device, more)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

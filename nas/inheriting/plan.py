@@ -60,13 +60,14 @@ class Plan:
         limit, epochs, trials = length
         left, count = max(limit - elapsed, LEAST_SECONDS), len(data.train)
         most = left / len(lineages) / (_LEAST_EPOCHS * count)
-        resolutions, paces = {}, []
+        resolutions, sizes = {}, []
         for one in lineages:
             least = pace.per_image(one.sizes[-1])
             quick = [size for size in one.sizes if pace.per_image(size) <= max(most, 2 * least)]
             resolutions[one.name] = resolution(size := one.working_size(quick))
-            paces.append(pace.per_image(size))
-        closing = closing_seconds(data, pace, size, [*paces, max(paces)]) + _ORIGINAL_SECONDS
+            sizes.append(size)
+        paces, slowest = [*map(pace.per_image, sizes)], max(sizes, key=pace.per_image)
+        closing = closing_seconds(data, pace, slowest, [*paces, max(paces)]) + _ORIGINAL_SECONDS
         closing += 2 * pace.validation(max(paces))
         seconds = max(left - closing, left / 2)
         steps = [stage for one in lineages for stage in stages(one)]

@@ -80,8 +80,13 @@ def open_runner(crew: Crew, site: Site, quiet: Quiet) -> Iterator[Runner]:
                 Seat(devices[at % len(devices)], threads, str(folder)) for at in range(workers)
             ]
             pool = Processes(seats, describe_device(site.device), arrays, folder)
-            pool.sharing = ceil(workers / len(devices)) if site.device.type != "cpu" else 1
+            pool.sharing = sharing(site.device, workers)
             yield stack.enter_context(closing(pool))
+
+
+def sharing(device: torch.device, workers: int) -> int:
+    """Those of this machine's workers that take turns on one GPU."""
+    return 1 if device.type == "cpu" else ceil(workers / len(_devices(device)))
 
 
 def _devices(device: torch.device) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from evaluators.hardware.device import using_threads
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
-from nas.runners.choosing import own_cores
+from nas.runners.choosing import own_cores, sharing
 from nas.runners.orders import Site
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, Record, designed
@@ -63,11 +63,12 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
     device, data, ground, school, lines, digests = prepare(settings, progress)
     folder, fixed, planned = RunFolder(settings.out), fixed_settings(settings) | digests, None
     if data:
-        with using_threads(max(1, own_cores() // (settings.crew.workers or 1))):
-            pace = Pace.of(Speed.measure(device), data, school.teaching())
+        slots = settings.crew.workers or 1
+        with using_threads(max(1, own_cores() // slots)):
+            speed = Speed.measure(device).shared(sharing(device, slots))
+        pace = Pace.of(speed, data, school.teaching())
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
-        slots = settings.crew.workers or 1
         evaluator, reason, source = _evaluator(
             settings, ground, pace, seconds - spent, fixed, slots
         )

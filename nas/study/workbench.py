@@ -96,8 +96,8 @@ class Workbench:
             assert isinstance(measured, Measured)
             speed = Speed(*measured.speed)
             self.record.set_fact(name, steadied(speed, measured.machine) if repeatable else speed)
-        shared = (one * self.dispatcher.runner.sharing for one in self.record.facts()[name])
-        return Pace.of(Speed(*shared), self.data, self.teaching)
+        speed = Speed(*self.record.facts()[name]).shared(self.dispatcher.runner.sharing)
+        return Pace.of(speed, self.data, self.teaching)
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
         return self.record.add_evaluation(
