@@ -36,6 +36,7 @@ TASKS = [
         "--trials {trials} --out seen",
         None,
     ),
+    ("show seen", "open_run('seen').exploration.decisions"),
 ]
 CALL = "import time, torch, nas; began = time.time(); nas.{}; print(time.time() - began)"
 
