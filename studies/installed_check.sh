@@ -20,7 +20,8 @@ use() {
 use wheel
 nas explore --space plain --budget 2M-MACs --evaluator proxy --trials 12 --quiet | grep "judged by"
 echo "{}" > ray_bootstrap_config.yaml  # a second guard against Ray's look-ups
-HOME=$PWD nas search --space mobile --budget 2M-MACs --time 30s --ray local --quiet | grep "^best is"
+HOME=$PWD nas search --space mobile --budget 2M-MACs --time 30s --ray local --out ray --quiet |
+  grep "^best is"
 (nas inspect timm:resnet18 2>&1 || true) | grep "pip install"
 (nas search --sampler nni-tpe --budget 2M-MACs 2>&1 || true) | grep "pip install"
 pip install -q --no-deps --force-reinstall "git+file://$repository"
