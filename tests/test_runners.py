@@ -31,6 +31,7 @@ from nas.study.dispatch import Dispatcher, Task
 from nas.study.evaluating import PROXY, TRAIN
 from nas.study.funnel import Funnel
 from nas.study.progress import Progress
+from nas.study.speeds import steadied
 
 CPU = torch.device("cpu")
 
@@ -191,6 +192,13 @@ def test_the_default_split_is_the_quicker(dataset, monkeypatch, evaluator, speed
     monkeypatch.setattr(choosing, "own_cores", lambda: 2)
     monkeypatch.setattr(Speed, "measure", measure)
     assert choosing.quickest_split(Site(dataset, None, CPU), 300, evaluator.gain) == workers
+
+
+def test_a_machine_keeps_its_first_speed_until_that_is_off_by_a_factor_of_two():
+    first, near, far = Speed(1, 1), Speed(1.9, 1.9), Speed(2.1, 2.1)
+    found = [steadied(one, "a machine") for one in (first, near, far, near)]
+    assert found == [first, first, far, far]
+    assert steadied(near, "another") == near
 
 
 def test_workers_share_the_cores_and_map_one_copy_of_the_images(dataset, monkeypatch):
