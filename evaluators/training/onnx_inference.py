@@ -13,10 +13,12 @@ from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.target import FP32
 from evaluators.training.inference import balanced_accuracy, judged
 from search_spaces.backends.onnx import INPUT, to_onnx
+from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 
 _ALL_THREADS = torch.get_num_threads()  # testing has them, once the workers have gone
 _ONNX_BATCH = 16
+_TIMED_MACS = 2_000_000_000  # enough to time by; a whole batch can take seconds
 _CALIBRATION_IMAGES = 256
 
 
@@ -35,11 +37,12 @@ def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
 def onnx_seconds(network: Network) -> float:
     """What `predict_onnx` would take for each test image."""
     session = open_session(stand_in(network, FP32), _ALL_THREADS)
-    feed = {INPUT: noise(_ONNX_BATCH, network.input)}
+    count = min(_ONNX_BATCH, 1 + _TIMED_MACS // (1 + costs(network).macs))
+    feed = {INPUT: noise(count, network.input)}
     session.run(None, feed)
     began = perf_counter()
     session.run(None, feed)
-    return (perf_counter() - began) / _ONNX_BATCH
+    return (perf_counter() - began) / count
 
 
 def onnx_accuracies(model: bytes, pixels: Pixels, labels: Tensor) -> tuple[float, float]:

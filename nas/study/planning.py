@@ -179,7 +179,7 @@ def largest_tier(ground: Ground, pace: Pace, seconds: float) -> tuple[Tier, floa
 def _tiers(
     ground: Ground, pace: Pace, per_image: float, count: int
 ) -> tuple[list[Tier], list[float], Network]:
-    """The tiers, a typical network's training seconds per image in each, and the first's."""
+    """The tiers, each one's typical training seconds per image, and a network of the first."""
     metric, rng = ground.metrics[0], Random(ground.seed)
     least_cost = getattr(ground.smallest.costs, metric)
     least_time = 1.2 * pace.per_image(ground.smallest.network)
