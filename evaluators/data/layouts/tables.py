@@ -48,7 +48,7 @@ class Table:
     """`columns` is empty for a file that is no table of images."""
 
     def __init__(self, file: Path) -> None:
-        self.file, self.columns, self.rows = file, dict[str, int](), list[tuple[int, list[str]]]()
+        self.file, self.columns, self.rows = file, dict[str, int](), list[Row]()
         self.is_marked = False  # it has a column for each class
         if file.stat().st_size > MOST_TABLE_BYTES:
             raise InputError(f"{file} is over {MOST_TABLE_BYTES // 10**6} MB; give a part of it")
