@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 
 _UNUSED_SECONDS = 30 * 86400
 _ABANDONED_SECONDS = 86400
-_MOST_ENTRIES = 8  # of one kind
+_MAX_ENTRIES = 8  # of one kind
 _UNFINISHED = "unfinished-"
 
 
@@ -59,7 +59,7 @@ def _tidy(folder: Path, outdated: str) -> None:
         ages = {entry: time.time() - entry.stat().st_mtime for entry in folder.iterdir()}
         for rank, entry in enumerate(sorted(ages, key=ages.__getitem__), start=1):
             # One that was opened within a day may be in use.
-            is_spare = rank >= _MOST_ENTRIES or entry.name.startswith(_UNFINISHED)
+            is_spare = rank >= _MAX_ENTRIES or entry.name.startswith(_UNFINISHED)
             longest = _ABANDONED_SECONDS if is_spare else _UNUSED_SECONDS
             if entry.name.startswith(outdated) or ages[entry] > longest:
                 shutil.rmtree(entry, ignore_errors=True)

@@ -12,14 +12,14 @@ os.environ.setdefault("GOMP_SPINCOUNT", "300")
 
 if TYPE_CHECKING:
     from nas import blocks, ops
-    from nas.analysis.inspection import inspect
     from nas.api import compress, explore, export, load, open_space, plan, search, space, train
     from nas.dashboard.page import write_dashboard
-    from nas.runners.evaluator import Evaluator
-    from nas.runners.tune.starting import local_ray
+    from nas.evaluator import Evaluator
+    from nas.reports.inspection import inspect
     from nas.runs.run import Run, open_run
-    from nas.sampling.front.sampler import FrontSampler
+    from nas.samplers.front.sampler import FrontSampler
     from nas.targets.api import profile, verify, write_kit
+    from nas.workers.tune.starting import local_ray
     from search_spaces.graph.builder import Value, block
 
 __all__ = [
@@ -57,12 +57,12 @@ _HOMES = {
     **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
     **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
-    "Evaluator": "nas.runners.evaluator",
-    "local_ray": "nas.runners.tune.starting",
-    "FrontSampler": "nas.sampling.front.sampler",
+    "Evaluator": "nas.evaluator",
+    "local_ray": "nas.workers.tune.starting",
+    "FrontSampler": "nas.samplers.front.sampler",
     "explore": "nas.api",
     "write_dashboard": "nas.dashboard.page",
-    "inspect": "nas.analysis.inspection",
+    "inspect": "nas.reports.inspection",
 }
 
 

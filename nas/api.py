@@ -10,17 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from evaluators.hardware.target import FP32
 from nas.budgets.units import parse_duration, parse_shape
-from nas.exploring.options import resolve_exploration
-from nas.exports.folders import check_free
-from nas.naming.networks import Found, find_run, find_source, label
-from nas.naming.spaces import find_space
-from nas.naming.targets import TargetName
+from nas.exploration.options import resolve_exploration
+from nas.files import check_free
+from nas.models.networks import Found, find_run, find_source, label
+from nas.models.spaces import find_space
+from nas.progress import Progress
 from nas.runs.run import Pick, Run
-from nas.study.progress import Progress
 from nas.study.recipes import Lesson
 from nas.study.settings import (
     COMPRESS,
-    MOST_CLASSES,
+    MAX_CLASSES,
     Settings,
     check_range,
     check_seed,
@@ -28,15 +27,16 @@ from nas.study.settings import (
     read_study_file,
     resolve,
 )
+from nas.targets.lookup import TargetName
 from search_spaces.errors import InputError
 from search_spaces.graph.builder import Value
 from search_spaces.graph.ops import Shape
 from search_spaces.references import IMAGENET
 from search_spaces.spaces.custom import Ask, CustomSpace
-from search_spaces.spaces.space import Space, Task
+from search_spaces.spaces.space import Space, TaskShape
 
 if TYPE_CHECKING:
-    from nas.exploring.exploration import Exploration
+    from nas.exploration.exploration import Exploration
     from search_spaces.backends.module import NetworkModule
 
 PathLike = str | os.PathLike[str]
@@ -72,7 +72,7 @@ def explore(study: PathLike | None = None, *, quiet: bool = False, **options: An
     request = resolve_exploration(_merged(study, options))
     with Progress(quiet) as progress:
         progress.introduce_data(request.each[0].data)
-        from nas.exploring.running import run_exploration
+        from nas.exploration.running import run_exploration
 
         found = run_exploration(request, progress).exploration
     assert found
@@ -143,7 +143,7 @@ def load(
     weights: bool = True,
 ) -> "NetworkModule":
     """Any network as a module in eval mode, with any weights it has. It takes [0, 1] images."""
-    check_range("classes", classes, 1, MOST_CLASSES)
+    check_range("classes", classes, 1, MAX_CLASSES)
     from search_spaces.backends.module import NetworkModule
 
     if (run := find_run(network)) and weights:
@@ -180,7 +180,7 @@ def export(
         return run.export(out, pick, precision, data)
     if (precision or FP32).lower() != FP32 or data is not None:
         raise InputError("only a run can be quantised, on its images; `nas train` makes one")
-    check_range("classes", classes, 1, MOST_CLASSES)
+    check_range("classes", classes, 1, MAX_CLASSES)
     check_free(Path(out))
     source = find_source(network, pick, weights=not scratch)
     found = source.sized_for(None if input is None else parse_shape(input))
@@ -203,8 +203,8 @@ def open_space(
     decisions: Mapping[str, Any] | None = None,
 ) -> Space:
     """Its `decisions` are a table of options, and `network(choices)` is one network."""
-    check_range("classes", classes, 2, MOST_CLASSES)
-    return find_space(space)(Task(parse_shape(input), classes)).narrowed(decisions or {})
+    check_range("classes", classes, 2, MAX_CLASSES)
+    return find_space(space)(TaskShape(parse_shape(input), classes)).narrowed(decisions or {})
 
 
 def _merged(study: PathLike | None, options: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ Row = tuple[int, list[str]]  # with its line's number
 Rows = Iterator[Row]
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_MOST_KEYS = 100
+_MAX_KEYS = 100
 
 
 def read_text(path: Path) -> str:
@@ -44,5 +44,5 @@ def records(text: str) -> tuple[list[str], list[Row]]:
             raise ValueError(f"line {number} is not a JSON object") from None
         if cells := {k: str(one).strip() for k, one in pairs if isinstance(one, str | int | float)}:
             found[number] = cells
-    keys = list(dict.fromkeys(key for cells in found.values() for key in cells))[:_MOST_KEYS]
+    keys = list(dict.fromkeys(key for cells in found.values() for key in cells))[:_MAX_KEYS]
     return keys, [(at, [cells.get(key, "") for key in keys]) for at, cells in found.items()]

@@ -11,13 +11,13 @@ from time import perf_counter
 import numpy as np
 
 import nas
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from search_spaces.graph.costs import costs
 from search_spaces.references import REFERENCES
 from search_spaces.spaces.catalogue import SPACES
 
 TASKS = (("1x28x28", 10), ("3x32x32", 100), ("3x150x150", 6), ("3x224x224", 1000))
-LEAST_MACS, MOST_MACS = 1e6, 600e6
+MIN_MACS, MAX_MACS = 1e6, 600e6
 KNOWN = (
     *(
         "mobilenet_v1",
@@ -38,7 +38,7 @@ def unseen(name, rng):
         space = rng.choice(spaces)
         choices = {key: rng.choice(options) for key, options in space.decisions.items()}
         network = space.build(choices).network
-        if LEAST_MACS <= costs(network).macs <= MOST_MACS:
+        if MIN_MACS <= costs(network).macs <= MAX_MACS:
             yield network
 
 
@@ -61,7 +61,7 @@ def main():
     began = perf_counter()
     profile = nas.profile(options.target, quiet=True)
     print(f"{profile} took {perf_counter() - began:.0f} s; {profile.latency.errors}\n")
-    bench, seconds = Bench(profile.target, profile.reference_ms), []
+    bench, seconds = Benchmarker(profile.target, profile.reference_ms), []
 
     print("| Space | Networks | Within 10% | Median error | A repeat | MACs alone |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -17,9 +17,9 @@ import nas
 from evaluators.data.dataset import load_dataset
 from evaluators.training.trainer import RECIPE, Job, train
 from nas.budgets.budget import Budget
-from nas.sampling.drawing import draw, draw_styled
-from nas.sampling.extremes import smallest_within
-from nas.sampling.fitting import budget_usage, fit
+from nas.samplers.budget_fitting import budget_usage, fit
+from nas.samplers.extremes import smallest_within
+from nas.samplers.random_choices import draw, draw_styled
 
 RESULTS = Path(__file__).parent / "results" / "mobile_sample.jsonl"
 EPOCHS = {"short": 0.2, "long": 5}

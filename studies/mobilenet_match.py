@@ -11,18 +11,18 @@ import argparse
 from pathlib import Path
 
 import nas
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
-from nas.sampling.proportions import reference
+from nas.samplers.proportions import reference
 from search_spaces.graph.costs import costs
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 EPOCHS = 15
-MOBILENET = reference(Task((3, 32, 32), 10), 0.35)
+MOBILENET = reference(TaskShape((3, 32, 32), 10), 0.35)
 
 
 def latencies(networks):
-    return [timing.latency_ms for timing in Bench(Target()).measure(networks)]
+    return [timing.latency_ms for timing in Benchmarker(Target()).measure(networks)]
 
 
 def found(data, out):

@@ -24,7 +24,7 @@ from plain_fine_tuning import MODEL, SIDE
 from scipy.sparse.csgraph import connected_components
 
 import nas
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
 
 FOLDS, VAL_EVERY = 5, 7
@@ -84,7 +84,7 @@ def ours(fold, seconds, name, plain, plain_ms):
         model["CLASSES"][at] == f.parent.name
         for at, f in zip(answers.argmax(1), files, strict=True)
     ]
-    found, reference = Bench(Target()).measure([run.network(), plain], turns=21)
+    found, reference = Benchmarker(Target()).measure([run.network(), plain], turns=21)
     share = found.latency_ms / reference.latency_ms
     return {"right": right, "seconds": spent, "share": share, "choices": run.pick().choices}
 
@@ -98,7 +98,7 @@ def main():
     write_folds(photos, out)
     classes = len(list((out / "fold0/train").iterdir()))
     plain = nas.load(f"timm:{MODEL}", input=(3, SIDE, SIDE), classes=classes, weights=False).network
-    plain_ms = Bench(Target()).measure([plain], turns=21)[0].latency_ms
+    plain_ms = Benchmarker(Target()).measure([plain], turns=21)[0].latency_ms
     results = defaultdict(list)
     for fold in sorted(out.glob("fold?")):
         for name in ("peer", *SHARES):

@@ -16,7 +16,7 @@ from mobile_sample import mobile, read_sample
 
 import nas
 from evaluators.scores.proxy import training_free_scores
-from nas.sampling.screening import prior
+from nas.samplers.screening import prior
 from nas.study.halving import standing
 from search_spaces.graph.costs import costs
 

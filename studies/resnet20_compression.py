@@ -19,12 +19,12 @@ from torch_pruning_recipe import best_within
 
 import nas
 from evaluators.data.dataset import load_dataset
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
 from evaluators.training.inference import accuracy
 from evaluators.training.model import Model
 from evaluators.training.trainer import Job, train
-from nas.naming.trained import find_pretrained
+from nas.models.trained import find_pretrained
 from search_spaces.graph.costs import costs
 
 SOURCE = Path(__file__).parent / "results/resnet20"
@@ -56,7 +56,7 @@ def original():
 
 def latency_share(network):
     """Beside the original in one timing."""
-    found, whole = Bench(Target()).measure([network, original().network], turns=21)
+    found, whole = Benchmarker(Target()).measure([network, original().network], turns=21)
     return found.latency_ms / whole.latency_ms
 
 
@@ -93,7 +93,7 @@ def result(row, folder, out):
     if row == "half the MACs":
         return compressed(folder, out / row, budget=HALF_MACS, epochs=EPOCHS)
     if row == "half the latency":
-        (whole,) = Bench(Target()).measure([original().network], turns=21)
+        (whole,) = Benchmarker(Target()).measure([original().network], turns=21)
         return compressed(folder, out / row, budget=f"{whole.latency_ms / 2:.3f}ms", time=SECONDS)
     data, (network, weights) = load_dataset(folder), original()
     if row == "original":

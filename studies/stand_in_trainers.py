@@ -6,7 +6,7 @@ from time import sleep
 import torch
 
 from evaluators.training.trainer import Trained
-from nas.runners.orders import Training
+from nas.workers.work import Training
 
 
 def sleeping(seconds, job, data, device):

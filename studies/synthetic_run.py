@@ -6,7 +6,7 @@ from random import Random
 import nas
 from nas.runs.folder import RunFolder
 from nas.runs.record import COMPLETE, FAILED, FINAL, TRIAL, learning_of
-from nas.sampling.drawing import draw
+from nas.samplers.random_choices import draw
 from search_spaces.graph.costs import costs
 
 

@@ -28,7 +28,7 @@ from evaluators.training.trainer import Job, train
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
 from search_spaces.spaces.mobile import mobile_space
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 DEVICE = choose_device()
 LOADERS = 4 * (DEVICE.type != "cpu")  # on a CPU, they take their time from the training threads
@@ -47,7 +47,7 @@ MEAN, STD = (0.4914, 0.4822, 0.4465), (0.247, 0.243, 0.261)
 
 
 def build(name):
-    space = mobile_space(Task((3, 32, 32), 10))
+    space = mobile_space(TaskShape((3, 32, 32), 10))
     return space.narrowed(COMMON | NETWORKS[name]).build({}).network
 
 

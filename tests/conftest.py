@@ -36,9 +36,9 @@ def brief_searches():
     """Each would spend seconds on designs, epochs and timings that no test looks at."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("nas.study.designing._USUAL_SECONDS", 100)
-        patch.setattr("nas.study.funnel.MOST_EPOCHS", 30)
-        patch.setattr("nas.study.supernet.MOST_EPOCHS", 40)
-        patch.setattr("nas.inheriting.plan._MOST_EPOCHS", 20)
+        patch.setattr("nas.study.funnel.MAX_EPOCHS", 30)
+        patch.setattr("nas.study.supernet.MAX_EPOCHS", 40)
+        patch.setattr("nas.inheriting.plan._MAX_EPOCHS", 20)
         patch.setattr(Speed, "measure", cache(Speed.measure))
         yield
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from nas.runners.messages import Measured
+from nas.workers.messages import Measured
 
 
 class Errand(NamedTuple):

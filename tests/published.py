@@ -8,8 +8,8 @@ import torch
 import torchvision
 from pytorchcv.model_provider import get_model
 
-from nas.analysis.inspection import describe_references
 from nas.budgets.units import format_shape
+from nas.reports.inspection import describe_references
 
 DOCS = Path(__file__).parents[1] / "docs/references.md"
 

@@ -20,14 +20,14 @@ from search_spaces.backends.source import to_source
 from search_spaces.graph import ops
 from search_spaces.graph.costs import costs
 from search_spaces.graph.serialization import from_json, to_json
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 CLASSES = ["&lt;b [blue] 'bold'", "=green", "röd"]  # markup that every file system allows
 TASKS = [
-    Task((1, 28, 28), 10),
-    Task((3, 32, 32), 100),
-    Task((3, 45, 80), 2),
-    Task((3, 224, 224), 1000),
+    TaskShape((1, 28, 28), 10),
+    TaskShape((3, 32, 32), 100),
+    TaskShape((3, 45, 80), 2),
+    TaskShape((3, 224, 224), 1000),
 ]
 NAS = [sys.executable, "-m", "nas"]
 

@@ -13,7 +13,7 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.builder import start
 from search_spaces.graph.costs import costs
 from search_spaces.references import REFERENCES
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 SHAPE = (8, 6, 6)
 
@@ -133,4 +133,4 @@ def test_auxiliary_classifiers_train_and_are_in_no_cost_or_export():
         stems.append((losses[0], learner.weights()["stem.conv.weight"]))
     assert stems[1][0] == pytest.approx(1.3 * stems[0][0], rel=0.03)
     assert not torch.equal(stems[0][1], stems[1][1])
-    assert len(REFERENCES["googlenet"].build(Task((3, 64, 64), 5)).auxiliaries) == 2
+    assert len(REFERENCES["googlenet"].build(TaskShape((3, 64, 64), 5)).auxiliaries) == 2

@@ -9,7 +9,7 @@ from samples import cli
 
 from nas.cli.commands import COMMANDS
 from nas.cli.main import main
-from nas.study.progress import printable
+from nas.progress import printable
 from nas.study.settings import read_study_file, resolve
 
 SEARCH = ["search", "--budget", "1M-MACs"]

@@ -18,11 +18,11 @@ from samples import (
 from evaluators.compression import names
 from evaluators.compression.allocation import Knob, Move, allocate
 from evaluators.compression.channels import with_copies
-from evaluators.compression.cutting import Cutter, cut_of, decomposed
+from evaluators.compression.cutting import Pruner, cut_of, decomposed
 from evaluators.compression.decomposition import Decomposer, vbmf_rank
 from evaluators.compression.growing import deeper, wider
 from evaluators.compression.masks import Packer, importances
-from evaluators.compression.observation import Observation
+from evaluators.compression.observation import CalibrationStats
 from evaluators.compression.packing import pack, unpack
 from evaluators.compression.shrinkage import SHRINKAGE
 from evaluators.training.model import Model
@@ -35,13 +35,13 @@ from search_spaces.references import REFERENCES
 from search_spaces.scaling.strides import adapted
 from search_spaces.scaling.width import Widths
 from search_spaces.spaces.catalogue import SPACES
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 from search_spaces.surgery import layers
 from search_spaces.surgery.cuts import Cut
+from search_spaces.surgery.dependencies import DependencyGraph, is_reader
 from search_spaces.surgery.factors import DECOMPOSITIONS, Factoring, full_ranks
-from search_spaces.surgery.ties import Ties, is_reader
 
-SMALL = [Task((3, 16, 16), 5), Task((1, 20, 12), 3)]
+SMALL = [TaskShape((3, 16, 16), 5), TaskShape((1, 20, 12), 3)]
 # Between them: grouped layers, both shuffles, padded shortcuts, branch softmaxes and dense heads.
 PUBLISHED = [
     "shufflenet_v1",
@@ -91,7 +91,7 @@ def silenced(model, ties, dead):
 
 
 def test_pruning_dead_channels_changes_no_output(model):
-    ties, rng = Ties(model.network), Random(0)
+    ties, rng = DependencyGraph(model.network), Random(0)
     dead = {u for bundle in ties.bundles for u in rng.sample(bundle.units, len(bundle.units) // 3)}
     model = silenced(model, ties, dead)
     pruned = with_copies(model, ties, dict.fromkeys(dead, 0))
@@ -109,7 +109,7 @@ def test_growing_changes_no_output(model):
 
 
 def test_factors_of_full_rank_change_no_output(model):
-    seen, network = Observation(model, varied_images(8, model.network.input)), model.network
+    seen, network = CalibrationStats(model, varied_images(8, model.network.input)), model.network
     for method in ("svd", "tucker", "spatial"):
         sizes = {at: network.source_shape(network.nodes[at])[0] for at in seen.kernels[:7]}
         factorings = {
@@ -123,15 +123,15 @@ def test_factors_of_full_rank_change_no_output(model):
 
 
 def test_any_mixture_of_cuts_exports(model):
-    cutter, rng = Cutter(model, varied_images(8, model.network.input), "fisher"), Random(1)
-    knobs = cutter.knobs(["layers", "channels", "svd", "spatial"])
+    pruner, rng = Pruner(model, varied_images(8, model.network.input), "fisher"), Random(1)
+    knobs = pruner.knobs(["layers", "channels", "svd", "spatial"])
     moves = {
         key: knob.moves[0]
         for key, knob in knobs.items()
         if rng.random() < (0.8 if isinstance(key, int) else 0.25)
     }
-    cut = cutter.apply(cut_of(moves))
-    assert cut.network == cut_of(moves).network(cutter.ties) != model.network
+    cut = pruner.apply(cut_of(moves))
+    assert cut.network == cut_of(moves).network(pruner.ties) != model.network
     assert_all_forms_agree(cut.module(), tolerance=3e-4)
 
 
@@ -147,30 +147,30 @@ def test_every_criterion_finds_the_dead_channels(criterion):
     for key in ("first.conv.weight", "first.norm.weight", "first.norm.bias"):
         model.weights[key][dead] = 0
     model.weights["second.conv.weight"][:, dead] *= 0.01
-    cutter = Cutter(model, varied_images(32, (3, 8, 8)), criterion)
-    assert cutter.knobs(["channels"])[0].moves[0].damage < 1e-9
-    assert_same_outputs(cutter.apply(Cut({0: 8}, [], {})), model)
+    pruner = Pruner(model, varied_images(32, (3, 8, 8)), criterion)
+    assert pruner.knobs(["channels"])[0].moves[0].damage < 1e-9
+    assert_same_outputs(pruner.apply(Cut({0: 8}, [], {})), model)
 
 
 def test_a_copied_channel_is_pruned_almost_for_free():
     narrow = chain_of_three(8)
-    ties = Ties(narrow.network)
+    ties = DependencyGraph(narrow.network)
     model = with_copies(narrow, ties, dict.fromkeys(ties.bundles[0].units, 2))
     images = varied_images(128, (3, 8, 8))
-    pruned = Cutter(model, images).apply(Cut({0: 8}, [], {}))
+    pruned = Pruner(model, images).apply(Cut({0: 8}, [], {}))
     with torch.no_grad():
         assert_close(pruned.module()(images), model.module()(images), tolerance=0.02)
 
 
 def test_estimated_damage_follows_the_measured_divergence():
     model, images = chain_of_three(32), varied_images(256, (3, 8, 8))
-    cutter = Cutter(model, images)
+    pruner = Pruner(model, images)
     estimated, measured = [], []
     with torch.no_grad():
         whole = (model.module()(images) / 2).log_softmax(1)
-        for number, knob in cutter.knobs(["channels"]).items():
+        for number, knob in pruner.knobs(["channels"]).items():
             for move in knob.moves:
-                part = cutter.apply(Cut({number: move.setting}, [], {})).module()(images)
+                part = pruner.apply(Cut({number: move.setting}, [], {})).module()(images)
                 measured.append(
                     float((whole.exp() * (whole - (part / 2).log_softmax(1))).sum(1).mean())
                 )
@@ -189,13 +189,13 @@ def test_branches_gates_and_plain_layers_can_each_go():
 
 
 def test_removing_a_layer_does_not_excuse_the_removal_before_it():
-    knobs = Cutter(chain_of_three(), varied_images(8, (3, 8, 8))).knobs(["layers"])
+    knobs = Pruner(chain_of_three(), varied_images(8, (3, 8, 8))).knobs(["layers"])
     assert [knob.layers[-1] for knob in knobs.values()] == ["classifier"] * 3
 
 
 def test_widths_are_rounded_to_what_runs_fast():
-    cutter = Cutter(chain_of_three(44), varied_images(8, (3, 8, 8)))
-    assert [move.setting for move in cutter.knobs(["channels"])[0].moves] == [40, 32, 24, 16, 8, 4]
+    pruner = Pruner(chain_of_three(44), varied_images(8, (3, 8, 8)))
+    assert [move.setting for move in pruner.knobs(["channels"])[0].moves] == [40, 32, 24, 16, 8, 4]
 
 
 def test_allocation_comes_close_to_brute_force():
@@ -225,7 +225,7 @@ def test_factors_compute_their_kernel_and_recover_a_low_rank_one(method):
     model = alive(dense_classifier(x, [], 3).finish())
     terms = [torch.randn(size, 2) for size in (16, 12, 3, 5)]
     model.weights["odd.weight"] = torch.einsum("or,ir,hr,wr->oihw", *terms) / 10
-    seen = Observation(model, varied_images(16, (3, 13, 11)))
+    seen = CalibrationStats(model, varied_images(16, (3, 13, 11)))
     decomposer, count = Decomposer(seen, 2), 1 + (method == "tucker")
     low, enough = Factoring(method, (1,) * count), Factoring(method, (4,) * count)
     assert decomposer.error(enough).norm() < 0.1 * model.weights["odd.weight"].norm()
@@ -252,7 +252,7 @@ def test_vbmf_finds_the_rank_under_noise(rank):
 )
 def test_a_packed_file_fits_and_loses_nothing(methods, criterion, share):
     model = chain_of_three(48)
-    seen = Observation(model, varied_images(8, (3, 8, 8)))
+    seen = CalibrationStats(model, varied_images(8, (3, 8, 8)))
     limit, module = share * costs(model.network).weight_bytes, model.module()
     packer = Packer(methods, limit, True, criterion and importances(seen, criterion))
     for progress in np.linspace(0, 1, 9):
@@ -294,4 +294,4 @@ def test_sparsity_training_takes_the_weak_channel_to_zero(criterion, key):
 def test_channels_that_a_layer_norm_mixes_stay():
     x = conv(start((3, 4, 4)), "stream", 16).apply("norm", ops.LayerNorm())
     network = pooled_classifier(x + conv(conv(x, "up", 64), "down", 16), 2).finish()
-    assert [len(bundle.units) for bundle in Ties(network).bundles] == [64]
+    assert [len(bundle.units) for bundle in DependencyGraph(network).bundles] == [64]

@@ -14,10 +14,10 @@ from samples import NAS
 from synthetic_run import synthetic_run
 
 import nas
-from nas.analysis.confusion import confusion_view
-from nas.analysis.front import non_dominated
 from nas.dashboard.content import candidate_details
 from nas.dashboard.server import open_server
+from nas.reports.confusion import confusion_view
+from nas.runs.pareto import non_dominated
 
 MARKUP = "<img src=x onerror=alert(1)><a href='x'>&amp;{{7*7}}"
 
@@ -168,8 +168,8 @@ def test_names_stay_text(page, made_up, tmp_path):
 
 
 def test_an_exploration_is_drawn(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("nas.exploring.running._TIMED", 3)
-    monkeypatch.setattr("nas.exploring.statistics.RESAMPLES", 20)
+    monkeypatch.setattr("nas.exploration.running._TIMED", 3)
+    monkeypatch.setattr("nas.exploration.statistics.RESAMPLES", 20)
     found = nas.explore(
         space=["plain", "mobile"],
         evaluator=lambda _, choices: 0.5 + 0.3 * (choices["downsampling"] == "late"),

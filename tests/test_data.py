@@ -12,8 +12,8 @@ from PIL import Image
 from samples import CLASSES, picture, write_folder
 
 from evaluators.data.dataset import load_dataset
-from evaluators.data.fitting import fit_image
-from evaluators.data.symmetry import mirrorable_classes
+from evaluators.data.flips import mirrorable_classes
+from evaluators.data.resizing import fit_image
 from nas import InputError
 
 

@@ -9,13 +9,13 @@ from scipy.stats import kendalltau
 import nas
 from evaluators.scores.proxy import effective_rank, training_free_scores
 from evaluators.training import TrainingError
-from evaluators.training.sharing import inherit, is_subnet
 from evaluators.training.trainer import Job, train
-from nas.analysis.agreement import agreements
-from nas.analysis.summary import summarize
+from evaluators.training.weight_sharing import inherit, is_subnet
+from nas.reports.summary import summarize
+from nas.runs.agreement import agreements
 from nas.runs.record import COMPLETE, FINAL, PROMOTION, TRIAL, Candidate, Evaluation
-from nas.sampling.drawing import draw
-from nas.sampling.history import Outcome
+from nas.samplers.history import Outcome
+from nas.samplers.random_choices import draw
 from nas.study import supernet, workbench
 from nas.study.evaluating import choose_evaluator
 from nas.study.halving import Entry, leading, promoted, standing
@@ -160,8 +160,8 @@ def test_train_promotes_from_checkpoints_and_reports_agreement(photos, tmp_path,
     monkeypatch.setattr(
         workbench, "train", lambda job, *rest: jobs.append(job) or train(job, *rest)
     )
-    monkeypatch.setattr("nas.study.planning.MOST_EPOCHS", 20)
-    monkeypatch.setattr("nas.study.funnel.MOST_EPOCHS", 20)
+    monkeypatch.setattr("nas.study.planning.MAX_EPOCHS", 20)
+    monkeypatch.setattr("nas.study.funnel.MAX_EPOCHS", 20)
     run = nas.search(budget="300K-MACs", data=photos, time=90, trials=9, out=tmp_path, quiet=True)
     longer = [job for job in jobs if job.images == 3 * jobs[0].images]
     assert len(longer) >= 2

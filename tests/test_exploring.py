@@ -10,13 +10,13 @@ import pytest
 
 import nas
 from nas import blocks
-from nas.analysis.anatomy import Block
 from nas.cli.main import main
-from nas.exploring.distributions import curves, matching_weights
-from nas.exploring.factors import factors_of
-from nas.exploring.importance import judge
-from nas.exploring.scaling import exponents
-from nas.exploring.slowness import slowness
+from nas.exploration.distributions import curves, matching_weights
+from nas.exploration.factors import factors_of
+from nas.exploration.importance import judge
+from nas.exploration.scaling import exponents
+from nas.exploration.slowness import slowness
+from nas.reports.anatomy import Block
 
 TASK = {"input": "3x16x16", "classes": 4, "quiet": True}
 STUDIES = Path(__file__).parents[1] / "studies"
@@ -119,7 +119,7 @@ def test_a_block_that_takes_three_times_as_long_for_each_mac_is_said_to():
 def test_trained_families_are_matched_resume_and_narrow_to_a_search(
     photos, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("nas.exploring.running._MOST_EPOCHS", 4)
+    monkeypatch.setattr("nas.exploration.running._MAX_EPOCHS", 4)
     out = tmp_path / "run"
     command = ["explore", "--space", "plain", "--space", "mobile", "--budget", "600K-MACs"]
     command += ["--data", str(photos), "--decision", "*.se=false", "--out", str(out), "--json"]
@@ -150,7 +150,7 @@ def test_a_supernet_judges_its_subnets(photos, tmp_path):
 
 @pytest.mark.parametrize("name", ["families", "compound_scaling", "shufflenet_guidelines"])
 def test_the_example_studies_run(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("nas.exploring.running._TIMED", 1)
+    monkeypatch.setattr("nas.exploration.running._TIMED", 1)
     quickly = ["--trials", "2", "--evaluator", "latency" if "guide" in name else "proxy"]
     assert main(["explore", str(STUDIES / f"{name}.toml"), *quickly, "--out", str(tmp_path)]) == 0
     assert "at matched cost" in capsys.readouterr().out

@@ -27,7 +27,7 @@ from nas.study import designing, funnel, workbench
 
 workbench.steadied = lambda *_: (1.0, 1.0)
 workbench._GRACE_SECONDS = designing._USUAL_SECONDS = 100
-funnel.MOST_EPOCHS = 30
+funnel.MAX_EPOCHS = 30
 raise SystemExit(main())
 """
 
@@ -186,12 +186,14 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(options, kills, tmp_path):
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
-@pytest.mark.parametrize("crew", [("--workers", "2"), ("--ray", "local")], ids=["local", "ray"])
-def test_killed_workers_and_drivers_lose_nothing(crew, options, kills, tmp_path):
+@pytest.mark.parametrize(
+    "worker_config", [("--workers", "2"), ("--ray", "local")], ids=["local", "ray"]
+)
+def test_killed_workers_and_drivers_lose_nothing(worker_config, options, kills, tmp_path):
     rounds, rng = 1 + kills // 12, Random(1)
     search = Search(tmp_path / "run", *options, "--trials", trials := 3 + 6 * rounds)
     for _ in range(rounds):
-        search.start(*crew).wait_for_result()
+        search.start(*worker_config).wait_for_result()
         time.sleep(rng.random() / 4)
         search.wait_for(lambda: search.kill_a_worker(rng))
         search.wait_for_result()

@@ -5,7 +5,7 @@ import torch
 from samples import TASKS, assert_costs_equal_torchs, named_space, random_network
 
 from nas import InputError
-from nas.sampling.extremes import reachable
+from nas.samplers.extremes import reachable
 from search_spaces.graph import ops
 from search_spaces.graph.builder import start
 from search_spaces.graph.costs import costs, stage_costs
@@ -14,7 +14,7 @@ from search_spaces.graph.rewriting import retargeted
 from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.references import REFERENCES
 from search_spaces.references.mobile import mobilenet_v2
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -65,7 +65,7 @@ def test_json_round_trip():
 
 @pytest.mark.parametrize("name", ["mobilenet_v2", "googlenet", "squeezenet1_1", "vgg11"])
 def test_retargeting_equals_building_for_the_task(name):
-    task, (build, published) = Task((1, 96, 64), 7), REFERENCES[name]
+    task, (build, published) = TaskShape((1, 96, 64), 7), REFERENCES[name]
     assert retargeted(build(published), *task) == build(task)
 
 

@@ -12,13 +12,13 @@ from samples import random_network, simulated_ms
 
 import nas
 from evaluators.hardware import energy, stopwatch, workload
-from evaluators.hardware.execution import Habits, steps
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.execution import RuntimeTraits, steps
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
+from evaluators.hardware.random_weights import noise, random_weight_model
 from evaluators.hardware.regression import fit_predictor
 from evaluators.hardware.runtime import onnxruntime, open_session
-from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.target import Target
 from nas.targets.samples import sample_networks
 from search_spaces.graph import ops
@@ -74,13 +74,13 @@ def test_the_stopwatch_reports_drift_that_lasts(monkeypatch):
 )
 def test_each_runtime_measures_and_leaves_torchs_threads_alone(target):
     threads = torch.get_num_threads()
-    (found,) = Bench(Target.parse(target)).measure([random_network(0, 0.2)], 2, 0)
+    (found,) = Benchmarker(Target.parse(target)).measure([random_network(0, 0.2)], 2, 0)
     assert 0 < found.latency_ms <= found.p95_ms and torch.get_num_threads() == threads
 
 
 def test_stand_ins_keep_their_activations_in_a_normal_range():
     for network in networks(0, 28):
-        (logits,) = open_session(stand_in(network, "fp32")).run(
+        (logits,) = open_session(random_weight_model(network, "fp32")).run(
             None, {"input": noise(1, network.input)}
         )
         assert not abs(logits).max() < 1e-6
@@ -89,7 +89,7 @@ def test_stand_ins_keep_their_activations_in_a_normal_range():
 def test_int8_weight_bytes_are_those_in_the_file():
     for seed in range(3):
         network = random_network(seed, 0.5)
-        tensors = onnx.load_from_string(stand_in(network, "int8")).graph.initializer
+        tensors = onnx.load_from_string(random_weight_model(network, "int8")).graph.initializer
         stored = sum(onnx.numpy_helper.to_array(one).nbytes for one in tensors)
         assert int8_costs(network).weight_bytes == pytest.approx(stored, rel=0.03)
 
@@ -102,11 +102,13 @@ def test_steps_are_what_onnx_runtime_is_left_with(tmp_path):
         pytest.skip("ONNX Runtime holds channels in blocks on x86 only")
     for seed in range(12):
         network = random_network(seed, 0.5)
-        onnxruntime().InferenceSession(stand_in(network, "fp32"), options, ["CPUExecutionProvider"])
+        onnxruntime().InferenceSession(
+            random_weight_model(network, "fp32"), options, ["CPUExecutionProvider"]
+        )
         theirs = Counter(node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
         ours = Counter(
             one.op if isinstance(one.op, str) else type(one.op).__name__
-            for one in steps(network, Habits(block, False))
+            for one in steps(network, RuntimeTraits(block, False))
         )
         assert (ours["Conv"], ours["Add"]) == (theirs["Conv"], theirs["Add"])
         assert ours["reorder in"] == theirs["ReorderInput"]

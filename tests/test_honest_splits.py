@@ -8,10 +8,10 @@ import torch
 from PIL import Image, ImageEnhance
 
 import nas
-from evaluators.data import likeness
+from evaluators.data import near_duplicates
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.runtime import open_session
-from nas.analysis.summary import summarize
+from nas.reports.summary import summarize
 
 
 def scene(seed, side=96):
@@ -44,13 +44,13 @@ def test_the_search_for_copies_agrees_with_comparing_every_pair():
         for seed in range(300)
         for one in (scene(seed), copies(scene(seed))[seed % 4])
     ]
-    thumbnails = likeness.thumbnails_of(np.stack([np.asarray(one) for one in images]))
-    edges = likeness._edges(thumbnails)
+    thumbnails = near_duplicates.thumbnails_of(np.stack([np.asarray(one) for one in images]))
+    edges = near_duplicates._edges(thumbnails)
     sure, possible, found = (
         {*map(tuple, pairs.tolist())}
         for pairs in (
             *(np.argwhere(np.triu(edges @ edges.T > least, 1)) for least in (0.99, 0.95)),
-            likeness.alike_pairs(thumbnails),
+            near_duplicates.alike_pairs(thumbnails),
         )
     )
     assert len(sure) > 280 and sure <= found <= possible

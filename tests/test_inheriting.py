@@ -14,12 +14,12 @@ from samples import CLASSES, cli, picture, write_folder
 import nas
 from evaluators.hardware.runtime import open_session
 from evaluators.training import LESSONS
-from evaluators.training.distillation import Teaching
+from evaluators.training.distillation import Distillation
 from evaluators.training.inference import predict
 from evaluators.training.model import Model
 from evaluators.training.trainer import Job, train
-from nas.analysis.summary import summarize
 from nas.inheriting import shortlist
+from nas.reports.summary import summarize
 from nas.study.workbench import Workbench
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
@@ -231,9 +231,9 @@ def test_a_student_takes_its_teachers_answers_over_the_labels(trained, dataset, 
     weights = trained.module().state_dict()
     for key in ("classifier.weight", "classifier.bias"):
         weights[key] = 2 * weights[key].roll(1, 0)
-    teaching = Teaching(Model(trained.network(), weights), lesson, dataset.test.pixels)
+    distillation = Distillation(Model(trained.network(), weights), lesson, dataset.test.pixels)
     student = network(8, (3, 16, 16))
-    learned = train(Job(student, 1000, teaching=teaching), dataset, CPU).weights
+    learned = train(Job(student, 1000, distillation=distillation), dataset, CPU).weights
     answers = predict(Model(student, learned).module(), dataset.val.at(student.input), CPU)
     assert (answers == (dataset.val.labels + 1) % 3).float().mean() > 0.85
 

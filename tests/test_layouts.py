@@ -28,8 +28,8 @@ from evaluators.data.dataset import load_dataset
 from evaluators.data.pixels import Mapped
 from evaluators.training.trainer import Job, train
 from nas import InputError
-from nas.runners.supplies import from_arrays, to_arrays
 from nas.study.settings import read_study_file
+from nas.workers.shared_arrays import from_arrays, to_arrays
 
 _RNG = np.random.default_rng(0)
 LABELS = np.tile([2, 10, 7], 12)  # as numbers, 10 comes last

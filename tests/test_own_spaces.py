@@ -13,7 +13,7 @@ from samples import assert_all_forms_agree, lively_module, torch_counts
 import nas
 from nas import blocks, ops
 from nas.cli.main import main
-from nas.sampling.drawing import draw
+from nas.samplers.random_choices import draw
 from search_spaces.graph.costs import costs
 from search_spaces.importing.nni_spaces import hub_space
 

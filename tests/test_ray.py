@@ -10,8 +10,8 @@ import pytest
 from local_cluster import local_cluster
 
 import nas
-from nas.runners.tune import starting
 from nas.study import workbench
+from nas.workers.tune import starting
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
@@ -84,7 +84,7 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
     (tmp_path / "mine.py").write_text(SPACE)
     options = {"space": f"{tmp_path / 'mine.py'}:tiny", "budget": "5M-MACs", "data": photos}
     options |= {"sampler": "random", "trials": 10, "time": "10m"}
-    monkeypatch.setattr("nas.study.funnel.MOST_EPOCHS", 10)
+    monkeypatch.setattr("nas.study.funnel.MAX_EPOCHS", 10)
     monkeypatch.setattr("nas.study.funnel.Funnel._run_promotions", lambda _: None)
     monkeypatch.setattr(workbench, "_GRACE_SECONDS", 100)  # a hurried training has other weights
     here = nas.search(**options, out=tmp_path / "here", quiet=True)

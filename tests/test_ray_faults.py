@@ -12,14 +12,14 @@ from errands import Errand
 from local_cluster import local_cluster
 
 import nas
-from evaluators.hardware.quiet import Quiet
-from nas.runners.choosing import open_runner
-from nas.runners.crew import Crew
-from nas.runners.messages import Measured
-from nas.runners.orders import Site
-from nas.runners.tune.starting import import_ray
-from nas.study.dispatch import Dispatcher, Task
-from nas.study.progress import Progress
+from evaluators.hardware.benchmark_lock import BenchmarkLock
+from nas.progress import Progress
+from nas.workers.config import WorkerConfig
+from nas.workers.dispatcher import Assignment, Dispatcher
+from nas.workers.messages import Measured
+from nas.workers.sizing import open_pool
+from nas.workers.tune.starting import import_ray
+from nas.workers.work import WorkerContext
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
@@ -35,8 +35,8 @@ def importable_errands(monkeypatch):
 
 @contextmanager
 def two_workers(address, dataset):
-    site = Site(dataset, None, torch.device("cpu"))
-    with open_runner(Crew(2, address, "cpu"), site, Quiet()) as runner:
+    site = WorkerContext(dataset, None, torch.device("cpu"))
+    with open_pool(WorkerConfig(2, address, "cpu"), site, BenchmarkLock()) as runner:
         while runner.free < 2:
             runner.attend(1)
         yield Dispatcher(runner, Progress(quiet=False))
@@ -48,7 +48,7 @@ def test_a_replacement_joins_although_trials_end_sooner_than_it_starts(dataset):
         psutil.Process(int(dispatcher.run(Errand, lambda _: None).machine)).kill()
         while len({one.machine for one in heard}) < 2:
             assert time.monotonic() - began < 60
-            dispatcher.submit(Task(lambda: Errand(seconds=0.5), heard.append))
+            dispatcher.submit(Assignment(lambda: Errand(seconds=0.5), heard.append))
             dispatcher.wait_for_worker()
 
 
@@ -56,7 +56,7 @@ def test_a_preempted_nodes_training_goes_on_elsewhere(dataset, tmp_path, capfd):
     heard = []
     with local_cluster(tmp_path, 2) as cluster, two_workers(cluster.address, dataset) as dispatcher:
         for _ in range(2):
-            dispatcher.submit(Task(lambda: Errand(seconds=6), heard.append))
+            dispatcher.submit(Assignment(lambda: Errand(seconds=6), heard.append))
         dispatcher._work_until(lambda: True)  # both have begun
         (node,) = cluster.worker_nodes
         control = import_ray("ray._raylet").GcsClient(address=cluster.address)
@@ -73,7 +73,10 @@ def test_a_worker_that_ray_kills_for_its_memory_costs_only_its_training(dataset,
     threshold = (memory.total - memory.available + 3e9) / memory.total
     settings = {"memory_usage_threshold": threshold}
     once.touch()
-    with nas.local_ray(num_cpus=2, _system_config=settings), two_workers("auto", dataset) as crew:
-        ending = crew.run(lambda: Errand(hoarding=once), lambda _: None)
+    with (
+        nas.local_ray(num_cpus=2, _system_config=settings),
+        two_workers("auto", dataset) as worker_config,
+    ):
+        ending = worker_config.run(lambda: Errand(hoarding=once), lambda _: None)
     assert isinstance(ending, Measured) and not once.exists()
     assert "memory" in capfd.readouterr().err.partition("A worker was lost")[2]

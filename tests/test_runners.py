@@ -13,30 +13,30 @@ import torch
 from samples import small_network
 
 import nas
-from evaluators.hardware.quiet import Noise, Quiet
-from evaluators.training.distillation import Teaching
+from evaluators.hardware.benchmark_lock import BenchmarkLock, WorkerActivity
+from evaluators.training.distillation import Distillation
 from evaluators.training.model import Model
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import Job, train
-from nas.runners import WorkerError, choosing
-from nas.runners.crew import Crew
-from nas.runners.messages import Failed, Lost, Ready
-from nas.runners.orders import Site, Training, serve
-from nas.runners.runner import Pool
-from nas.runners.supplies import from_arrays, to_arrays
-from nas.runners.tune.desk import Desk
-from nas.runners.tune.shares import Share, divide
+from nas.progress import Progress
 from nas.study import staffing, workbench
-from nas.study.dispatch import Dispatcher, Task
 from nas.study.evaluating import PROXY, TRAIN
 from nas.study.funnel import Funnel
-from nas.study.progress import Progress
 from nas.study.speeds import steadied
+from nas.workers import WorkerError, sizing
+from nas.workers.config import WorkerConfig
+from nas.workers.dispatcher import Assignment, Dispatcher
+from nas.workers.messages import Failed, Lost, Ready
+from nas.workers.pool import RemotePool
+from nas.workers.shared_arrays import from_arrays, to_arrays
+from nas.workers.tune.desk import Desk
+from nas.workers.tune.shares import Share, divide
+from nas.workers.work import Training, WorkerContext, serve
 
 CPU = torch.device("cpu")
 
 
-class Simulated(Pool):
+class Simulated(RemotePool):
     """Its workers finish, oldest first, only when nothing else can happen."""
 
     seat = "nothing"
@@ -69,9 +69,9 @@ class Simulated(Pool):
 def simulated(monkeypatch):
     pools = []
 
-    class open_runner:
-        def __init__(self, crew, site, quiet):
-            pools.append(Simulated(crew.workers, site))
+    class open_pool:
+        def __init__(self, worker_config, site, quiet):
+            pools.append(Simulated(worker_config.workers, site))
 
         def __enter__(self):
             return pools[-1]
@@ -79,13 +79,13 @@ def simulated(monkeypatch):
         def __exit__(self, *_):
             pass
 
-    monkeypatch.setattr(staffing, "open_runner", open_runner)
+    monkeypatch.setattr(staffing, "open_pool", open_pool)
     return pools
 
 
 def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(workbench, "train", partial(stand_in_trainers.sleeping, 0))
-    monkeypatch.setattr("nas.sampling.screening._SCORED_SHARE", 0)
+    monkeypatch.setattr("nas.samplers.screening._SCORED_SHARE", 0)
     monkeypatch.setattr(Funnel, "_run_promotions", lambda _: None)
     monkeypatch.setattr("nas.study.searching.measure_front", lambda *_: None)
     options = {"budget": "300K-MACs", "time": "10m", "trials": 72, "workers": 64, "quiet": True}
@@ -98,18 +98,18 @@ def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, 
 
 
 def test_a_training_that_kills_every_worker_fails_alone(monkeypatch):
-    monkeypatch.setattr("nas.study.dispatch._ONE_LOSS", 0)
+    monkeypatch.setattr("nas.workers.dispatcher._ONE_LOSS", 0)
     heard, dispatcher = [], Dispatcher(Simulated(2, dying=True), Progress(quiet=True))
-    dispatcher.submit(Task(lambda: None, heard.append))
+    dispatcher.submit(Assignment(lambda: None, heard.append))
     dispatcher.drain()
     assert heard == [Failed("its worker died 5 times (killed)")]
 
 
 def test_a_training_outlives_a_node_whose_idle_workers_are_reported_one_by_one(monkeypatch):
-    monkeypatch.setattr("nas.study.dispatch.monotonic", lambda: 0)
+    monkeypatch.setattr("nas.workers.dispatcher.monotonic", lambda: 0)
     pool, heard = Simulated(9, dying=True), []
     dispatcher = Dispatcher(pool, Progress(quiet=True))
-    dispatcher.submit(Task(lambda: None, heard.append))
+    dispatcher.submit(Assignment(lambda: None, heard.append))
     for _ in range(8):
         dispatcher.wait_for_worker()
         pool.attend(1)
@@ -148,20 +148,22 @@ def test_a_trial_that_asks_again_after_a_broken_connection_gets_its_order():
 
 def test_an_order_gives_the_same_result_from_shared_arrays(dataset):
     network, more = small_network(dataset.task), dataset.test.pixels
-    teaching = Teaching(Model(network, train(Job(network, 320), dataset, CPU).weights))
-    direct = train(Job(network, 960, teaching=teaching._replace(unlabelled=more)), dataset, CPU)
-    site = Site(*from_arrays(to_arrays(dataset, more)), CPU)
-    order = pickle.dumps(Training(train, Job(network, 960, teaching=teaching)))
+    distillation = Distillation(Model(network, train(Job(network, 320), dataset, CPU).weights))
+    direct = train(
+        Job(network, 960, distillation=distillation._replace(unlabelled=more)), dataset, CPU
+    )
+    site = WorkerContext(*from_arrays(to_arrays(dataset, more)), CPU)
+    order = pickle.dumps(Training(train, Job(network, 960, distillation=distillation)))
     assert serve(order, site, lambda _: None).weights == workbench.save(direct.weights)
     assert len(site.data.test) == 0
 
 
 def test_workers_pause_while_latency_is_measured(tmp_path):
-    quiet, steps, stop = Quiet(), [], threading.Event()
+    quiet, steps, stop = BenchmarkLock(), [], threading.Event()
     quiet.folder = tmp_path
 
     def work():
-        with Noise(tmp_path) as noise:
+        with WorkerActivity(tmp_path) as noise:
             while not stop.is_set():
                 time.sleep(0.01)
                 steps.append(None)
@@ -189,9 +191,12 @@ def test_the_default_split_is_the_quicker(dataset, monkeypatch, evaluator, speed
     def measure(_):
         return Speed(*[1 / speed_up if torch.get_num_threads() == 2 else 1] * 2)
 
-    monkeypatch.setattr(choosing, "own_cores", lambda: 2)
+    monkeypatch.setattr(sizing, "own_cores", lambda: 2)
     monkeypatch.setattr(Speed, "measure", measure)
-    assert choosing.quickest_split(Site(dataset, None, CPU), 300, evaluator.gain) == workers
+    assert (
+        sizing.fastest_worker_count(WorkerContext(dataset, None, CPU), 300, evaluator.gain)
+        == workers
+    )
 
 
 def test_a_machine_keeps_its_first_speed_until_that_is_off_by_a_factor_of_two():
@@ -202,10 +207,12 @@ def test_a_machine_keeps_its_first_speed_until_that_is_off_by_a_factor_of_two():
 
 
 def test_workers_share_the_cores_and_map_one_copy_of_the_images(dataset, monkeypatch):
-    monkeypatch.setattr(choosing, "own_cores", lambda: 2)
-    monkeypatch.setattr(choosing, "usable_cores", lambda: 2)
+    monkeypatch.setattr(sizing, "own_cores", lambda: 2)
+    monkeypatch.setattr(sizing, "usable_cores", lambda: 2)
     job, heard = Job(small_network(dataset.task), 320), []
-    with choosing.open_runner(Crew(8, None, "auto"), Site(dataset, None, CPU), Quiet()) as runner:
+    with sizing.open_pool(
+        WorkerConfig(8, None, "auto"), WorkerContext(dataset, None, CPU), BenchmarkLock()
+    ) as runner:
         while runner.free < runner.slots:
             runner.attend(1)
         workers = [psutil.Process(one.pid) for one in runner._workers]
@@ -256,8 +263,9 @@ def test_ray_is_imported_only_when_it_is_used():
 
 def test_a_worker_is_spared_the_slow_imports():
     code = (
-        "import sys, torch; from nas.runners import orders;"
-        "orders.SpeedProbe().carry_out(orders.Site(None, None, torch.device('cpu')), print);"
+        "import sys, torch; from nas.workers import work;"
+        "context = work.WorkerContext(None, None, torch.device('cpu'));"
+        "work.SpeedProbe().carry_out(context, print);"
         "print(*{'onnx', 'torch._dynamo', 'optuna'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

@@ -8,7 +8,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 from scipy.stats import multivariate_normal
 
 import nas
-from nas.sampling.front import gain, surrogate
+from nas.samplers.front import gain, surrogate
 
 SPACE = {f"x{at}": CategoricalDistribution(["none", "small", "large"]) for at in range(6)}
 COSTS, WORTH = {"none": 0, "small": 1, "large": 3}, {"none": 0, "small": 1.5, "large": 2}

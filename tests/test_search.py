@@ -7,9 +7,9 @@ from samples import picture
 import nas
 from evaluators.data.dataset import Images
 from evaluators.training import TrainingError, trainer
+from nas.progress import Progress
 from nas.study import workbench
 from nas.study.funnel import Funnel
-from nas.study.progress import Progress
 
 
 def test_a_search_gives_a_front_and_both_picks(run):

@@ -17,17 +17,17 @@ from samples import (
 import nas
 from evaluators.training.learner import Learner
 from nas.budgets.budget import Budget
-from nas.sampling.drawing import draw
-from nas.sampling.extremes import reachable, smallest_within
-from nas.sampling.fitting import budget_usage, built, fit
-from nas.sampling.proportions import promise
+from nas.samplers.budget_fitting import budget_usage, built, fit
+from nas.samplers.extremes import reachable, smallest_within
+from nas.samplers.proportions import heuristic_prior
+from nas.samplers.random_choices import draw
 from search_spaces.graph.costs import costs, stage_costs
 from search_spaces.spaces.catalogue import SPACES
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 TABLES = Path(__file__).parents[2] / "shared/data/tables"
-SMALL = [TASKS[0], Task((3, 45, 29), 5), Task((1, 28, 70), 3)]
-ODD = [*TASKS, *SMALL, Task((3, 28, 224), 2), Task((1, 151, 97), 40)]
+SMALL = [TASKS[0], TaskShape((3, 45, 29), 5), TaskShape((1, 28, 70), 3)]
+ODD = [*TASKS, *SMALL, TaskShape((3, 28, 224), 2), TaskShape((1, 151, 97), 40)]
 NAMES = [*SPACES, "scale:resnet18", "scale:mobilenet_v3_small"]
 
 
@@ -145,5 +145,6 @@ def test_cells_that_ignore_the_image_are_not_worth_a_trial():
     space, usage = named_space("nb201", TASKS[0]), lambda network, cost: 0
     blind, skip = built(space, {"x0": 3, "x2": 3}, usage), built(space, {"x3": 1}, usage)
     assert (
-        blind.costs.macs > skip.costs.macs and promise(blind.network) < promise(skip.network) - 20
+        blind.costs.macs > skip.costs.macs
+        and heuristic_prior(blind.network) < heuristic_prior(skip.network) - 20
     )

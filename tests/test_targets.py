@@ -14,7 +14,7 @@ from samples import simulated_ms
 import nas
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware import energy
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.measurement import Measurement
 from evaluators.training.onnx_inference import onnx_accuracies
 from nas.cli.main import main
@@ -41,7 +41,7 @@ def machine(monkeypatch):
         Machine.training = False
         return result
 
-    monkeypatch.setattr(Bench, "measure", measure)
+    monkeypatch.setattr(Benchmarker, "measure", measure)
     monkeypatch.setattr(workbench, "train", train)
     monkeypatch.setattr(profiling, "_STALE", 1)
     monkeypatch.setattr(energy, "POWERCAP", energy.POWERCAP / "absent")

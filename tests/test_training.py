@@ -8,10 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nas
 from evaluators.data.pixels import Mapped
-from evaluators.training import TrainingError, learner, replay, trainer
+from evaluators.training import TrainingError, cuda_graphs, learner, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
-from evaluators.training.distillation import Teaching
+from evaluators.training.distillation import Distillation
 from evaluators.training.inference import accuracy, trained_module
 from evaluators.training.model import Model
 from evaluators.training.muon import orthogonalize
@@ -130,7 +130,7 @@ def test_a_gpu_resumes_under_a_teacher_and_trains_a_supernet(dataset, monkeypatc
     device, snapshots = torch.device("cuda"), []
     large, small = small_network(dataset.task, width=0.5), small_network(dataset.task)
     first = train(Job(large, 1500), dataset, device)
-    job = Job(small, 1500, teaching=Teaching(Model(large, first.weights)))
+    job = Job(small, 1500, distillation=Distillation(Model(large, first.weights)))
     train(replace(job, on_snapshot=snapshots.append), dataset, device)
     assert train(replace(job, start=snapshots[20]), dataset, device).val_accuracy > 0.9
     assert train(Job(large, 1500, subnets=[small]), dataset, device).val_accuracy > 0.9
@@ -138,8 +138,13 @@ def test_a_gpu_resumes_under_a_teacher_and_trains_a_supernet(dataset, monkeypatc
 
 def test_the_time_to_test_is_the_cpus_even_if_training_is_far_quicker(dataset, monkeypatch):
     monkeypatch.setattr(planning, "onnx_seconds", lambda _: 1.0)
-    pace, network = planning.Pace.of(Speed(1e-4, 1e-4), dataset), small_network(dataset.task)
-    closing = planning.closing_seconds(dataset, pace, network, [pace.per_image(network)])
+    throughput, network = (
+        planning.Throughput.of(Speed(1e-4, 1e-4), dataset),
+        small_network(dataset.task),
+    )
+    closing = planning.closing_seconds(
+        dataset, throughput, network, [throughput.per_image(network)]
+    )
     assert len(dataset.test) < closing < 2 * len(dataset.test)
 
 
@@ -228,7 +233,7 @@ def test_a_step_never_waits_for_the_device(dataset, seed):
 def test_replayed_steps_equal_eager_ones(dataset, compiled):
     device, losses = torch.device("cuda"), []
     images, labels = dataset.train.pixels.to(device) / 255, dataset.train.labels.to(device)
-    for make in (replay.stepper, lambda one, _: replay.Stepper(one)):
+    for make in (cuda_graphs.stepper, lambda one, _: cuda_graphs.Stepper(one)):
         student = learner.Learner(small_network(dataset.task), dataset.train.pixels, device, 0)
         steps = make(student, device)
         steps.expect(1e6 * compiled)

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from evaluators.training.model import Model, layer_of
 from search_spaces.graph import ops
-from search_spaces.surgery.ties import Ties, is_reader
+from search_spaces.surgery.dependencies import DependencyGraph, is_reader
 
 _CHANNEL_WEIGHTS = (ops.Conv, ops.Linear, ops.BatchNorm, ops.Normalize, ops.PerChannel)
 _UNEVENNESS = 0.5  # copies with equal shares would get equal gradients, and never part
 
 
-def with_copies(model: Model, ties: Ties, copies: Mapping[int, int]) -> Model:
+def with_copies(model: Model, ties: DependencyGraph, copies: Mapping[int, int]) -> Model:
     """Each unit occurs as often as `copies` says, and copies share its outgoing weights."""
     sizes = {
         number: sum(copies.get(unit, 1) for unit in bundle.units)

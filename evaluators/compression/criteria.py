@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 
 from evaluators.compression import names
-from evaluators.compression.observation import Observation, pixels_of, some_rows
+from evaluators.compression.observation import CalibrationStats, pixels_of, some_rows
 from evaluators.compression.readers import Reader
 from search_spaces.graph import ops
-from search_spaces.surgery.ties import Bundle, Ties, is_reader
+from search_spaces.surgery.dependencies import ChannelGroup, DependencyGraph, is_reader
 
 _TINY = 1e-30
 _LASSO_PENALTIES, _LASSO_STEPS = 24, 150
 
 
 class Subject(NamedTuple):
-    seen: Observation
-    ties: Ties
-    bundle: Bundle
+    seen: CalibrationStats
+    ties: DependencyGraph
+    bundle: ChannelGroup
     readers: list[Reader]
 
     def summed(self, by_channel: Callable[[Reader], Tensor]) -> Tensor:

@@ -16,26 +16,26 @@ from evaluators.compression.decomposition import (
     unfoldings,
     vbmf_rank,
 )
-from evaluators.compression.observation import Observation, damage, pixels_of, some_rows
+from evaluators.compression.observation import CalibrationStats, damage, pixels_of, some_rows
 from evaluators.compression.readers import Reader, damage_by_size
 from evaluators.compression.refitting import refitted
 from evaluators.training.model import Model, layer_of
 from search_spaces.surgery import cuts, factors, layers
 from search_spaces.surgery.cuts import Cut
+from search_spaces.surgery.dependencies import DependencyGraph, is_reader
 from search_spaces.surgery.factors import DECOMPOSITIONS, Factoring
 from search_spaces.surgery.layers import BRANCH, GATE, PLAIN, Removal
-from search_spaces.surgery.ties import Ties, is_reader
 
 
-class Cutter:
+class Pruner:
     """A knob's key is a bundle's number, a `Removal`, or the name of a layer to factor."""
 
     def __init__(self, model: Model, images: Tensor, criterion: str = names.NOVELTY) -> None:
-        self.model, self.ties, self._criterion = model, Ties(model.network), criterion
+        self.model, self.ties, self._criterion = model, DependencyGraph(model.network), criterion
         self._removals = layers.removals(model.network)
         involved = {name for one in self._removals for name in (one.name, one.kept)}
         also = [at for at, node in enumerate(model.network.nodes) if node.name in involved]
-        self.seen = Observation(model, images, also)
+        self.seen = CalibrationStats(model, images, also)
 
     def knobs(self, methods: Collection[str], ranks: str = names.BUDGET) -> dict[Hashable, Knob]:
         found: dict[Hashable, Knob] = {}
@@ -66,7 +66,7 @@ class Cutter:
             model = with_copies(self._with_mean_gates(removed), self.ties, copies)
             model = refitted(_without(model, removed), images, target_of)
         if factorings:
-            seen = self.seen if model is self.model else Observation(model, images)
+            seen = self.seen if model is self.model else CalibrationStats(model, images)
             model = refitted(decomposed(seen, factorings), images, target_of)
         return model
 
@@ -175,7 +175,7 @@ def _without(model: Model, removed: Collection[Removal]) -> Model:
     return Model(network, weights)
 
 
-def decomposed(seen: Observation, factorings: Mapping[str, Factoring]) -> Model:
+def decomposed(seen: CalibrationStats, factorings: Mapping[str, Factoring]) -> Model:
     network, weights = factors.factored(seen.model.network, factorings), dict(seen.model.weights)
     for end, node in enumerate(network.nodes, start=1):
         if node.name in factorings:

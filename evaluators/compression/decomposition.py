@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 from tensorly.decomposition import parafac
 from torch import Tensor
 
-from evaluators.compression.observation import Observation, some_rows
+from evaluators.compression.observation import CalibrationStats, some_rows
 from search_spaces.surgery.factors import CP, SPATIAL, SVD, TUCKER, Factoring
 
 _DAMPING = 0.03  # of the mean eigenvalue; factors from sharper whitening train badly
@@ -21,7 +21,7 @@ _VBMF_TAU = 2.5129
 class Decomposer:
     """Errors are weighed by how the layer's inputs vary and how its outputs are felt."""
 
-    def __init__(self, seen: Observation, position: int) -> None:
+    def __init__(self, seen: CalibrationStats, position: int) -> None:
         weight, felt = seen.weight(position), some_rows(seen.gradients[position])
         self._is_flat = weight.ndim == 2
         self._kernel = weight[..., None, None] if self._is_flat else weight

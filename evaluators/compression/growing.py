@@ -11,31 +11,29 @@ from evaluators.training.model import Model
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
+from search_spaces.surgery.dependencies import DependencyGraph
 from search_spaces.surgery.layers import stage_ends, with_block
-from search_spaces.surgery.ties import Ties
 
 Fits = Callable[[Network], bool]
 
-MOST_WIDENING = 3.0
-_LEAST_UNITS = (
-    4  # fewer are the odd ends of slices and shuffles, where copies would fall out of line
-)
+MAX_WIDENING = 3.0
+_MIN_UNITS = 4  # fewer are the odd ends of slices and shuffles, where copies would fall out of line
 _BISECTIONS = 8
-_MOST_BLOCKS = 12
+_MAX_BLOCKS = 12
 
 
 def wider(model: Model, fits: Fits) -> Model:
     """Every bundle by one factor: the largest that fits."""
-    ties = Ties(model.network)
+    ties = DependencyGraph(model.network)
 
     def sizes(factor: float) -> dict[int, int]:
         return {
             number: max(len(units), round(len(units) * factor / step) * step)
             for number, (units, _, step) in enumerate(ties.bundles)
-            if len(units) >= _LEAST_UNITS
+            if len(units) >= _MIN_UNITS
         }
 
-    low, high, chosen = 1.0, MOST_WIDENING, {}
+    low, high, chosen = 1.0, MAX_WIDENING, {}
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         if fits(ties.resized(sizes(middle))):
@@ -57,7 +55,7 @@ def deeper(model: Model, fits: Fits) -> Model:
     """
     network, scopes = model.network, []
     stages = len(stage_ends(network))
-    for stage, _ in zip(cycle(reversed(range(stages))), range(_MOST_BLOCKS), strict=False):
+    for stage, _ in zip(cycle(reversed(range(stages))), range(_MAX_BLOCKS), strict=False):
         for thin in (False, True):
             grown, scope = with_block(network, stage_ends(network)[stage], thin)
             if fits(grown):

@@ -8,13 +8,13 @@ from torch import Tensor
 from torch.func import functional_call
 
 from evaluators.compression import names
-from evaluators.compression.observation import Observation, some_rows
-from evaluators.compression.packing import MOST_VALUES, pack
+from evaluators.compression.observation import CalibrationStats, some_rows
+from evaluators.compression.packing import MAX_VALUES, pack
 from evaluators.training.model import Model, State
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 
-MOST_SPARSITY = 0.97
+MAX_SPARSITY = 0.97
 _PRUNED_BY, _SHARED_FROM = 0.5, 0.75  # of the training
 _ROUNDS = 12
 _REGROWN = 0.15  # of the living weights in the first round, and falling to none
@@ -25,7 +25,7 @@ _SLACK = 0.998  # a bias that is zero now takes room once it has trained
 _FISHER_BATCHES = 64
 
 
-def importances(seen: Observation, criterion: str) -> State:
+def importances(seen: CalibrationStats, criterion: str) -> State:
     """For each kernel: what the squares of its weights are multiplied by, to rank them."""
     found = {}
     for position in seen.kernels:
@@ -66,7 +66,7 @@ class Packer:
 
     def least_bytes(self, model: Model) -> float:
         """Of the file, with everything pruned and shared as far as it can be."""
-        most = MOST_SPARSITY if self._prunes else 0
+        most = MAX_SPARSITY if self._prunes else 0
         module = NetworkModule(model.network)
         module.load_state_dict(model.weights, strict=False)  # it may be waiting for a classifier
         return self._size(module, most, _VALUES if self._prunes else 2) / _SLACK
@@ -129,12 +129,12 @@ class Packer:
 
     def _plan(self, module: NetworkModule) -> tuple[float, int]:
         """The least sparsity, and the most values in a layer, whose real file fits."""
-        limit, values = _SLACK * self.most_bytes, MOST_VALUES
+        limit, values = _SLACK * self.most_bytes, MAX_VALUES
         while values > (_VALUES if self._prunes else 2) and self._size(module, 0, values) > limit:
             values //= 2
         if not self._prunes or self._size(module, 0, values) <= limit:
             return 0, values
-        low, high = 0.0, MOST_SPARSITY
+        low, high = 0.0, MAX_SPARSITY
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             low, high = (
@@ -173,6 +173,6 @@ def _clustered(kernel: Tensor, values: int) -> Tensor:
 def _cluster_means(kernel: Tensor, clusters: Tensor) -> Tensor:
     device = "cpu" if kernel.is_mps else kernel.device  # Apple's GPUs have no doubles
     members, values = clusters.flatten().to(device), kernel.flatten().to(device).double()
-    means = values.new_zeros(MOST_VALUES + 1)
+    means = values.new_zeros(MAX_VALUES + 1)
     means = means.scatter_reduce(0, members, values, "mean", include_self=False)
     return means.float().to(kernel.device)[clusters]

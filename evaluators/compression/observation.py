@@ -19,12 +19,12 @@ from search_spaces.graph import ops
 from search_spaces.graph.costs import BYTES_PER_NUMBER
 from search_spaces.graph.network import Network
 
-MOST_IMAGES, LEAST_IMAGES = 320, 8
-_MEMORY_SHARE, _MOST_BYTES = 0.15, 2_000_000_000
+MAX_IMAGES, MIN_IMAGES = 320, 8
+_MEMORY_SHARE, _MAX_BYTES = 0.15, 2_000_000_000
 _COPIES = 2.5  # the ends of removable layers are kept too, and a chunk's whole graph
 _CHUNK = 32
 _TEMPERATURE = 2.0  # a model is surer of its training images than it will be of others
-_MOST_ROWS = 12_000
+_MAX_ROWS = 12_000
 _EFFECT_IMAGES, _EFFECT_NUMBERS = 128, 16_000_000
 
 
@@ -35,15 +35,15 @@ def sample_size(network: Network) -> int:
         for node in network.nodes
         if isinstance(node.op, ops.Conv | ops.Linear)
     )
-    room = min(_MOST_BYTES, _MEMORY_SHARE * total_memory(torch.device("cpu")))
-    return max(LEAST_IMAGES, min(MOST_IMAGES, int(room / (_COPIES * BYTES_PER_NUMBER * numbers))))
+    room = min(_MAX_BYTES, _MEMORY_SHARE * total_memory(torch.device("cpu")))
+    return max(MIN_IMAGES, min(MAX_IMAGES, int(room / (_COPIES * BYTES_PER_NUMBER * numbers))))
 
 
 def sample_of(pixels: Pixels, count: int, shape: ops.Shape) -> Tensor:
     return resize(spread(pixels, count), shape[1:]) / 255
 
 
-class Observation:
+class CalibrationStats:
     """Holds the input and output gradient of each layer with a kernel, and both of `also`."""
 
     def __init__(self, model: Model, images: Tensor, also: Collection[int] = ()) -> None:
@@ -62,7 +62,9 @@ class Observation:
         for start in range(0, len(images), size):
             chunk = slice(start, start + size)
             with torch.enable_grad():
-                *maps, logits = self.module.tapped(images[chunk].requires_grad_(), seen + felt)
+                *maps, logits = self.module.forward_with_features(
+                    images[chunk].requires_grad_(), seen + felt
+                )
             direction = _direction(logits.detach(), generator)
             gradients = torch.autograd.grad(logits, maps[len(seen) :], direction)
             stores = [*self.values.values(), *self.gradients.values()]
@@ -136,10 +138,10 @@ def pixels_of(maps: Tensor) -> Tensor:
 def some_rows(maps: Tensor) -> Tensor:
     """Pixels from all over the maps, by channel: enough for a covariance."""
     rows = pixels_of(maps).flatten(0, 1)
-    if len(rows) <= _MOST_ROWS:
+    if len(rows) <= _MAX_ROWS:
         return rows
     generator = torch.Generator().manual_seed(0)
-    return rows[torch.randint(len(rows), (_MOST_ROWS,), generator=generator)]
+    return rows[torch.randint(len(rows), (_MAX_ROWS,), generator=generator)]
 
 
 def covariance(maps: Tensor) -> Tensor:

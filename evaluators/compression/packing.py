@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-MOST_VALUES = 256  # in a layer, if its weights are to be stored as one-byte codes
+MAX_VALUES = 256  # in a layer, if its weights are to be stored as one-byte codes
 
 
 def pack(weights: dict[str, Tensor]) -> bytes:
@@ -20,7 +20,7 @@ def pack(weights: dict[str, Tensor]) -> bytes:
         flat = weight.detach().cpu().flatten().float()
         kept.append(flat != 0)
         table, indices = flat[kept[-1]].unique(return_inverse=True)
-        is_coded = weight.ndim > 1 and 0 < len(table) <= min(MOST_VALUES, len(indices) // 2)
+        is_coded = weight.ndim > 1 and 0 < len(table) <= min(MAX_VALUES, len(indices) // 2)
         codes += [indices.byte()] if is_coded else []
         numbers.append(table if is_coded else flat[kept[-1]])
         tables.append(len(table) * is_coded)

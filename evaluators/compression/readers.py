@@ -7,19 +7,25 @@ from math import gcd
 import torch
 from torch import Tensor
 
-from evaluators.compression.observation import Observation, covariance, damage, pixels_of, some_rows
+from evaluators.compression.observation import (
+    CalibrationStats,
+    covariance,
+    damage,
+    pixels_of,
+    some_rows,
+)
 from evaluators.compression.refitting import RIDGE
-from search_spaces.surgery.layers import MOST_FITTED_INPUTS
-from search_spaces.surgery.ties import Bundle, Ties
+from search_spaces.surgery.dependencies import ChannelGroup, DependencyGraph
+from search_spaces.surgery.layers import MAX_FITTED_INPUTS
 
-_LEAST_DAMPING = 1e-3
+_MIN_DAMPING = 1e-3
 _TINY = 1e-12
 
 
 class Reader:
     """One layer's view. A flattened map counts as that map, with its pixels as pixels."""
 
-    def __init__(self, seen: Observation, ties: Ties, position: int) -> None:
+    def __init__(self, seen: CalibrationStats, ties: DependencyGraph, position: int) -> None:
         self.seen, self.position = seen, position
         units = ties.units[seen.nodes[position].inputs[0]]
         is_flat = len(seen.nodes[position].shape) == 1
@@ -39,9 +45,9 @@ class Reader:
     def covariance(self) -> Tensor:
         """Channels stand in for one another only as far as refitting could make them."""
         found, inputs = covariance(self.x), self.seen.weight(self.position)[0].numel()
-        if self.groups > 1 or inputs > MOST_FITTED_INPUTS:
+        if self.groups > 1 or inputs > MAX_FITTED_INPUTS:
             found = found.diag().diag()
-        damping = max(_LEAST_DAMPING, RIDGE * len(self.units) / self.x[:, 0].numel())
+        damping = max(_MIN_DAMPING, RIDGE * len(self.units) / self.x[:, 0].numel())
         return found + (damping * found.diag() + _TINY).diag()
 
     @cached_property
@@ -58,14 +64,14 @@ class Reader:
         """For each channel, the mean square of its gradient, summed over the pixels."""
         return some_rows(self.gradient).square().mean(0) * self.x[0, 0].numel()
 
-    def places(self, bundle: Bundle) -> tuple[Tensor, Tensor]:
+    def places(self, bundle: ChannelGroup) -> tuple[Tensor, Tensor]:
         """The channels that belong to the bundle, and the rank in it of each one's unit."""
         ranks = {unit: rank for rank, unit in enumerate(bundle.units)}
         found = [(at, ranks[unit]) for at, unit in enumerate(self.units) if unit in ranks]
         channels, owners = torch.tensor(found).T
         return channels, owners
 
-    def effects(self, bundle: Bundle, order: Tensor) -> Tensor:
+    def effects(self, bundle: ChannelGroup, order: Tensor) -> Tensor:
         """By image and place in `order`: the effect of what earlier units cannot stand in for."""
         channels, owners = self.places(bundle)
         places, by_place = order.argsort()[owners].sort(stable=True)
@@ -84,7 +90,7 @@ class Reader:
         return torch.zeros(len(self.x), len(order)).index_add_(1, places, torch.cat(parts))
 
 
-def damage_by_size(readers: list[Reader], bundle: Bundle, order: Tensor) -> Tensor:
+def damage_by_size(readers: list[Reader], bundle: ChannelGroup, order: Tensor) -> Tensor:
     """At each index, the damage of keeping only that many of the first units of `order`."""
     effects = torch.stack([reader.effects(bundle, order) for reader in readers]).sum(0)
     return damage(effects.flip(1).cumsum(1)).cummax(0).values.flip(0)

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from evaluators.training.learner import snapshot
 from evaluators.training.model import Model
 from search_spaces.graph import ops
-from search_spaces.surgery.layers import MOST_FITTED_INPUTS, is_dense
+from search_spaces.surgery.layers import MAX_FITTED_INPUTS, is_dense
 
-_ROWS_PER_INPUT, _LEAST_ROWS = 16, 8000
+_ROWS_PER_INPUT, _MIN_ROWS = 16, 8000
 RIDGE = 0.2  # times the inputs per row: towards the inherited weights, where rows are few
 _TINY = 1e-12
 
@@ -24,7 +24,7 @@ def refitted(model: Model, images: Tensor, target_of: Callable[[str], Tensor | N
     nodes, readers = model.network.nodes, model.network.readers()
     for position, node in enumerate(nodes):
         layer = module.get_submodule(node.name) if is_dense(node.op) else None
-        if layer and layer.get_parameter("weight")[0].numel() <= MOST_FITTED_INPUTS:
+        if layer and layer.get_parameter("weight")[0].numel() <= MAX_FITTED_INPUTS:
             after = [nodes[at] for at in readers[position]]
             is_normed = len(after) == 1 and isinstance(after[0].op, ops.BatchNorm)
             norm = module.get_submodule(after[0].name) if is_normed else None
@@ -63,7 +63,7 @@ def _rows(layer: nn.Conv2d | nn.Linear, x: Tensor, y: Tensor) -> tuple[Tensor, T
     if isinstance(layer, nn.Linear):
         return x, y
     count, _, height, width = y.shape
-    wanted = max(_LEAST_ROWS, _ROWS_PER_INPUT * layer.weight[0].numel())
+    wanted = max(_MIN_ROWS, _ROWS_PER_INPUT * layer.weight[0].numel())
     generator = torch.Generator().manual_seed(0)
     chosen = torch.randperm(count * height * width, generator=generator)[:wanted]
     image, row, column = chosen // (height * width), chosen // width % height, chosen % width

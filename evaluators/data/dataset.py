@@ -17,17 +17,17 @@ from torch import Tensor
 from evaluators.data import limits
 from evaluators.data.decoding import decode, natural_shape
 from evaluators.data.examples import TEST, TRAIN, VAL, Example, Report, silent, some_of
+from evaluators.data.flips import mirrorable_classes
 from evaluators.data.grouping import Groups, group, warnings
 from evaluators.data.layouts.folders import is_image, visible_files
-from evaluators.data.likeness import alike_pairs, thumbnails_of
+from evaluators.data.near_duplicates import alike_pairs, thumbnails_of
 from evaluators.data.pixels import Pixels, resized, rows_of, spread
 from evaluators.data.sources import Source, list_examples
 from evaluators.data.splitting import assign_splits
 from evaluators.data.store import open_store
-from evaluators.data.symmetry import mirrorable_classes
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 Split = dict[str, dict[str, str]]  # for each part, every image's name and digest
 
@@ -96,8 +96,8 @@ class Dataset:
     notes: list[str]  # what the user should know about the data
 
     @property
-    def task(self) -> Task:
-        return Task(tuple(self.train.pixels.shape[1:]), len(self.classes))
+    def task(self) -> TaskShape:
+        return TaskShape(tuple(self.train.pixels.shape[1:]), len(self.classes))
 
     @cached_property
     def mirrorable(self) -> Tensor:
@@ -132,7 +132,7 @@ def load_dataset(
     seed: int = 0,
     shape: Shape | None = None,
     earlier: Split | None = None,
-    accept: Callable[[Task], Shape] = lambda task: task.input,
+    accept: Callable[[TaskShape], Shape] = lambda task: task.input,
     learned: Collection[str] = (),
     report: Report = silent,
 ) -> Dataset:
@@ -146,7 +146,7 @@ def load_dataset(
     listing = list_examples(source, report)
     examples = listing.examples
     _check_classes(listing.classes)
-    shape = accept(Task(shape or natural_shape(examples), len(listing.classes)))
+    shape = accept(TaskShape(shape or natural_shape(examples), len(listing.classes)))
     subject = os.path.abspath(source) if isinstance(source, str | os.PathLike) else ""
     store = open_store(listing, subject, shape, report)
     digests = store.digests
@@ -197,9 +197,9 @@ def _check_classes(classes: list[str]) -> None:
             f"the data has readable images of {len(classes)} class(es) {classes}, and a classifier "
             "needs two; --data should be the folder that holds one folder per class"
         )
-    if len(classes) > limits.MOST_CLASSES:
+    if len(classes) > limits.MAX_CLASSES:
         raise InputError(
-            f"the data has {len(classes):,} classes, and the limit is {limits.MOST_CLASSES:,}; are "
+            f"the data has {len(classes):,} classes, and the limit is {limits.MAX_CLASSES:,}; are "
             f"these labels: {some_of(classes, 3)}?"
         )
 

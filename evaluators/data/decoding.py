@@ -23,12 +23,12 @@ from PIL import Image
 from evaluators.cache import scratch_folder
 from evaluators.data import limits
 from evaluators.data.examples import Example, Report, silent
-from evaluators.data.fitting import fit_image, is_grey, upright_size
-from evaluators.data.likeness import THUMBNAIL, thumbnails_of
+from evaluators.data.near_duplicates import THUMBNAIL, thumbnails_of
+from evaluators.data.resizing import fit_image, is_grey, upright_size
 from evaluators.hardware.device import usable_cores
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 LARGEST_SIDE = 224  # unless the user asks for more
 
@@ -51,12 +51,12 @@ def _opened(example: Example) -> tuple[bytes | None, Image.Image]:
     """With the file's bytes, if those and not its pixels are to identify it."""
     try:
         content, image = example.read()
-        is_huge = image.width * image.height > limits.MOST_PIXELS
+        is_huge = image.width * image.height > limits.MAX_PIXELS
     except Image.DecompressionBombError:
         is_huge = True
     if is_huge:
         raise InputError(
-            f"{example.name} has over {limits.MOST_PIXELS // 10**6} megapixels; shrink or remove it"
+            f"{example.name} has over {limits.MAX_PIXELS // 10**6} megapixels; shrink or remove it"
         )
     if image.mode == "F":
         raise ValueError("floating-point pixels have no known range")
@@ -94,7 +94,7 @@ def natural_shape(examples: Sequence[Example]) -> Shape:
     if not sizes:
         raise InputError(f"none of the images can be read, starting with {examples[0].name}")
     width, height = (median_low(sides) for sides in zip(*sizes, strict=True))
-    typical = Task((1 if grey else 3, height, width), 0)
+    typical = TaskShape((1 if grey else 3, height, width), 0)
     return typical.at(min(LARGEST_SIDE, max(height, width)))
 
 

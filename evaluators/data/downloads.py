@@ -15,7 +15,7 @@ from evaluators.data.examples import Report
 MIRROR = "NAS_DATA_MIRROR"  # a URL that has the same files, as MIRROR/SET/FILE
 
 _TIMEOUT = 30.0
-_MOST_BYTES = 500_000_000  # of a file
+_MAX_BYTES = 500_000_000  # of a file
 
 
 class Download(NamedTuple):
@@ -101,7 +101,7 @@ def _download(url: str, file: Path, wanted: str, report: Report) -> None:
     try:
         with urlopen(url, timeout=_TIMEOUT) as response, partial.open("wb") as sink:
             whole = f" of {response.length / 1e6:.0f}" if response.length else ""
-            while sink.tell() < _MOST_BYTES and (block := response.read(1 << 18)):
+            while sink.tell() < _MAX_BYTES and (block := response.read(1 << 18)):
                 digest.update(block)
                 sink.write(block)
                 report(f"Downloading {url}: {sink.tell() / 1e6:.0f}{whole} MB")

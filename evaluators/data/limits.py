@@ -5,12 +5,12 @@ from pathlib import Path
 
 from search_spaces.errors import InputError
 
-MOST_PIXELS = 120_000_000  # of one image
-MOST_CLASSES = 25_000
-MOST_IMAGES = 5_000_000
-MOST_TABLE_BYTES = 500_000_000
-MOST_UNPACKED_BYTES = 200_000_000_000
-MOST_EXPANSION = 200  # of an archive, once it unpacks to more than is held in memory
+MAX_PIXELS = 120_000_000  # of one image
+MAX_CLASSES = 25_000
+MAX_IMAGES = 5_000_000
+MAX_TABLE_BYTES = 500_000_000
+MAX_UNPACKED_BYTES = 200_000_000_000
+MAX_EXPANSION = 200  # of an archive, once it unpacks to more than is held in memory
 
 HELD_BYTES = 512_000_000  # more pixels than this stay on disk
 
@@ -18,16 +18,16 @@ _SPARE_BYTES = 200_000_000
 
 
 def check_count(images: int) -> None:
-    if images > MOST_IMAGES:
-        raise InputError(f"the data has over {MOST_IMAGES:,} images or files; give a part of it")
+    if images > MAX_IMAGES:
+        raise InputError(f"the data has over {MAX_IMAGES:,} images or files; give a part of it")
 
 
 def check_unpacked(file: Path, size: int) -> None:
-    most = min(MOST_UNPACKED_BYTES, max(HELD_BYTES, MOST_EXPANSION * file.stat().st_size))
+    most = min(MAX_UNPACKED_BYTES, max(HELD_BYTES, MAX_EXPANSION * file.stat().st_size))
     if size > most:
         raise InputError(
-            f"{file} unpacks to over {most / 1e9:.1f} GB. The limit is {MOST_EXPANSION} times an "
-            f"archive's size, and {MOST_UNPACKED_BYTES // 10**9} GB; unpack it yourself"
+            f"{file} unpacks to over {most / 1e9:.1f} GB. The limit is {MAX_EXPANSION} times an "
+            f"archive's size, and {MAX_UNPACKED_BYTES // 10**9} GB; unpack it yourself"
         )
 
 

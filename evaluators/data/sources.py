@@ -18,7 +18,7 @@ DEMO_FILE = Path(__file__).parent / "fashion_mnist" / "sample.npz"
 Source = Any  # a path, a set's name, or Python objects
 
 _PICKLED = re.compile(r"(^|/)(data_batch_\d|test_batch)$|\.(pkl|pickle|pt|pth)$")
-_MOST_TABLES = 8  # more are some other kind of annotation
+_MAX_TABLES = 8  # more are some other kind of annotation
 
 
 def list_examples(source: Source, report: Report = silent) -> Listing:
@@ -123,7 +123,7 @@ def _tables(root: Path, names: list[str], *endings: str) -> list[tables.Table]:
     kept = [
         one for one in names if one.lower().endswith(endings) and "submission" not in one.lower()
     ]
-    return [tables.Table(root / name) for name in kept] if len(kept) <= _MOST_TABLES else []
+    return [tables.Table(root / name) for name in kept] if len(kept) <= _MAX_TABLES else []
 
 
 def _agreed(by_folder: Listing, by_table: Listing, table: Path) -> Listing:

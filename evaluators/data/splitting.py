@@ -8,7 +8,7 @@ from evaluators.data.examples import TEST, TRAIN, VAL
 from search_spaces.errors import InputError
 
 HELD_OUT_SHARE = 0.15
-MOST_HELD_OUT = {VAL: 5_000, TEST: 10_000}  # more would cost time and add little certainty
+MAX_HELD_OUT = {VAL: 5_000, TEST: 10_000}  # more would cost time and add little certainty
 
 
 def assign_splits(
@@ -33,7 +33,7 @@ def assign_splits(
     left = Counter(labels[index] for group in waiting for index in group)
     sizes = dict(left)
     for split in missing:
-        share = min(HELD_OUT_SHARE, MOST_HELD_OUT[split] / sum(sizes.values()))
+        share = min(HELD_OUT_SHARE, MAX_HELD_OUT[split] / sum(sizes.values()))
         wanted = {label: max(1, round(share * size)) for label, size in sizes.items()}
         held, kept = Counter[int](), []
         for group in waiting:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from evaluators.cache import cached, is_writable
 from evaluators.data.decoding import decode
 from evaluators.data.examples import Listing, Report
-from evaluators.data.likeness import alike_pairs
+from evaluators.data.near_duplicates import alike_pairs
 from search_spaces.graph.ops import Shape
 
 _VERSION = 1  # of decoding, digests and likeness

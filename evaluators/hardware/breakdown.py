@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from evaluators.hardware.random_weights import noise, random_weight_model
 from evaluators.hardware.runtime import open_session
-from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.target import Target
 from search_spaces.backends.onnx import INPUT
 from search_spaces.graph.network import Network
@@ -20,7 +20,7 @@ def measured_shares(network: Network, target: Target) -> tuple[dict[str, float],
     """By node, and the milliseconds in all. Fused layers count as one of their number."""
     feed = {INPUT: noise(target.batch, network.input)}
     with TemporaryDirectory() as folder:
-        model = stand_in(network, target.precision)
+        model = random_weight_model(network, target.precision)
         session = open_session(model, target.threads, trace=Path(folder, "trace"))
         for _ in range(_RUNS):
             session.run(None, feed)

@@ -29,25 +29,25 @@ class Step(NamedTuple):
     blocked: bool = False
 
 
-class Habits(NamedTuple):
+class RuntimeTraits(NamedTuple):
     """What differs among runtimes. A fit tries each, and keeps those that predict best."""
 
     block: int  # floats in a register; 0 for a runtime that holds no blocks, and shares no results
     prunes: bool  # it leaves out whatever is only multiplied by zero
 
 
-def steps(network: Network, habits: Habits) -> list[Step]:
+def steps(network: Network, habits: RuntimeTraits) -> list[Step]:
     return _Execution(network, habits).steps
 
 
-def steps_by_node(network: Network, habits: Habits) -> Iterator[tuple[str, list[Step]]]:
+def steps_by_node(network: Network, habits: RuntimeTraits) -> Iterator[tuple[str, list[Step]]]:
     execution = _Execution(network, habits)
     for (position, first), (_, end) in pairwise([*execution.starts, (0, len(execution.steps))]):
         yield network.nodes[position].name, execution.steps[first:end]
 
 
 class _Execution:
-    def __init__(self, network: Network, habits: Habits) -> None:
+    def __init__(self, network: Network, habits: RuntimeTraits) -> None:
         self.nodes, self.block = network.nodes, habits.block
         self.steps: list[Step] = []
         self.starts: list[tuple[int, int]] = []  # each node's position, and its first step

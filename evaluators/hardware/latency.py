@@ -8,24 +8,24 @@ import torch
 from evaluators.hardware.device import choose_device, using_threads
 from evaluators.hardware.energy import find_meter
 from evaluators.hardware.measurement import Measurement
+from evaluators.hardware.random_weights import noise, random_weight_model
 from evaluators.hardware.runtime import open_session
-from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.stopwatch import Stopwatch
 from evaluators.hardware.target import CUDA, ONNX, Target
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import INPUT
 from search_spaces.graph.network import Network
 from search_spaces.references.mobile import mobilenet_v2
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _TOGETHER = 16  # networks in memory at once
 
 
 def drift_reference() -> Network:
-    return mobilenet_v2(Task((3, 96, 96), 10), width=0.35)
+    return mobilenet_v2(TaskShape((3, 96, 96), 10), width=0.35)
 
 
-class Bench:
+class Benchmarker:
     """It must have the machine to itself: never use it while anything trains."""
 
     def __init__(self, target: Target, reference_ms: float | None = None) -> None:
@@ -58,7 +58,9 @@ class Bench:
         """A call that runs one batch, already made once."""
         images = noise(self.target.batch, network.input)
         if self.target.runtime == ONNX:
-            session = open_session(stand_in(network, self.target.precision), self.target.threads)
+            session = open_session(
+                random_weight_model(network, self.target.precision), self.target.threads
+            )
             call: Callable[[], object] = partial(session.run, None, {INPUT: images})
         else:
             call = _torch_call(network, torch.from_numpy(images), self.target)

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from evaluators.hardware.execution import Habits, Step, steps, steps_by_node
+from evaluators.hardware.execution import RuntimeTraits, Step, steps, steps_by_node
 from evaluators.hardware.workload import network_amounts, step_amounts, weights
 from search_spaces.graph.network import Network
 
-LEAST_NETWORKS = 20  # to fit one on
+MIN_NETWORKS = 20  # to fit one on
 
 
 class Errors(NamedTuple):
@@ -21,7 +21,7 @@ class Errors(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, habits: Habits, prices: Mapping[str, float], errors: Errors) -> None:
+    def __init__(self, habits: RuntimeTraits, prices: Mapping[str, float], errors: Errors) -> None:
         self.habits, self.prices, self.errors = habits, prices, errors
         self._priced = lru_cache(maxsize=1 << 16)(self._price)
 

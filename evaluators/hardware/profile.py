@@ -10,9 +10,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from evaluators.hardware.execution import Habits
+from evaluators.hardware.execution import RuntimeTraits
 from evaluators.hardware.measurement import Measurement
-from evaluators.hardware.predictor import LEAST_NETWORKS, Errors, Predictor
+from evaluators.hardware.predictor import MIN_NETWORKS, Errors, Predictor
 from evaluators.hardware.target import Target
 from evaluators.hardware.workload import VERSION
 from search_spaces.errors import InputError
@@ -47,7 +47,7 @@ class Profile:
         latency = fit_predictor([one for one, _ in samples], [one.latency_ms for _, one in samples])
         metered = {network: one.energy_mj for network, one in samples if one.energy_mj}
         energy = None
-        if len(metered) >= LEAST_NETWORKS:
+        if len(metered) >= MIN_NETWORKS:
             energy = fit_predictor([*metered], [*metered.values()])
         noises = [one.noise for _, one in samples if one.noise is not None]
         lines = "\n".join(f"{json.dumps(one)}\t{to_json(network)}" for network, one in samples)
@@ -109,7 +109,7 @@ def _predictor(document: dict[str, Any], name: str) -> Predictor:
     errors = {key: _amount(value) for key, value in document[f"{name}_errors"].items()}
     if not any(prices.values()):
         raise ValueError("no prices")
-    return Predictor(Habits(int(_amount(block)), bool(prunes)), prices, Errors(**errors))
+    return Predictor(RuntimeTraits(int(_amount(block)), bool(prunes)), prices, Errors(**errors))
 
 
 def _amount(value: Any) -> Any:

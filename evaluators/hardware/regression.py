@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from evaluators.hardware.execution import Habits
+from evaluators.hardware.execution import RuntimeTraits
 from evaluators.hardware.predictor import Errors, Predictor
 from evaluators.hardware.workload import GENERAL_KINDS, workload
 from search_spaces.graph.network import Network
 
 _BLOCKS = (0, 8, 16)
 _FOLDS = 5
-_LEAST_PAST = 6
+_MIN_PAST = 6
 _RIDGE, _LASSO = 0.03, 0.01
 _OUTLIER = 0.05  # larger errors count only linearly, so that a disturbed timing does little harm
 
@@ -24,11 +24,11 @@ Matrix = NDArray[np.float64]
 def fit_predictor(networks: Sequence[Network], values: Sequence[float]) -> Predictor:
     """Non-negative prices that make relative errors small, for the habits that predict best."""
     fits, pruning = [], {False, any(network.unneeded for network in networks)}
-    for habits in (Habits(block, prunes) for block in _BLOCKS for prunes in pruning):
+    for habits in (RuntimeTraits(block, prunes) for block in _BLOCKS for prunes in pruning):
         loads = [workload(network, habits) for network in networks]
         seen = Counter(kind for load in loads for kind, amount in load.items() if amount)
         # A network just past a size would set a price that is absurd for one far past it.
-        kinds = sorted(kind for kind in seen if " past " not in kind or seen[kind] >= _LEAST_PAST)
+        kinds = sorted(kind for kind in seen if " past " not in kind or seen[kind] >= _MIN_PAST)
         # Each row is divided by its measurement, so a perfect fit predicts 1 for all.
         rows = np.array([[load[kind] for kind in kinds] for load in loads]) / np.c_[values]
         fits.append((_held_out_errors(rows, kinds), habits, kinds, rows))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 DRIFT = 0.06  # the reference may be this much slower than usual
 # The least calls and milliseconds. After another network, one of many layers needs over ten calls.
 _WARM_UP, _TIMED = (4, 5.0), (2, 1.5)
-_MOST_CALLS, _MOST_MS = 24, 30.0
+_MAX_CALLS, _MAX_MS = 24, 30.0
 
 
 class Timing(NamedTuple):
@@ -61,8 +61,8 @@ def _repeated(call: Callable[[], object], calls: int, ms: float) -> list[float]:
     samples: list[float] = []
     while (
         (len(samples) < calls or sum(samples) < ms)
-        and len(samples) < _MOST_CALLS
-        and sum(samples) < _MOST_MS
+        and len(samples) < _MAX_CALLS
+        and sum(samples) < _MAX_MS
     ):
         began = perf_counter()
         call()

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from math import prod
 
-from evaluators.hardware.execution import Habits, Step, steps
+from evaluators.hardware.execution import RuntimeTraits, Step, steps
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
@@ -25,7 +25,7 @@ _FILTER_BLOCKS = 4  # computed together
 _POINTWISE_INPUTS = 128  # summed in one pass
 
 
-def workload(network: Network, habits: Habits) -> Counter[str]:
+def workload(network: Network, habits: RuntimeTraits) -> Counter[str]:
     found, total = steps(network, habits), Counter[str]()
     for step, count in Counter(found).items():
         for kind, amount in step_amounts(step, habits.block):

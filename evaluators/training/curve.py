@@ -8,7 +8,7 @@ from evaluators.training import TrainingError
 KEY = "curve"  # in a checkpoint's state
 
 _READ_EVERY = 16  # steps; reading the losses is all that waits for the device
-_MOST_POINTS = 96
+_MAX_POINTS = 96
 
 
 class Curve:
@@ -29,7 +29,7 @@ class Curve:
             if not new.isfinite().all():
                 raise TrainingError("diverged: the loss is not finite")
             sums, self._unread = torch.cat([self._sums, new.double()]), []
-            self._sums = _thinned(sums) if len(sums) > _MOST_POINTS else sums
+            self._sums = _thinned(sums) if len(sums) > _MAX_POINTS else sums
         return self._sums
 
     def points(self) -> list[tuple[int, float]]:
@@ -39,7 +39,7 @@ class Curve:
 
 
 def _thinned(sums: Tensor) -> Tensor:
-    images, count = sums[:, 1] / sums[:, 0], _MOST_POINTS * 2 // 3
+    images, count = sums[:, 1] / sums[:, 0], _MAX_POINTS * 2 // 3
     bins = (images / images[-1] * (count - 1)).round().long()
     merged = sums.new_zeros(count, 3).index_add_(0, bins, sums)
     return merged[merged[:, 0] > 0]

@@ -22,7 +22,7 @@ _PAIRED_STAGES = 3
 _RIDGE = 1e-3
 
 
-class Teaching(NamedTuple):
+class Distillation(NamedTuple):
     teacher: Model
     method: str = SOFT
     unlabelled: Pixels | None = None  # bytes, at the size that the data is held at
@@ -33,12 +33,12 @@ class Teaching(NamedTuple):
         return (student.input[0], *sides)
 
 
-class Tutor:
+class Distiller:
     """The teacher sees each augmented batch, so its answers always match the student's view."""
 
-    def __init__(self, teaching: Teaching, student: Network, device: torch.device) -> None:
-        self.method, self._precision = teaching.method, Precision.of(device)
-        self._teacher = teaching.teacher.module().channels_last().to(device)
+    def __init__(self, distillation: Distillation, student: Network, device: torch.device) -> None:
+        self.method, self._precision = distillation.method, Precision.of(device)
+        self._teacher = distillation.teacher.module().channels_last().to(device)
         self._chunk = inference_batch(self._teacher.network, device)
         ours, theirs = stage_ends(student), stage_ends(self._teacher.network)
         count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self.method in (HINTS, ATTENTION))
@@ -48,7 +48,7 @@ class Tutor:
         """`maps` are the student's values at `taps`."""
         with torch.no_grad():
             chunks = [
-                self._precision.run(self._teacher.tapped, chunk, self._taps)
+                self._precision.run(self._teacher.forward_with_features, chunk, self._taps)
                 for chunk in as_seen_by(self._teacher.network, images).split(self._chunk)
             ]
             *wanted, answers = map(torch.cat, zip(*chunks, strict=True))

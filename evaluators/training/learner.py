@@ -11,12 +11,12 @@ from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
 from evaluators.training import HINTS
 from evaluators.training.adam import Adam
-from evaluators.training.distillation import LABEL_WEIGHT, Tutor
+from evaluators.training.distillation import LABEL_WEIGHT, Distiller
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.model import State
 from evaluators.training.muon import Muon
 from evaluators.training.precision import Precision
-from evaluators.training.sharing import inherit
+from evaluators.training.weight_sharing import inherit
 from search_spaces.backends.custom_layers import Join
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
@@ -57,7 +57,7 @@ class Learner:
     ) -> None:
         keep_freed_memory()
         self.network, self.body_rate = network, rate if inherited else 1.0
-        self.tutor: Tutor | None = None
+        self.distiller: Distiller | None = None
         self.class_weights: Tensor | None = None
         self.precision = Precision.of(device)
         classifier = network.nodes[network.classifier or 0].name
@@ -69,7 +69,7 @@ class Learner:
                 NetworkModule(one) for one in (network, *(a.head for a in network.auxiliaries))
             ]
         self.module, *self.heads = parts
-        self._forward = self.module.tapped
+        self._forward = self.module.forward_with_features
         set_normalization(self.module, pixels)
         head = []
         for part in parts:
@@ -94,11 +94,11 @@ class Learner:
     def repeats_itself(self) -> bool:
         """Whether each step launches the same kernels, and none waits for a result."""
         drops_paths = any(isinstance(one, Join) and one.drop for one in self.parts.modules())
-        return not drops_paths and not (self.tutor and self.tutor.method == HINTS)
+        return not drops_paths and not (self.distiller and self.distiller.method == HINTS)
 
     def compile(self) -> None:
         """Without a working compiler, the steps stay as they are."""
-        compiled = torch.compile(self.module.tapped, dynamic=False)
+        compiled = torch.compile(self.module.forward_with_features, dynamic=False)
         self._forward = torch._dynamo.config.patch(suppress_errors=True)(compiled)
 
     @torch.no_grad()
@@ -125,15 +125,15 @@ class Learner:
 
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """Finds the gradients. Returns the loss and the logits."""
-        auxiliaries, tutor = self.network.auxiliaries, self.tutor
-        taps = [*(one.source for one in auxiliaries), *(tutor.taps if tutor else ())]
+        auxiliaries, distiller = self.network.auxiliaries, self.distiller
+        taps = [*(one.source for one in auxiliaries), *(distiller.taps if distiller else ())]
         resized = resize(images, self.network.input[1:])
         *maps, logits = self.precision.run(self._forward, resized, taps)
         loss = self._loss(logits, labels)
         for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=False):
             loss = loss + auxiliary.weight * self._loss(head(features), labels)
-        if tutor:
-            loss = LABEL_WEIGHT * loss + tutor.loss(images, maps[len(auxiliaries) :], logits)
+        if distiller:
+            loss = LABEL_WEIGHT * loss + distiller.loss(images, maps[len(auxiliaries) :], logits)
         self.precision.backward(loss)
         return loss.detach(), logits.detach()
 
@@ -157,7 +157,7 @@ class Learner:
         return loss
 
     @torch.no_grad()
-    def settle(self, batches: Iterable[Tensor]) -> None:
+    def recalibrate_batch_norms(self, batches: Iterable[Tensor]) -> None:
         """Sets the batch norms' statistics to those of these images, with nothing dropped."""
         norms = [one for one in self.module.use_batch_statistics().modules() if one.training]
         for number, images in enumerate(batches, start=1):

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from evaluators.data.pixels import Pixels, spread
 from evaluators.hardware.quantization import quantized
+from evaluators.hardware.random_weights import noise, random_weight_model
 from evaluators.hardware.runtime import open_session
-from evaluators.hardware.stand_ins import noise, stand_in
 from evaluators.hardware.target import FP32
 from evaluators.training.inference import balanced_accuracy, judged
 from search_spaces.backends.onnx import INPUT, to_onnx
@@ -36,7 +36,7 @@ def predict_onnx(model: bytes, pixels: Pixels) -> Tensor:
 
 def onnx_seconds(network: Network) -> float:
     """What `predict_onnx` would take for each test image."""
-    session = open_session(stand_in(network, FP32), _ALL_THREADS)
+    session = open_session(random_weight_model(network, FP32), _ALL_THREADS)
     count = min(_ONNX_BATCH, 1 + _TIMED_MACS // (1 + costs(network).macs))
     feed = {INPUT: noise(count, network.input)}
     session.run(None, feed)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from evaluators.data.pixels import Pixels, resize
 from evaluators.training.learner import Learner, prepare, snapshot
 from evaluators.training.model import State
-from evaluators.training.sharing import inherit, shared_part
+from evaluators.training.weight_sharing import inherit, shared_part
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.network import Network
 

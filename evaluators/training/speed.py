@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from evaluators.training.cuda_graphs import EAGER_STEPS, stepper
 from evaluators.training.learner import Learner
-from evaluators.training.replay import EAGER_STEPS, stepper
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
 from search_spaces.blocks.mobile import Shaping, fused, inverted_residual

@@ -15,12 +15,12 @@ from evaluators.hardware.device import is_out_of_memory, total_memory
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
+from evaluators.training.cuda_graphs import stepper
 from evaluators.training.curve import KEY, Curve
-from evaluators.training.distillation import Teaching, Tutor
+from evaluators.training.distillation import Distillation, Distiller
 from evaluators.training.inference import Confusion, as_input, judged, predict
 from evaluators.training.learner import NO_LABEL, RECOVERY, Learner, Tuning
 from evaluators.training.model import State
-from evaluators.training.replay import stepper
 from evaluators.training.sandwich import Sandwich
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
@@ -35,7 +35,7 @@ SNAPSHOT_SECONDS = 10.0
 _CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that needs more
 _SMALLEST_BATCH = 8
 _STATISTICS_BATCHES = 16
-_TELLING_STEPS = 256  # by then the pace is known
+_TELLING_STEPS = 256  # by then the throughput is known
 _FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
 
@@ -59,7 +59,7 @@ class Job:
     inherited: State | None = None  # trained weights to fine-tune
     subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
     tuning: Tuning = RECOVERY
-    teaching: Teaching | None = None
+    distillation: Distillation | None = None
     balanced: bool = False  # each class then counts alike, however few its images
     constraint: Constraint = _ignore
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
@@ -103,7 +103,9 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         # It comes from a longer job, and leaves this one no room to decay.
         start = Checkpoint({}, 0)
     shape = (
-        job.teaching.input_for(job.network, data.task.input) if job.teaching else job.network.input
+        job.distillation.input_for(job.network, data.task.input)
+        if job.distillation
+        else job.network.input
     )
     pixels = data.train.at(shape)
     batches = _batches(job, data, pixels, size, device)
@@ -112,7 +114,9 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         if job.subnets
         else Learner(job.network, pixels, device, job.seed, job.inherited, job.tuning.rate)
     )
-    learner.tutor = Tutor(job.teaching, job.network, device) if job.teaching else None
+    learner.distiller = (
+        Distiller(job.distillation, job.network, device) if job.distillation else None
+    )
     learner.expect_classes(data.train.labels.bincount().float().to(device), job.balanced)
     if job.tuning.freezes and len(data.train) < _FEW_IMAGES:
         learner.freeze_general_layers()
@@ -157,7 +161,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     # Running averages lag behind the weights, and come from augmented images.
     count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
     plain = spread(pixels, count * size)
-    learner.settle(as_input(batch, device) for batch in plain.split(size))
+    learner.recalibrate_batch_norms(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
         raise TrainingError("diverged: the weights are not finite")
@@ -169,8 +173,8 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
 
 def _batches(job: Job, data: Dataset, pixels: Pixels, size: int, device: torch.device) -> Batches:
     labels, mirrorable, more = data.train.labels, data.mirrorable, None
-    if job.teaching and job.teaching.unlabelled is not None:
-        more = resized(job.teaching.unlabelled, pixels.shape[2:])
+    if job.distillation and job.distillation.unlabelled is not None:
+        more = resized(job.distillation.unlabelled, pixels.shape[2:])
         labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
         mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
     return Batches(pixels, labels, mirrorable, size, job.seed, device, more)

@@ -9,14 +9,14 @@ from math import log10
 from typing import Any
 
 import nas
-from nas.analysis.inspection import describe_references
-from nas.analysis.spaces import describe_space
-from nas.analysis.summary import summarize
-from nas.analysis.tables import Table, profile_table, reference_table, stage_table
 from nas.budgets.units import COUNTED, ENERGY, LATENCY, format_cost, format_count, format_shape
 from nas.cli.output import print_json, print_summary, print_table, print_text
-from nas.naming.networks import find_run
-from nas.naming.spaces import FORMS
+from nas.models.networks import find_run
+from nas.models.spaces import FORMS
+from nas.reports.inspection import describe_references
+from nas.reports.spaces import describe_space
+from nas.reports.summary import summarize
+from nas.reports.tables import Table, profile_table, reference_table, stage_table
 from nas.runs.run import COLUMNS, Run
 from search_spaces.errors import InputError
 from search_spaces.spaces.catalogue import SPACES

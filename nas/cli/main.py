@@ -64,7 +64,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def _complain(message: object, status: int) -> int:
-    from nas.study.progress import printable
+    from nas.progress import printable
 
     print(f"nas: {printable(message)}", file=sys.stderr)
     return status

@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from nas.analysis.summary import Summary
-from nas.analysis.tables import Table
-from nas.study.progress import printable
+from nas.progress import printable
+from nas.reports.summary import Summary
+from nas.reports.tables import Table
 
 
 def print_json(document: Mapping[str, Any]) -> None:

@@ -7,20 +7,20 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nas.analysis.anatomy import blocks_of
-from nas.analysis.confusion import confusion_view
-from nas.analysis.front import front_of
-from nas.analysis.summary import quoted, summarize
-from nas.analysis.uncertainty import confidence_interval
 from nas.budgets.units import COUNTED, LATENCY, METRICS
-from nas.naming.networks import find_source
+from nas.models.networks import find_source
+from nas.reports.anatomy import blocks_of
+from nas.reports.confusion import confusion_view
+from nas.reports.summary import quoted, summarize
+from nas.runs.pareto import front_of
 from nas.runs.record import COMPLETE, FINAL, LATENCY_SHARES, UNTRAINED, Candidate, learning_of
 from nas.runs.run import COLUMNS, Run
+from nas.runs.uncertainty import confidence_interval
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import costs
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
-MOST_DETAILED = 120  # candidates of one run, in an offline page
+MAX_DETAILED = 120  # candidates of one run, in an offline page
 
 _MORE_COLUMNS = ("training", "merit", "merit_low", "merit_high", "trial_accuracy", "method")
 _REFERENCES = {"mobilenet_v3_small": "MobileNetV3-Small", "resnet18": "ResNet-18"}
@@ -99,11 +99,11 @@ def _references(run: Run) -> Iterator[dict[str, Any]]:
         yield {"name": known["name"], **{key: known.get(key) for key in keys}}
     if run.records and "sources" not in run.facts:
         shape = max(one.input for one in run.records)
-        yield from _published(Task(shape, run.records[0].network.classes))
+        yield from _published(TaskShape(shape, run.records[0].network.classes))
 
 
 @cache
-def _published(task: Task) -> list[dict[str, Any]]:
+def _published(task: TaskShape) -> list[dict[str, Any]]:
     found = []
     for name, title in _REFERENCES.items():
         with suppress(InputError):
@@ -130,8 +130,8 @@ def most_wanted(run: Run) -> list[int]:
         *(one.id for one in run.front_records),
         *fronts,
     ]
-    ids += [one.id for one in ranked[:MOST_DETAILED]]
-    return [one for one in dict.fromkeys(ids) if one][:MOST_DETAILED]
+    ids += [one.id for one in ranked[:MAX_DETAILED]]
+    return [one for one in dict.fromkeys(ids) if one][:MAX_DETAILED]
 
 
 def candidate_details(run: Run, ids: Sequence[int]) -> dict[int, dict[str, Any]]:

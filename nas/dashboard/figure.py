@@ -5,8 +5,8 @@ from typing import Any
 
 import plotly.graph_objects as go
 
-from nas.analysis.tables import cost_in_words
 from nas.budgets.units import COUNTED, METRICS, format_cost
+from nas.reports.tables import cost_in_words
 from nas.runs.record import Candidate
 from nas.runs.run import Run
 

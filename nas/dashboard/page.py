@@ -9,11 +9,11 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nas.dashboard.content import candidate_details, most_wanted, run_content, run_names
-from nas.runs.folder import write_atomically
+from nas.files import write_atomically
 from nas.runs.run import Run, open_run
 from search_spaces.errors import InputError
 
-MOST_RUNS = 12
+MAX_RUNS = 12
 
 RunName = Run | str | os.PathLike[str]
 
@@ -37,8 +37,8 @@ def write_report(run: Run) -> None:
 
 
 def open_runs(runs: Sequence[Any]) -> list[Run]:
-    if not 0 < len(runs) <= MOST_RUNS:
-        raise InputError(f"a dashboard shows 1 to {MOST_RUNS} runs")
+    if not 0 < len(runs) <= MAX_RUNS:
+        raise InputError(f"a dashboard shows 1 to {MAX_RUNS} runs")
     return [one if isinstance(one, Run) else open_run(one) for one in runs]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from evaluators.data.dataset import load_dataset
-from evaluators.hardware.stand_ins import noise
+from evaluators.hardware.random_weights import noise
 from evaluators.hardware.target import FP32, INT8
 from evaluators.training.onnx_inference import onnx_accuracies, quantize
 from nas.runs.record import Candidate

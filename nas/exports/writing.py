@@ -11,18 +11,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from safetensors.torch import save
 
 from evaluators.compression.packing import pack, unpack
-from evaluators.data.fitting import fit_image
+from evaluators.data.resizing import fit_image
 from evaluators.hardware.target import FP32, INT8
-from nas.analysis.inspection import describe
-from nas.analysis.tables import counted_blocks
-from nas.analysis.uncertainty import confidence_interval
 from nas.budgets.units import format_amount, format_count, format_shape
-from nas.exports.folders import check_free, write_folder
 from nas.exports.precision import in_precision
-from nas.naming.networks import Found
+from nas.files import check_free, write_folder
+from nas.models.networks import Found
+from nas.progress import printable
+from nas.reports.inspection import describe
+from nas.reports.tables import counted_blocks
 from nas.runs.record import Candidate
 from nas.runs.run import Run
-from nas.study.progress import printable
+from nas.runs.uncertainty import confidence_interval
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source

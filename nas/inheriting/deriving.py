@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from evaluators.compression import names
 from evaluators.compression.allocation import Moves, allocate
-from evaluators.compression.cutting import Cutter, cut_of
+from evaluators.compression.cutting import Pruner, cut_of
 from evaluators.compression.growing import deeper, wider
 from evaluators.compression.masks import Packer
 from evaluators.compression.observation import sample_of, sample_size
@@ -40,10 +40,10 @@ class Deriver:
     train: Images
 
     @cached_property
-    def cutter(self) -> Cutter:
+    def pruner(self) -> Pruner:
         network, criterion = self.parent.network, self.lineage.recipe.criterion
         images = sample_of(self.train.pixels, sample_size(network), network.input)
-        return Cutter(self.parent, images, criterion or names.NOVELTY)
+        return Pruner(self.parent, images, criterion or names.NOVELTY)
 
     def packable(self, idea: Idea, budget: Budget) -> Derived:
         """Cut further, if packing alone would have to prune nearly every weight."""
@@ -64,11 +64,11 @@ class Deriver:
             return Derived(model, self._measure(model.network, budget), ())
         if idea.methods[0] in names.GROWING:
             return self._grown(idea, budget)
-        cutter, ranks, moves = self.cutter, self.lineage.recipe.ranks, Moves()
-        knobs = cutter.knobs(idea.methods, ranks)
+        pruner, ranks, moves = self.pruner, self.lineage.recipe.ranks, Moves()
+        knobs = pruner.knobs(idea.methods, ranks)
 
         def build(moves: Moves) -> Network:
-            return cut_of(moves).network(cutter.ties, idea.network.input)
+            return cut_of(moves).network(pruner.ties, idea.network.input)
 
         def deepen(shares: Callable[[Network], Sequence[float]]) -> Network:
             moves.update(allocate(knobs, build, shares, moves, ranks == names.BUDGET))
@@ -82,7 +82,7 @@ class Deriver:
         if self.lineage.recipe.schedule == GRADUAL:  # the earlier cuts may have used any
             used |= dict.fromkeys(self.lineage.cutting, alive)
         methods = tuple(one for one in names.CUTTING if used.get(one))
-        return Derived(cutter.apply(cut)._replace(network=network), measurement, methods)
+        return Derived(pruner.apply(cut)._replace(network=network), measurement, methods)
 
     def _grown(self, idea: Idea, budget: Budget) -> Derived:
         model = self.parent
@@ -108,7 +108,7 @@ class Deriver:
     ) -> tuple[Network, Measurement | None]:
         """`fit` makes a network whose shares are at most 1. Each measurement corrects them."""
         price, limits = self.lineage.deployment.costs, dict(budget.limits)
-        timed = limits.keys() & {LATENCY, ENERGY} if self.lineage.deployment.bench else set()
+        timed = limits.keys() & {LATENCY, ENERGY} if self.lineage.deployment.benchmarker else set()
         errors = dict.fromkeys(timed, 1.0)
 
         def shares(network: Network) -> list[float]:

@@ -19,14 +19,14 @@ from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 from search_spaces.surgery import cuts, layers
+from search_spaces.surgery.dependencies import DependencyGraph
 from search_spaces.surgery.factors import DECOMPOSITIONS, SPATIAL, SVD, TUCKER
-from search_spaces.surgery.ties import Ties
 
 PRUNING = (names.LAYERS, names.CHANNELS)
 EVERY_CUT = (*PRUNING, SVD, TUCKER, SPATIAL)
 
 _DEEPEST_CUT = 2.4  # times the budget: past that, smaller images lose less than thinner layers
-_MOST_PACKING = 14  # times smaller; past that, channels go first
+_MAX_PACKING = 14  # times smaller; past that, channels go first
 _DEEP_RECOVERY = 4  # times fewer MACs
 _TIER_RATIO = 1.7
 _ROOM_TO_GROW = 0.7  # of the budget
@@ -69,7 +69,7 @@ class Lineage:
         if self.packing and not self.cutting:
             del limits[SIZE]
         elif self.packing:
-            limits[SIZE] *= _MOST_PACKING
+            limits[SIZE] *= _MAX_PACKING
         return Budget(limits)
 
     @cached_property
@@ -109,7 +109,7 @@ class Lineage:
     def check_reachable(self) -> None:
         """Before any time is spent. A cut may still fall a little short of what this allows."""
         least, methods = self.sizes[-1], self.cutting
-        ties, ranks = Ties(least), {}
+        ties, ranks = DependencyGraph(least), {}
         for method in DECOMPOSITIONS if names.CHANNELS not in methods else ():
             for position, node in enumerate(least.nodes[1:], start=1):
                 if method in methods and (found := cuts.factorings(least, position, method)):

@@ -13,21 +13,21 @@ from evaluators.training.speed import Speed
 from nas.budgets.units import format_cost, format_shape
 from nas.inheriting.lineage import Lineage
 from nas.inheriting.shortlist import pick_pretrained
-from nas.inheriting.sizes import LEAST_PHOTO
-from nas.naming.networks import TIMM, Found, find_run, label
-from nas.naming.trained import History, Pretrained, find_pretrained, weights_digest
+from nas.inheriting.sizes import MIN_PHOTO_SIDE
+from nas.models.networks import TIMM, Found, find_run, label
+from nas.models.trained import History, Pretrained, find_pretrained, weights_digest
+from nas.progress import Progress
 from nas.runs.folder import RunFolder
 from nas.study.opening import data_settings, describe_budget, describe_data, target_settings
-from nas.study.planning import Pace
+from nas.study.planning import Throughput
 from nas.study.preparing import deployment_opener
-from nas.study.progress import Progress
 from nas.study.recipes import AUTO, SIZE
 from nas.study.settings import DEFAULT_SECONDS, SEARCH, Settings
 from nas.study.teaching import School, find_teacher, open_school, unfit_reason
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _PROFILING_SHARE = 0.1  # at most, on first use; every cut is measured anyway
 
@@ -58,7 +58,7 @@ def fixed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def open_sources(settings: Settings, progress: Progress) -> Opening:
-    device, folder = choose_device(settings.crew.own_device), RunFolder(settings.out)
+    device, folder = choose_device(settings.worker_config.own_device), RunFolder(settings.out)
     open_deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     progress.status("Getting the models")
     if settings.pick is not None and not any(
@@ -73,7 +73,7 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
     teacher, founds = find_teacher(settings.lesson), list[Found]()
     history = History.of([*given, teacher], settings.seed)
 
-    def accept(task: Task) -> Shape:
+    def accept(task: TaskShape) -> Shape:
         founds.extend(one.found_for(_for_photos(task, one), settings.input) for one in given)
         inputs = [one.network.input for one in founds]
         inputs += [_for_photos(task, None).input] * (AUTO in settings.sources)
@@ -91,9 +91,9 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
     if AUTO in settings.sources:
         free[AUTO] = folder.read_settings().get(AUTO) if folder.settings_file.exists() else None
         if free[AUTO] is None:
-            pace, seconds = Pace.of(Speed.measure(device), data), settings.seconds
+            throughput, seconds = Throughput.of(Speed.measure(device), data), settings.seconds
             free[AUTO] = pick_pretrained(
-                settings, data.task, deployment, pace, seconds or DEFAULT_SECONDS
+                settings, data.task, deployment, throughput, seconds or DEFAULT_SECONDS
             )
         given.append(find_pretrained(free[AUTO]))
         founds.append(given[-1].found_for(_for_photos(data.task, None)))
@@ -116,11 +116,11 @@ def open_sources(settings: Settings, progress: Progress) -> Opening:
     )
 
 
-def _for_photos(task: Task, pretrained: Pretrained | None) -> Task:
+def _for_photos(task: TaskShape, pretrained: Pretrained | None) -> TaskShape:
     """A model from the hub gets colour images that are not too small for it."""
     if pretrained and not pretrained.name.startswith(TIMM):
         return task
-    _, *sides = task.at(max(LEAST_PHOTO, *task.input[1:]))
+    _, *sides = task.at(max(MIN_PHOTO_SIDE, *task.input[1:]))
     return task._replace(input=(3, *sides))
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from evaluators.compression.shrinkage import SHRINKAGE
-from evaluators.training.distillation import Teaching
+from evaluators.training.distillation import Distillation
 from evaluators.training.model import Model
 from evaluators.training.trainer import Job, Trained
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_shape
+from nas.files import write_atomically
 from nas.inheriting.deriving import Deriver
 from nas.inheriting.lineage import Idea, Lineage
 from nas.inheriting.plan import ADAPTING, CUTTING, SHRINKING, Plan, stages
-from nas.runs.folder import write_atomically
 from nas.study.recipes import NO_LESSON
 from nas.study.teaching import School
 from nas.study.workbench import Workbench
@@ -55,11 +55,11 @@ class Parents:
             model = self._trained(lineage, step, title, cut)
         return model
 
-    def teaching(self, lineage: Lineage, is_cut: bool) -> Teaching | None:
+    def distillation(self, lineage: Lineage, is_cut: bool) -> Distillation | None:
         """Unasked, a model teaches its own cuts, unless it has only just learned the task."""
         method = self.school.lesson.method
         is_wanted = method != NO_LESSON if method else is_cut and not lineage.foreign
-        return self.school.teaching(self.original(lineage)) if is_wanted else None
+        return self.school.distillation(self.original(lineage)) if is_wanted else None
 
     def _trained(
         self, lineage: Lineage, stage: str, title: str, start: Callable[[], Model]
@@ -69,8 +69,14 @@ class Parents:
             if not (first := self.bench.folder.model_file(f"{name}-start")).exists():
                 write_atomically(first, start().to_bytes())  # a cut depends on timings
             network, weights = Model.read(first)
-            teaching = self.school.teaching() if stage == ADAPTING else self.teaching(lineage, True)
-            job = Job(network, *self.plan.length(stage), inherited=weights, teaching=teaching)
+            distillation = (
+                self.school.distillation()
+                if stage == ADAPTING
+                else self.distillation(lineage, True)
+            )
+            job = Job(
+                network, *self.plan.length(stage), inherited=weights, distillation=distillation
+            )
             job = replace(job, tuning=lineage.tuning(network))
             if stage == SHRINKING:
                 job = replace(job, constraint=SHRINKAGE[str(lineage.recipe.criterion)])

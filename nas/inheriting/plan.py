@@ -11,7 +11,7 @@ from evaluators.training.trainer import usual_batch_size
 from nas.budgets.units import format_duration, format_shape
 from nas.inheriting.lineage import Idea, Lineage
 from nas.inheriting.sizes import resolution
-from nas.study.planning import LEAST_SECONDS, Pace, closing_seconds
+from nas.study.planning import MIN_SECONDS, Throughput, closing_seconds
 from nas.study.recipes import GRADUAL
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
@@ -19,13 +19,13 @@ from search_spaces.graph.network import Network
 ADAPTING, SHRINKING, CUTTING = "adapted", "sparse", ("cut1", "cut2")
 
 _SHARES = {ADAPTING: 0.2, SHRINKING: 0.3, **dict.fromkeys(CUTTING, 0.15)}  # of all training
-_MOST_PREPARING = 0.6
-_MOST_ADAPTING_EPOCHS, _MOST_EPOCHS = 10, 60
-_LEAST_EPOCHS = 5  # of the whole model in the whole time, or else it gets smaller images
+_MAX_PREPARING = 0.6
+_MAX_ADAPTING_EPOCHS, _MAX_EPOCHS = 10, 60
+_MIN_EPOCHS = 5  # of the whole model in the whole time, or else it gets smaller images
 _TRIAL_SHARE, _TRIALS_SHARE = 0.035, 0.25
 _ORIGINAL_SECONDS = 2.5  # to load and time the whole model, for the table of before and after
 _FACTORING_SECONDS, _FACTORING_SHARE = 3e-6, 0.15  # for each weight; of all training, at most
-_TRIAL_BATCHES, _MOST_TRIAL_EPOCHS = 10, 3
+_TRIAL_BATCHES, _MAX_TRIAL_EPOCHS = 10, 3
 
 
 def stages(lineage: Lineage) -> list[str]:
@@ -37,7 +37,7 @@ def stages(lineage: Lineage) -> list[str]:
 
 @dataclass(frozen=True)
 class Plan:
-    pace: Pace
+    throughput: Throughput
     resolutions: dict[str, int]  # that each source is worked on at
     shares: dict[str, float]  # of one source's stage
     seconds: float  # for all training; infinite if `epochs` are given
@@ -50,7 +50,7 @@ class Plan:
     def make(
         cls,
         lineages: Sequence[Lineage],
-        pace: Pace,
+        throughput: Throughput,
         data: Dataset,
         length: tuple[float, int | None, int | None],
         elapsed: float,
@@ -58,29 +58,33 @@ class Plan:
     ) -> "Plan":
         """One that extends a run keeps its sizes, and its trials comparable."""
         limit, epochs, trials = length
-        left, count = max(limit - elapsed, LEAST_SECONDS), len(data.train)
-        most = left / len(lineages) / (_LEAST_EPOCHS * count)
+        left, count = max(limit - elapsed, MIN_SECONDS), len(data.train)
+        most = left / len(lineages) / (_MIN_EPOCHS * count)
         resolutions, sizes = {}, []
         for one in lineages:
-            least = pace.per_image(one.sizes[-1])
-            quick = [size for size in one.sizes if pace.per_image(size) <= max(most, 2 * least)]
+            least = throughput.per_image(one.sizes[-1])
+            quick = [
+                size for size in one.sizes if throughput.per_image(size) <= max(most, 2 * least)
+            ]
             resolutions[one.name] = resolution(size := one.working_size(quick))
             sizes.append(size)
-        paces, slowest = [*map(pace.per_image, sizes)], max(sizes, key=pace.per_image)
-        closing = closing_seconds(data, pace, slowest, [*paces, max(paces)]) + _ORIGINAL_SECONDS
-        closing += 2 * pace.validation(max(paces))
+        paces, slowest = [*map(throughput.per_image, sizes)], max(sizes, key=throughput.per_image)
+        closing = (
+            closing_seconds(data, throughput, slowest, [*paces, max(paces)]) + _ORIGINAL_SECONDS
+        )
+        closing += 2 * throughput.validation(max(paces))
         seconds = max(left - closing, left / 2)
         steps = [stage for one in lineages for stage in stages(one)]
         asked = sum(_SHARES[stage] for stage in steps)
-        shares = {stage: _SHARES[stage] * min(1, _MOST_PREPARING / asked) for stage in steps}
+        shares = {stage: _SHARES[stage] * min(1, _MAX_PREPARING / asked) for stage in steps}
         images = _TRIAL_SHARE * (epochs * count if epochs else seconds / max(paces))
         images = max(
-            min(images, _MOST_TRIAL_EPOCHS * count), _TRIAL_BATCHES * usual_batch_size(count)
+            min(images, _MAX_TRIAL_EPOCHS * count), _TRIAL_BATCHES * usual_batch_size(count)
         )
         if earlier:
             resolutions, images = earlier.resolutions, earlier.trial_images
         return cls(
-            pace, resolutions, shares, seconds, epochs, elapsed + seconds, int(images), trials
+            throughput, resolutions, shares, seconds, epochs, elapsed + seconds, int(images), trials
         )
 
     def working_size(self, lineage: Lineage) -> Network:
@@ -96,14 +100,14 @@ class Plan:
     def length(self, stage: str) -> tuple[int, float]:
         """The images and seconds of a preparation."""
         share = self.shares[stage]
-        most = _MOST_ADAPTING_EPOCHS if stage == ADAPTING else share * _MOST_EPOCHS
+        most = _MAX_ADAPTING_EPOCHS if stage == ADAPTING else share * _MAX_EPOCHS
         epochs = share * self.epochs if self.epochs else most
-        return max(1, round(epochs * self.pace.train_images)), share * self.seconds
+        return max(1, round(epochs * self.throughput.train_images)), share * self.seconds
 
     @property
     def final_images(self) -> int:
-        epochs = self.epochs * (1 - sum(self.shares.values())) if self.epochs else _MOST_EPOCHS
-        return max(1, round(epochs * self.pace.train_images))
+        epochs = self.epochs * (1 - sum(self.shares.values())) if self.epochs else _MAX_EPOCHS
+        return max(1, round(epochs * self.throughput.train_images))
 
     @property
     def explores(self) -> bool:

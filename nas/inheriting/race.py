@@ -13,12 +13,12 @@ from evaluators.training.learner import RESHAPING
 from evaluators.training.model import Model
 from evaluators.training.trainer import Job
 from nas.budgets.budget import Budget
+from nas.files import write_atomically
 from nas.inheriting.deriving import Deriver
 from nas.inheriting.lineage import Idea, Lineage
 from nas.inheriting.parents import Parents
 from nas.inheriting.plan import Plan
 from nas.inheriting.sizes import resolution
-from nas.runs.folder import write_atomically
 from nas.runs.record import FINAL, INHERITED, TRIAL, Candidate
 from nas.study.recipes import ONE_SHOT, SIZE
 from nas.study.settings import Settings
@@ -27,7 +27,7 @@ from search_spaces.errors import InputError
 from search_spaces.spaces.space import Option
 
 _ENOUGH_EPOCHS = 30  # for the leader, before any other finalist gets time
-_LEAST_FINAL = 3  # times a trial
+_MIN_FINAL = 3  # times a trial
 
 
 @dataclass
@@ -115,7 +115,7 @@ class Race:
             "resolution": resolution(model.network),
             "tier": round(idea.tier, 2),
         }
-        pace = self.plan.pace.per_image(model.network)
+        throughput = self.plan.throughput.per_image(model.network)
         with record.transaction():
             added = record.add_candidate(model.network, costs, choices, ())
             record.set_measurement(added, measurement)
@@ -123,7 +123,7 @@ class Race:
                 bench.queue(added, INHERITED, 1, 0)
             if is_race:
                 images = self.plan.trial_images
-                bench.queue(added, TRIAL, images, patience(images * pace))
+                bench.queue(added, TRIAL, images, patience(images * throughput))
             record.set_fact("tried", number + 1)
             decisions = record.facts().get("decisions", {})
             for name, option in choices.items():
@@ -154,16 +154,19 @@ class Race:
         left = plan.until - self.bench.clock.elapsed
         if not isfinite(left):
             return [(leader.id, 1)]
-        pace = plan.pace.per_image(leader.network)
-        spare = left - min(plan.final_images, _ENOUGH_EPOCHS * plan.pace.train_images) * pace
+        throughput = plan.throughput.per_image(leader.network)
+        spare = (
+            left
+            - min(plan.final_images, _ENOUGH_EPOCHS * plan.throughput.train_images) * throughput
+        )
         shares = []
         if (slots := self.bench.slots) > 1:
             each = left * min(1, (slots - 1) / max(1, len(others)))
             return [(leader.id, max(left, 1)), *((one.id, max(each, 1)) for one in others.values())]
         for one in others.values():
-            each = plan.pace.per_image(one.network)
-            seconds = min(spare / 2, _ENOUGH_EPOCHS * plan.pace.train_images * each)
-            if seconds > _LEAST_FINAL * plan.trial_images * each:
+            each = plan.throughput.per_image(one.network)
+            seconds = min(spare / 2, _ENOUGH_EPOCHS * plan.throughput.train_images * each)
+            if seconds > _MIN_FINAL * plan.trial_images * each:
                 shares.append((one.id, seconds))
                 spare, left = spare - seconds, left - seconds
         return [*shares, (leader.id, max(left, 1))]
@@ -175,13 +178,13 @@ class Race:
         lineage, first = self._lineage_of(candidate), str(candidate.choices["method"]).split("+")[0]
         is_cut = first in (*names.CUTTING, *names.PACKING)
         tuning = RESHAPING if first in names.GROWING else lineage.tuning(job.network)
-        job = replace(job, tuning=tuning, teaching=self.parents.teaching(lineage, is_cut))
+        job = replace(job, tuning=tuning, distillation=self.parents.distillation(lineage, is_cut))
         if not lineage.packing:
             return job
         recipe, importance = lineage.recipe, None
         if recipe.criterion in names.MASK_CRITERIA and recipe.criterion != names.MAGNITUDE:
             start = Deriver(lineage, Model(job.network, job.inherited or {}), self.bench.data.train)
-            importance = importances(start.cutter.seen, recipe.criterion)
+            importance = importances(start.pruner.seen, recipe.criterion)
         size, gradual = self.settings.budget.limits[SIZE], recipe.schedule != ONE_SHOT
         return replace(job, constraint=Packer(lineage.packing, size, gradual, importance))
 

@@ -11,18 +11,18 @@ from nas.inheriting.opening import Opening, fixed_settings, open_sources
 from nas.inheriting.parents import Parents
 from nas.inheriting.plan import Plan
 from nas.inheriting.race import Race
-from nas.runners.orders import Site
+from nas.progress import Progress
 from nas.runs.folder import RunFolder
 from nas.runs.record import FINAL
 from nas.runs.run import Run
 from nas.study.measuring import measure_front
 from nas.study.opening import data_origin, describe_folder
-from nas.study.planning import Pace
-from nas.study.progress import Progress
+from nas.study.planning import Throughput
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.sitting import open_sitting
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
+from nas.workers.work import WorkerContext
 
 Length = tuple[float, int | None, int | None]  # seconds, epochs and trials
 
@@ -35,7 +35,7 @@ def run_search(settings: Settings, progress: Progress) -> Run:
     fixed, free = fixed | opening.fixed, data_origin(settings.data, data) | opening.free
     with open_sitting(folder, fixed, free, deployment, progress, opening.lines) as sitting:
         sitting.record.set_hardware(**deployment.describe())
-        site = Site(data, opening.school.unlabelled, device)
+        site = WorkerContext(data, opening.school.unlabelled, device)
         _search(settings, opening, sitting.workbench(site, settings.seed))
     return sitting.run
 
@@ -45,9 +45,9 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
     folder.check_available(fixed)
     opening = open_sources(settings, progress)
     folder.check_available(fixed := fixed | opening.fixed)
-    pace = Pace.of(Speed.measure(opening.device), opening.data)
+    throughput = Throughput.of(Speed.measure(opening.device), opening.data)
     plan = Plan.make(
-        opening.lineages, pace, opening.data, _length(settings, None), progress.elapsed
+        opening.lineages, throughput, opening.data, _length(settings, None), progress.elapsed
     )
     lines = [*opening.lines, *plan.describe(opening.lineages), describe_folder(folder)]
     planned = {"resolutions": plan.resolutions, "trial_images": plan.trial_images}
@@ -91,13 +91,15 @@ def _search(settings: Settings, opening: Opening, bench: Workbench) -> None:
 
 def _plan(opening: Opening, bench: Workbench, length: Length, earlier: Length | None) -> Plan:
     record, clock, progress, facts = bench.record, bench.clock, bench.progress, bench.record.facts()
-    plan = Plan(bench.pace(), **facts["plan"]) if earlier else None
+    plan = Plan(bench.throughput(), **facts["plan"]) if earlier else None
     if plan is None or length != earlier:
-        plan = Plan.make(opening.lineages, bench.pace(), bench.data, length, clock.elapsed, plan)
+        plan = Plan.make(
+            opening.lineages, bench.throughput(), bench.data, length, clock.elapsed, plan
+        )
         sources = {one.name: {"credit": one.credit} for one in opening.lineages}
         with record.transaction():
             record.set_fact("length", length)
-            record.set_fact("plan", {k: v for k, v in asdict(plan).items() if k != "pace"})
+            record.set_fact("plan", {k: v for k, v in asdict(plan).items() if k != "throughput"})
             record.set_fact("sources", facts.get("sources", sources))
             running = [one for one in record.unfinished() if one.phase == FINAL]
             if len(running) == 1 and not facts["finalists"]:  # it is the leader's

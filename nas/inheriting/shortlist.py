@@ -11,10 +11,10 @@ from torch.utils.data import Dataset
 from evaluators.data.decoding import natural_shape
 from evaluators.data.examples import Report
 from evaluators.data.sources import list_examples
-from nas.inheriting.sizes import LEAST_PHOTO
-from nas.naming.networks import TIMM, find_source
+from nas.inheriting.sizes import MIN_PHOTO_SIDE
+from nas.models.networks import TIMM, find_source
 from nas.runs.folder import RunFolder
-from nas.study.planning import Pace
+from nas.study.planning import Throughput
 from nas.study.recipes import AUTO
 from nas.study.settings import Settings, resolve
 from nas.targets.deployment import Deployment
@@ -22,7 +22,7 @@ from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 from search_spaces.importing.models import downloaded
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 # Cheapest first. All were trained on ImageNet-1k, and timm gives their licence as Apache 2.0.
 SHORT_LIST = (
@@ -33,26 +33,30 @@ SHORT_LIST = (
 )
 _JUDGED_AT = 160  # pixels, at most
 _ROOMY = 1.3  # times the budget: a model this large needs only a light cut
-_LEAST_EPOCHS = 12
+_MIN_EPOCHS = 12
 _HOPELESS = 12  # times the budget, at the least size
 _PEEKED_PAIRS = 16
 
 
-def _networks(names: Sequence[str], task: Task) -> Iterator[tuple[str, Network]]:
+def _networks(names: Sequence[str], task: TaskShape) -> Iterator[tuple[str, Network]]:
     """Without their weights, so nothing is downloaded."""
     for name in names:
         yield name, find_source(TIMM + name).nearest_to(task).with_classes(task.classes).network
 
 
 def pick_pretrained(
-    settings: Settings, task: Task, deployment: Deployment, pace: Pace, seconds: float
+    settings: Settings,
+    task: TaskShape,
+    deployment: Deployment,
+    throughput: Throughput,
+    seconds: float,
 ) -> str:
     """The last of the list that the budget and the time both have room for, or else the first."""
     may_download = settings.start is None
     chosen, *larger = (name for name in SHORT_LIST if may_download or downloaded(name))
     judged = task._replace(input=task.at(min(_JUDGED_AT, max(task.input[1:]))))
     for name, network in _networks(larger, judged):
-        is_slow = _LEAST_EPOCHS * pace.train_images * pace.per_image(network) > seconds
+        is_slow = _MIN_EPOCHS * throughput.train_images * throughput.per_image(network) > seconds
         if is_slow or settings.budget.usage(deployment.costs(network)) > _ROOMY:
             break
         chosen = name
@@ -74,14 +78,16 @@ def choose_start(in_space: Settings, options: dict[str, Any], report: Report) ->
 
 def _against_pretrained(settings: Settings, report: Report) -> str | None:
     shape = settings.input or _peeked_shape(settings.data, report)
-    if max(shape[1:]) < LEAST_PHOTO:
-        return f"pretrained models are made for images of {LEAST_PHOTO} pixels and more"
+    if max(shape[1:]) < MIN_PHOTO_SIDE:
+        return f"pretrained models are made for images of {MIN_PHOTO_SIDE} pixels and more"
     if settings.input and shape[0] != 3:
         return "pretrained models take colour images, and --input asks for grey"
     if not find_spec("timm"):
         return "timm is not installed. With it, --from auto would probably do better on photos"
     here = [name for name in SHORT_LIST if downloaded(name)]
-    _, least = next(_networks(here or SHORT_LIST, Task((3, LEAST_PHOTO, LEAST_PHOTO), 2)))
+    _, least = next(
+        _networks(here or SHORT_LIST, TaskShape((3, MIN_PHOTO_SIDE, MIN_PHOTO_SIDE), 2))
+    )
     deployment = Deployment(settings.target, settings.profile)
     costs, (measured,) = deployment.costs(least), deployment.measure([least])
     known = (measured.applied_to(costs) if measured else costs)._asdict()

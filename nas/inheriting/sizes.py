@@ -6,9 +6,9 @@ from search_spaces.errors import Unbuildable
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import retargeted
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
-LEAST_PHOTO = 64  # pixels; networks pretrained on photos have next to nothing to see in fewer
+MIN_PHOTO_SIDE = 64  # pixels; networks pretrained on photos have next to nothing to see in fewer
 _PHOTO_STEP, _THUMBNAIL_STEP = 16, 4
 _RANGE = 3.5
 
@@ -20,11 +20,11 @@ def resolution(network: Network) -> int:
 def at_lower_sizes(network: Network) -> list[Network]:
     """The network itself, then smaller and smaller."""
     side, found = resolution(network), [network]
-    step = _PHOTO_STEP if side >= LEAST_PHOTO else _THUMBNAIL_STEP
+    step = _PHOTO_STEP if side >= MIN_PHOTO_SIDE else _THUMBNAIL_STEP
     least = max(3 * step, side / _RANGE)
     for size in range((side - step // 2) // step * step, int(least) - 1, -step):
         with suppress(Unbuildable):
-            smaller = retargeted(network, Task(network.input, 0).at(size), None)
+            smaller = retargeted(network, TaskShape(network.input, 0).at(size), None)
             if costs(smaller).weight_bytes == costs(network).weight_bytes:
                 found.append(smaller)
     return found

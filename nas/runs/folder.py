@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -13,12 +12,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from evaluators.hardware.profile import Profile
+from nas.files import PARTIAL, write_atomically
 from nas.runs.record import Candidate, Record
 from search_spaces.errors import InputError
 
 FORMAT = 1
 _LOCK = ".lock"
-_PARTIAL = ".partial"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHANGES = {
     "data_digest": "the data (its images, labels or split) has changed",
@@ -130,7 +129,7 @@ class RunFolder:
                 if stored.get(name) != value:
                     raise InputError(_difference(self.path, name, stored.get(name), value))
         elif self.path.is_file() or any(
-            entry.name != _LOCK and entry.suffix != _PARTIAL for entry in self.path.glob("*")
+            entry.name != _LOCK and entry.suffix != PARTIAL for entry in self.path.glob("*")
         ):
             raise InputError(f"{self.path} exists and is not a run; choose another --out")
 
@@ -176,17 +175,3 @@ class RunFolder:
 def _difference(path: Path, name: str, old: Any, new: Any) -> str:
     change = _CHANGES.get(name, f"{name} was {json.dumps(old)} and is now {json.dumps(new)}")
     return f"cannot resume {path}: {change}. Restore it, or start a new run with another --out"
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    """Readers, and a resume after a crash, see the old file or the new one, never a part."""
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(path.name + _PARTIAL)
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)  # on a full disk, it holds the room that is left

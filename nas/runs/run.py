@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from evaluators.compression.names import PACKING
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
-from nas.analysis.agreement import Agreement, agreements
-from nas.analysis.front import FILLS_BUDGET, best_filling, front_of, most_accurate
-from nas.analysis.uncertainty import confidence_interval, ties
 from nas.budgets.budget import Budget
 from nas.budgets.units import COUNTED, ENERGY, LATENCY
+from nas.runs.agreement import Agreement, agreements
 from nas.runs.folder import RunFolder
+from nas.runs.pareto import FILLS_BUDGET, best_filling, front_of, most_accurate
 from nas.runs.record import Candidate, Record, designed
+from nas.runs.uncertainty import confidence_interval, ties
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import plotly.graph_objects as go
 
-    from nas.exploring.exploration import Exploration
+    from nas.exploration.exploration import Exploration
     from search_spaces.backends.module import NetworkModule
 
 Pick = str | int | None
@@ -109,7 +109,7 @@ class Run:
         """What it found, if `explore` wrote it."""
         if self.settings["command"] != "explore":
             return None
-        from nas.exploring.exploration import Exploration
+        from nas.exploration.exploration import Exploration
 
         return Exploration(self)
 
@@ -272,7 +272,7 @@ class Run:
 
     @property
     def study(self) -> "optuna.Study":
-        from nas.sampling.optuna_study import results_study
+        from nas.samplers.optuna_study import results_study
 
         return results_study(self.records, self.facts.get("decisions", {}), self.metrics)
 
@@ -330,7 +330,7 @@ class Run:
 
     def evaluate(self, data: Any, pick: Pick = None, device: str = "auto") -> dict[str, Any]:
         """Accuracy on the data's test split if it has one, or else on all of it."""
-        from nas.analysis.evaluation import evaluate
+        from nas.reports.evaluation import evaluate
 
         return evaluate(self, self.pick(pick), data, device)
 

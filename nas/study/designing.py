@@ -6,21 +6,21 @@ from time import monotonic
 from typing import Any
 
 from evaluators.hardware.measurement import Measurement
+from nas.progress import Progress
 from nas.runs.record import Record
-from nas.sampling.drawing import draw_styled, mutate
-from nas.sampling.fitting import Proposal, Usage, budget_usage, fit, propose
-from nas.sampling.ground import Ground, Scored
-from nas.sampling.proportions import (
+from nas.samplers.budget_fitting import Proposal, Usage, budget_usage, fit, propose
+from nas.samplers.confirmation import confirmed
+from nas.samplers.context import Scored, SearchContext
+from nas.samplers.proportions import (
     FULL_USAGE,
-    misfit,
+    proportion_penalty,
     reference,
     reference_width,
     usual_resolution,
 )
-from nas.study.progress import Progress
-from nas.targets.confirming import confirmed
+from nas.samplers.random_choices import draw_styled, mutate
 from search_spaces.errors import InputError
-from search_spaces.spaces.space import Choices, Task
+from search_spaces.spaces.space import Choices, TaskShape
 
 _STEPS = 400  # changes tried on each design
 _USUAL_SECONDS = 1.5  # for each design
@@ -31,7 +31,7 @@ _LATENCY_MARGIN = 0.93  # for the noise of measurement
 
 
 def design(
-    ground: Ground,
+    context: SearchContext,
     record: Record,
     progress: Progress,
     count: int,
@@ -42,16 +42,16 @@ def design(
 
     To be `repeatable`, it leaves no choice to the clock, if the space builds quickly enough.
     """
-    if repeatable := repeatable and ground.affordable(_STEPS, seconds=12) == _STEPS:
+    if repeatable := repeatable and context.affordable(_STEPS, seconds=12) == _STEPS:
         count, seconds = max(1, min(count, int(seconds / _USUAL_SECONDS))), inf
-    record.set_hardware(**ground.deployment.describe())
+    record.set_hardware(**context.deployment.describe())
     began = monotonic()
     refine_until = began + 0.6 * seconds
     found: dict[str, tuple[float, Proposal]] = {}
-    resolution = usual_resolution(ground.space, ground.budget)
+    resolution = usual_resolution(context.space, context.budget)
     for number in range(count):
         progress.status(f"Designing for the whole budget: {number + 1} of {count}")
-        strayed, proposal = _refined(ground, resolution, number, refine_until)
+        strayed, proposal = _refined(context, resolution, number, refine_until)
         found[proposal.network.fingerprint] = strayed, proposal
         if monotonic() > refine_until:
             break
@@ -64,17 +64,17 @@ def design(
         scored.append(Scored.of(proposal))
     scored.sort(key=lambda one: -one.scores.combined)
     progress.status("Timing the best designs")
-    first, measurement, yardstick = _quick_enough(ground, scored[: 1 if repeatable else None])
-    rng = Random(f"{ground.seed} design again")
+    first, measurement, yardstick = _quick_enough(context, scored[: 1 if repeatable else None])
+    rng = Random(f"{context.seed} design again")
 
     def refit(usage: Usage) -> Proposal:
         return _climbed(
-            ground, resolution, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS
+            context, resolution, first.proposal.choices, usage, rng, monotonic() + _REFIT_SECONDS
         )[1]
 
-    if not (found_again := confirmed(ground, first.proposal, budget_usage(ground.budget), refit)):
+    if not (found_again := confirmed(context, first.proposal, budget_usage(context.budget), refit)):
         raise InputError(
-            f"even the smallest network was measured over {ground.budget}, which is the budget "
+            f"even the smallest network was measured over {context.budget}, which is the budget "
             "less its margin. Raise the budget or, if the machine was busy, run again"
         )
     proposal, checked = found_again
@@ -87,20 +87,25 @@ def design(
 
 
 def _refined(
-    ground: Ground, resolution: int, number: int, deadline: float
+    context: SearchContext, resolution: int, number: int, deadline: float
 ) -> tuple[float, Proposal]:
-    rng = Random(f"{ground.seed} design {number}")
-    drawn = draw_styled(ground.space, -1 - number, rng) | {"resolution": resolution}
-    return _climbed(ground, resolution, drawn, budget_usage(ground.budget), rng, deadline)
+    rng = Random(f"{context.seed} design {number}")
+    drawn = draw_styled(context.space, -1 - number, rng) | {"resolution": resolution}
+    return _climbed(context, resolution, drawn, budget_usage(context.budget), rng, deadline)
 
 
 def _climbed(
-    ground: Ground, resolution: int, choices: Choices, usage: Usage, rng: Random, deadline: float
+    context: SearchContext,
+    resolution: int,
+    choices: Choices,
+    usage: Usage,
+    rng: Random,
+    deadline: float,
 ) -> tuple[float, Proposal]:
     """The design, changed step by step towards good proportions, and how far it stays from them."""
-    space = ground.space
-    best = fit(space, choices, usage, ground.smallest.choices, rng)
-    least = misfit(best, resolution)
+    space = context.space
+    best = fit(space, choices, usage, context.smallest.choices, rng)
+    least = proportion_penalty(best, resolution)
     for _ in range(_STEPS):
         if least == 0 or monotonic() > deadline:
             break
@@ -108,20 +113,20 @@ def _climbed(
         if other is None:
             continue
         if not FULL_USAGE <= other.usage <= 1:
-            other = fit(space, other.choices, usage, ground.smallest.choices, rng)
-        if (strayed := misfit(other, resolution)) <= least:
+            other = fit(space, other.choices, usage, context.smallest.choices, rng)
+        if (strayed := proportion_penalty(other, resolution)) <= least:
             least, best = strayed, other
     return least, best
 
 
 def _quick_enough(
-    ground: Ground, ranked: list[Scored]
+    context: SearchContext, ranked: list[Scored]
 ) -> tuple[Scored, Measurement | None, dict[str, Any]]:
     """The first that is quicker than the reference of its size, or else the quickest."""
     largest = max((one.proposal for one in ranked), key=lambda one: one.costs.macs)
-    task = Task(largest.network.input, largest.network.classes)
+    task = TaskShape(largest.network.input, largest.network.classes)
     width = reference_width(task, largest.costs.macs)
-    known, deployment = reference(task, width), ground.deployment
+    known, deployment = reference(task, width), context.deployment
     timed: list[tuple[float, Scored, Measurement | None, float]] = []
     for first in range(0, len(ranked), _TIMED_TOGETHER):
         group = ranked[first : first + _TIMED_TOGETHER]

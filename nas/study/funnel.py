@@ -7,11 +7,11 @@ from math import isnan
 
 from evaluators.training.trainer import DECAY
 from nas.runs.record import FINAL, PROMOTION, TRIAL, Candidate
-from nas.sampling.fitting import Proposal
-from nas.sampling.ground import Ground
+from nas.samplers.budget_fitting import Proposal
+from nas.samplers.context import SearchContext
 from nas.study.evaluating import EVALUATORS, PROXY
 from nas.study.halving import Entry, Standings, leading, promoted
-from nas.study.planning import HALVING, MOST_EPOCHS, Pace, Plan
+from nas.study.planning import HALVING, MAX_EPOCHS, Plan, Throughput
 from nas.study.proposing import Confirmed, Proposer
 from nas.study.settings import Settings
 from nas.study.workbench import Workbench, patience
@@ -22,16 +22,16 @@ _TELLING_IMAGES = 1000  # a shorter training's time is mostly set-up and validat
 
 @dataclass
 class Funnel:
-    ground: Ground
+    context: SearchContext
     plan: Plan
-    pace: Pace
+    throughput: Throughput
     bench: Workbench
     settings: Settings
     opening: Proposal | None  # to try before any other
 
     @cached_property
     def _standings(self) -> Standings:
-        return Standings(self.plan.tiers, self.ground.metrics[0], self.settings.budget)
+        return Standings(self.plan.tiers, self.context.metrics[0], self.settings.budget)
 
     @property
     def _trains_trials(self) -> bool:
@@ -61,7 +61,10 @@ class Funnel:
 
     def _run_trials(self) -> None:
         bench, plan = self.bench, self.plan
-        proposer, exhausted = Proposer(self.ground, plan, self.pace, self.settings.sampler), 0
+        proposer, exhausted = (
+            Proposer(self.context, plan, self.throughput, self.settings.sampler),
+            0,
+        )
         if self.opening and not self._entries() and (found := proposer.confirm(self.opening)):
             self._enter(found)
         while exhausted < len(plan.tiers):
@@ -88,7 +91,10 @@ class Funnel:
             record.set_measurement(chosen, measurement)
             if self._trains_trials:
                 self._queue(
-                    chosen, TRIAL, self.plan.trial_images, self.pace.per_image(proposal.network)
+                    chosen,
+                    TRIAL,
+                    self.plan.trial_images,
+                    self.throughput.per_image(proposal.network),
                 )
 
     def _queue(self, candidate: int, phase: str, images: int, per_image: float) -> None:
@@ -106,13 +112,16 @@ class Funnel:
             for tier in range(len(plan.tiers)):
                 chosen = promoted(self._entries(), tier, rung)
                 paces = [self._per_image(one) for one in chosen]
-                each = [images * pace + self.pace.validation(pace) for pace in paces]
+                each = [
+                    images * throughput + self.throughput.validation(throughput)
+                    for throughput in paces
+                ]
                 seconds = max([sum(each) / bench.slots, *each])
                 # All or none: one that trained on alone would lead without having been compared.
                 if bench.clock.elapsed + 0.7 * seconds < until:
                     with bench.record.transaction():
-                        for candidate, pace in zip(chosen, paces, strict=True):
-                            self._queue(candidate.id, PROMOTION, images, pace)
+                        for candidate, throughput in zip(chosen, paces, strict=True):
+                            self._queue(candidate.id, PROMOTION, images, throughput)
                     self._wait_for_worker()
             self._run_queued()
 
@@ -156,14 +165,16 @@ class Funnel:
     def _queue_finalist(self, waiting: list[tuple[int, Candidate]]) -> None:
         bench, (tier, finalist) = self.bench, waiting[0]
         weights = [self._per_image(one) for _, one in waiting]
-        pace, tiers = weights[0], [at for at, _ in waiting]
+        throughput, tiers = weights[0], [at for at, _ in waiting]
         if bench.slots == 1 or 0 in tiers:
             weights[tiers.index(min(tiers))] *= EVALUATORS[self.plan.evaluator].emphasis
         fraction = weights[0] / sum(weights) if len(waiting) > bench.dispatcher.runner.free else 1
-        seconds = bench.share(self.plan.finalists_until, fraction) - self.pace.validation(pace)
-        images = MOST_EPOCHS * self.pace.train_images
+        seconds = bench.share(self.plan.finalists_until, fraction) - self.throughput.validation(
+            throughput
+        )
+        images = MAX_EPOCHS * self.throughput.train_images
         seen = max((done.images or 0 for done in finalist.finished), default=0)
-        reached = min(images, (1 - DECAY) * seen + seconds / pace)
+        reached = min(images, (1 - DECAY) * seen + seconds / throughput)
         is_last_hope = len(waiting) == 1 and not any(
             one.result for one in bench.record.candidates()
         )
@@ -180,4 +191,4 @@ class Funnel:
         trial = candidate.trial
         if trial and trial.seconds and (trial.images or 0) >= _TELLING_IMAGES:
             return trial.seconds / (trial.images or 1)
-        return self.pace.per_image(candidate.network)
+        return self.throughput.per_image(candidate.network)

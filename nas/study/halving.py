@@ -7,9 +7,9 @@ from typing import NamedTuple
 from evaluators.scores.proxy import Scores
 from nas.budgets.budget import Budget
 from nas.runs.record import FAILED, TRIAL, Candidate
-from nas.sampling.history import Outcome, graph_features
-from nas.sampling.proportions import promise
-from nas.sampling.screening import prior
+from nas.samplers.history import Outcome, graph_features
+from nas.samplers.proportions import heuristic_prior
+from nas.samplers.screening import prior
 from nas.study.planning import HALVING, Tier
 
 _SCORE_POINTS = 2.0  # for each unit of score, beside a first trial; each longer one halves it
@@ -76,7 +76,7 @@ class Standings:
             costs,
             self._tiers.index(tier),
             graph_features(network, costs),
-            promise(network),
+            heuristic_prior(network),
             prior(network, Scores(*candidate.scores)) if candidate.scores else nan,
             nan,
         )

@@ -10,15 +10,15 @@ from evaluators.hardware.breakdown import measured_shares
 from evaluators.hardware.target import INT8, ONNX
 from evaluators.training import TrainingError
 from evaluators.training.onnx_inference import onnx_accuracies
-from nas.analysis.front import best_filling, front_of
 from nas.budgets.budget import Budget
 from nas.budgets.units import LATENCY
+from nas.runs.pareto import best_filling, front_of
 from nas.runs.record import LATENCY_SHARES, Candidate, Record, designed
 from nas.study.workbench import Workbench
 from nas.targets.deployment import Deployment
 from search_spaces.backends.onnx import to_onnx
 
-_MOST_BROKEN_DOWN = 8
+_MAX_BROKEN_DOWN = 8
 
 
 def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> None:
@@ -43,7 +43,7 @@ def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> N
             bench.record.set_measurement(candidate.id, measurement)
             timed.add(candidate.id)
         candidates = bench.record.candidates()
-    for one in sorted(picks, key=lambda one: -(one.merit or 1))[:_MOST_BROKEN_DOWN]:
+    for one in sorted(picks, key=lambda one: -(one.merit or 1))[:_MAX_BROKEN_DOWN]:
         note_latency_shares(bench.record, bench.deployment, bench.record.candidate(one.id))
     _test(bench, picks or candidates)
 
@@ -51,7 +51,7 @@ def measure_front(bench: Workbench, metrics: Sequence[str], budget: Budget) -> N
 def note_latency_shares(record: Record, deployment: Deployment, candidate: Candidate) -> None:
     """They are measured where ONNX Runtime is the target and is here, or else predicted."""
     network, ms = candidate.network, candidate.costs.latency_ms
-    if is_measured := bool(deployment.bench and deployment.target.runtime == ONNX):
+    if is_measured := bool(deployment.benchmarker and deployment.target.runtime == ONNX):
         shares, total = measured_shares(network, deployment.target)
         ms = total if candidate.is_predicted(LATENCY) else ms
     elif deployment.profile:

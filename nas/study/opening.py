@@ -16,8 +16,8 @@ from nas.budgets.budget import Budget
 from nas.budgets.units import format_shape
 from nas.runs.folder import RunFolder
 from nas.study.settings import data_name
-from nas.targets.deployment import MOST_MARGIN, Deployment
-from search_spaces.spaces.space import Task
+from nas.targets.deployment import MAX_MARGIN, Deployment
+from search_spaces.spaces.space import TaskShape
 
 
 def data_settings(data: Dataset) -> dict[str, Any]:
@@ -59,20 +59,20 @@ def describe_folder(folder: RunFolder) -> str:
 def _describe_target(deployment: Deployment, budget: Budget) -> list[str]:
     if (profile := deployment.profile) is None:
         return []
-    where = "this machine" if deployment.bench else profile.hardware
+    where = "this machine" if deployment.benchmarker else profile.hardware
     line = (
         f"Target: {deployment.target} on {where}. Its profile predicts "
         f"{profile.latency.errors.within_10_percent:.0%} of unseen networks within 10%."
     )
     if (aim := deployment.aim(budget)) != budget:
-        reason = "noise" if deployment.bench else "the error of predictions"
+        reason = "noise" if deployment.benchmarker else "the error of predictions"
         line += f" Aiming at {aim}, to leave room for {reason}."
-    if not deployment.bench and (p95 := profile.latency.errors.p95) > MOST_MARGIN:
+    if not deployment.benchmarker and (p95 := profile.latency.errors.p95) > MAX_MARGIN:
         line += f" One prediction in 20 is off by over {p95:.0%}, which is more than that room."
     return [line]
 
 
-def describe_task(task: Task) -> str:
+def describe_task(task: TaskShape) -> str:
     return f"{task.classes:,} classes of {format_shape(task.input)} images"
 
 

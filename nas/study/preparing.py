@@ -11,13 +11,14 @@ import torch
 from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import choose_device, keep_freed_memory
 from nas.budgets.units import ENERGY
-from nas.naming.spaces import DIGESTED_NETWORKS, space_digest
-from nas.naming.trained import History
+from nas.models.spaces import DIGESTED_NETWORKS, space_digest
+from nas.models.trained import History
+from nas.progress import Progress
 from nas.runs.folder import RunFolder
-from nas.sampling.extremes import smallest_within
-from nas.sampling.ground import Ground
-from nas.sampling.nni_tuners import tuner_modules
-from nas.sampling.tune_searchers import check_searcher
+from nas.samplers.context import SearchContext
+from nas.samplers.extremes import smallest_within
+from nas.samplers.nni_tuners import tuner_modules
+from nas.samplers.tune_searchers import check_searcher
 from nas.study.opening import (
     data_settings,
     describe_budget,
@@ -25,16 +26,15 @@ from nas.study.opening import (
     describe_task,
     target_settings,
 )
-from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, TUNE, Settings
 from nas.study.teaching import School, find_teacher, open_school
 from nas.targets.deployment import Deployment, check_energy, open_deployment
 from nas.targets.profiling import FULL_SECONDS
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces.space import Space, Task
+from search_spaces.spaces.space import Space, TaskShape
 
 _PROFILING_SHARE = 0.25  # at most, on first use
-_LEAST_PROFILING_SECONDS = 5.0
+_MIN_PROFILING_SECONDS = 5.0
 
 
 def fixed_settings(settings: Settings) -> dict[str, Any]:
@@ -63,22 +63,26 @@ def deployment_opener(
     if ENERGY in metrics:
         check_energy(settings.target, given)
     seconds = share * (settings.seconds or DEFAULT_SECONDS)
-    seconds = min(FULL_SECONDS, max(_LEAST_PROFILING_SECONDS, seconds))
+    seconds = min(FULL_SECONDS, max(_MIN_PROFILING_SECONDS, seconds))
     return cache(lambda: open_deployment(settings.target, given, metrics, seconds, progress))
 
 
-def open_ground(space: Space, settings: Settings, deployment: Deployment) -> tuple[Ground, str]:
+def open_context(
+    space: Space, settings: Settings, deployment: Deployment
+) -> tuple[SearchContext, str]:
     """And the space's digest. A budget that the space cannot meet is refused."""
     space, aim = replace(space, price=deployment.costs), deployment.aim(settings.budget)
     smallest, began = smallest_within(space, settings.budget, aim), perf_counter()
     digest = space_digest(space)
     build = (perf_counter() - began) / DIGESTED_NETWORKS
-    return Ground(space, aim, deployment, settings.minimize, smallest, settings.seed, build), digest
+    return SearchContext(
+        space, aim, deployment, settings.minimize, smallest, settings.seed, build
+    ), digest
 
 
 def prepare(
     settings: Settings, progress: Progress
-) -> tuple[torch.device, Dataset | None, Ground, School, list[str], dict[str, Any]]:
+) -> tuple[torch.device, Dataset | None, SearchContext, School, list[str], dict[str, Any]]:
     """Everything that can be refused is, before a folder is made."""
     deployment = deployment_opener(settings, _PROFILING_SHARE, progress)
     if settings.sampler.startswith("nni"):
@@ -89,25 +93,25 @@ def prepare(
     history = History.of([teacher], settings.seed)
 
     @cache
-    def searchable(task: Task) -> tuple[Ground, str]:
+    def searchable(task: TaskShape) -> tuple[SearchContext, str]:
         space = settings.make_space(task).narrowed(settings.decisions)
-        return open_ground(space, settings, deployment())
+        return open_context(space, settings, deployment())
 
-    def accept(task: Task) -> Shape:
+    def accept(task: TaskShape) -> Shape:
         return searchable(task)[0].space.task.input
 
-    device = choose_device(settings.crew.own_device)
+    device = choose_device(settings.worker_config.own_device)
     if settings.data is None:
         assert settings.input and settings.classes
-        data, task = None, Task(settings.input, settings.classes)
+        data, task = None, TaskShape(settings.input, settings.classes)
         lines = [f"Designing without data, for {describe_task(task)}."]
     else:
         data = history.load(settings.data, settings.input, accept, progress.status)
         task, lines = data.task, describe_data(data)
-    ground, digest = searchable(task)
+    context, digest = searchable(task)
     keep_freed_memory()
     school = open_school(settings.lesson, teacher, data)
     lines += [*describe_budget(deployment(), settings.budget, device), *school.lines]
     fixed = {"space_digest": digest, "split_seed": history.seed, **school.settings}
     fixed |= data_settings(data) if data else {}
-    return device, data, ground, school, lines, fixed
+    return device, data, context, school, lines, fixed

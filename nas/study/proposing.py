@@ -8,20 +8,20 @@ from random import Random
 from typing import NamedTuple
 
 from evaluators.hardware.measurement import Measurement
-from nas.sampling.drawing import completed, mutate
-from nas.sampling.fitting import Proposal, Usage, budget_usage, fit
-from nas.sampling.front.gain import LEAST_RESULTS
-from nas.sampling.ground import Ground, Scored
-from nas.sampling.guided import most_gainful
-from nas.sampling.history import Outcome
-from nas.sampling.nni_tuners import nni_proposals
-from nas.sampling.optuna_study import START_UP, optuna_proposals
-from nas.sampling.screening import best_scored, most_promising, styled
-from nas.sampling.tune_searchers import tune_proposals
+from nas.samplers.budget_fitting import Proposal, Usage, budget_usage, fit
+from nas.samplers.confirmation import confirmed
+from nas.samplers.context import Scored, SearchContext
+from nas.samplers.front.gain import MIN_RESULTS
+from nas.samplers.guided import most_gainful
+from nas.samplers.history import Outcome
+from nas.samplers.nni_tuners import nni_proposals
+from nas.samplers.optuna_study import START_UP, optuna_proposals
+from nas.samplers.random_choices import completed, mutate
+from nas.samplers.screening import best_scored, most_promising, styled
+from nas.samplers.tune_searchers import tune_proposals
 from nas.study.evaluating import PROXY, TRAIN
-from nas.study.planning import Pace, Plan, tier_usage
+from nas.study.planning import Plan, Throughput, tier_usage
 from nas.study.settings import FRONT, RANDOM, TUNE
-from nas.targets.confirming import confirmed
 from search_spaces.spaces.space import Choices
 
 _PARENTS = 3  # the tier's best, and the best of each other tier, are varied
@@ -37,18 +37,18 @@ class Confirmed(NamedTuple):
 
 @dataclass(frozen=True)
 class Proposer:
-    ground: Ground
+    context: SearchContext
     plan: Plan
-    pace: Pace
+    throughput: Throughput
     sampler: str
 
     def propose(
         self, tier: int, history: Sequence[Outcome], tried: Collection[str]
     ) -> Confirmed | None:
         """None if the tier has no untried network."""
-        ground = self.ground
-        rng = Random(f"{ground.seed} trial {len(history)} {tier}")
-        usage = tier_usage(ground, self.pace, self.plan.tiers[tier])
+        context = self.context
+        rng = Random(f"{context.seed} trial {len(history)} {tier}")
+        usage = tier_usage(context, self.throughput, self.plan.tiers[tier])
         if not (first := self._chosen(tier, history, tried, usage, rng)):
             return None
         found = self._confirmed(*first, usage, rng)
@@ -56,18 +56,18 @@ class Proposer:
 
     def confirm(self, given: Proposal) -> Confirmed | None:
         """A network from elsewhere, checked on the target like any other."""
-        usage = budget_usage(self.ground.budget)
-        return self._confirmed(given, (), usage, Random(self.ground.seed))
+        usage = budget_usage(self.context.budget)
+        return self._confirmed(given, (), usage, Random(self.context.seed))
 
     def _confirmed(
         self, given: Proposal, scores: Sequence[float], usage: Usage, rng: Random
     ) -> Confirmed | None:
-        ground, choices = self.ground, given.choices
+        context, choices = self.context, given.choices
 
         def refit(corrected: Usage) -> Proposal:
-            return fit(ground.space, choices, corrected, ground.smallest.choices, rng)
+            return fit(context.space, choices, corrected, context.smallest.choices, rng)
 
-        if not (found := confirmed(ground, given, usage, refit)):
+        if not (found := confirmed(context, given, usage, refit)):
             return None
         proposal, measurement = found
         scores = scores if proposal is given else ()
@@ -83,42 +83,44 @@ class Proposer:
         usage: Usage,
         rng: Random,
     ) -> tuple[Proposal, Sequence[float]] | None:
-        ground, plan = self.ground, self.plan
+        context, plan = self.context, self.plan
         results = [one for one in history if not isnan(one.value)]
-        start_up = max(LEAST_RESULTS, len(plan.tiers)) if self.sampler == FRONT else START_UP
+        start_up = max(MIN_RESULTS, len(plan.tiers)) if self.sampler == FRONT else START_UP
         is_starting = len(results) < start_up and self.sampler != RANDOM
         if not is_starting and self.sampler != FRONT:
             for choices in islice(self._foreign(results, rng), _ASKS):
-                proposal = fit(ground.space, choices, usage, ground.smallest.choices, rng)
+                proposal = fit(context.space, choices, usage, context.smallest.choices, rng)
                 if proposal.network.fingerprint not in tried:
                     return proposal, ()
         is_guided = not is_starting and self.sampler == FRONT
-        ideas = self._varied(tier, results, rng) if is_guided else styled(ground, rng)
-        if not (pool := most_promising(ground, islice(ideas, plan.screened), usage, rng, tried)):
+        ideas = self._varied(tier, results, rng) if is_guided else styled(context, rng)
+        if not (pool := most_promising(context, islice(ideas, plan.screened), usage, rng, tried)):
             return None
         if not is_guided:
             return best_scored(pool)
         # A trial is also screened and validated, so its time grows more slowly than its training.
         exponent = 0.5 if plan.evaluator == TRAIN.name else 0
-        seconds = [self.pace.per_image(one.network) ** exponent for one in pool]
-        return most_gainful(ground, history, pool, seconds)
+        seconds = [self.throughput.per_image(one.network) ** exponent for one in pool]
+        return most_gainful(context, history, pool, seconds)
 
     def _foreign(self, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
         if self.sampler == RANDOM:
-            options = self.ground.space.decisions.items()
+            options = self.context.space.decisions.items()
             return ({name: rng.choice(among) for name, among in options} for _ in count())
         if self.sampler.startswith(TUNE):
-            return tune_proposals(self.sampler.removeprefix(TUNE), self.ground.space, results, rng)
+            return tune_proposals(self.sampler.removeprefix(TUNE), self.context.space, results, rng)
         if self.sampler.startswith("nni"):
-            return nni_proposals(self.sampler, self.ground.space, results, rng)
-        return optuna_proposals(self.sampler, self.ground.space, results, self.ground.metrics, rng)
+            return nni_proposals(self.sampler, self.context.space, results, rng)
+        return optuna_proposals(
+            self.sampler, self.context.space, results, self.context.metrics, rng
+        )
 
     def _varied(self, tier: int, results: Sequence[Outcome], rng: Random) -> Iterator[Choices]:
         """Endless variations of the best networks so far, among fresh draws from the styles."""
-        space, best_first = self.ground.space, sorted(results, key=lambda one: -one.value)
+        space, best_first = self.context.space, sorted(results, key=lambda one: -one.value)
         parents = [one for one in best_first if one.tier == tier][:_PARENTS]
         parents += {one.tier: one for one in reversed(best_first)}.values()
-        for fresh in styled(self.ground, rng):
+        for fresh in styled(self.context, rng):
             if rng.random() < _FRESH_SHARE:
                 yield fresh
                 continue

@@ -9,7 +9,7 @@ from evaluators.compression import names
 from evaluators.hardware.target import INT8, Target
 from evaluators.training import LESSONS, SOFT
 from nas.budgets.budget import Budget
-from nas.naming.options import named
+from nas.models.options import named
 from search_spaces.errors import InputError
 from search_spaces.surgery.factors import DECOMPOSITIONS
 

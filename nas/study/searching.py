@@ -7,14 +7,13 @@ from typing import Any
 from evaluators.hardware.device import using_threads
 from evaluators.training.speed import Speed
 from nas.budgets.units import format_duration
-from nas.runners.choosing import own_cores, sharing
-from nas.runners.orders import Site
+from nas.progress import Progress
 from nas.runs.folder import RunFolder
 from nas.runs.record import TRIAL, Record, designed
 from nas.runs.run import Run
-from nas.sampling.drawing import completed
-from nas.sampling.fitting import Proposal, budget_usage, built
-from nas.sampling.ground import Ground
+from nas.samplers.budget_fitting import Proposal, budget_usage, built
+from nas.samplers.context import SearchContext
+from nas.samplers.random_choices import completed
 from nas.study import supernet
 from nas.study.designing import design
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY, SUPERNET, Evaluator, choose_evaluator
@@ -23,19 +22,20 @@ from nas.study.measuring import measure_front
 from nas.study.opening import data_origin, describe_folder
 from nas.study.planning import (
     FULL_EPOCHS,
-    LEAST_SECONDS,
-    Pace,
+    MIN_SECONDS,
     Plan,
+    Throughput,
     describe_plan,
     largest_tier,
     make_plan,
 )
 from nas.study.preparing import fixed_settings, prepare
-from nas.study.progress import Progress
 from nas.study.settings import DEFAULT_SECONDS, Settings
 from nas.study.sitting import open_sitting
 from nas.study.staffing import staffed
 from nas.study.workbench import Workbench
+from nas.workers.sizing import own_cores, sharing
+from nas.workers.work import WorkerContext
 
 _DESIGN_SECONDS = 80.0  # at most
 _DESIGNS = 48
@@ -45,32 +45,34 @@ _DESIGN_SHARE = 0.02  # of a search with data
 def run_search(settings: Settings, progress: Progress) -> Run:
     folder, fixed = RunFolder(settings.out), fixed_settings(settings)
     folder.check_available(fixed)
-    device, data, ground, school, lines, digests = prepare(settings, progress)
+    device, data, context, school, lines, digests = prepare(settings, progress)
     free = data_origin(settings.data, data) | {"start": settings.start, **school.facts}
-    with open_sitting(folder, fixed | digests, free, ground.deployment, progress, lines) as sitting:
+    with open_sitting(
+        folder, fixed | digests, free, context.deployment, progress, lines
+    ) as sitting:
         record = sitting.record
-        record.set_fact("decisions", ground.space.decisions)
+        record.set_fact("decisions", context.space.decisions)
         if data:
-            bench = sitting.workbench(Site(data, school.unlabelled, device), settings.seed)
-            bench.teaching, bench.scores_trials = school.teaching(), True
-            _search(settings, ground, bench)
+            bench = sitting.workbench(WorkerContext(data, school.unlabelled, device), settings.seed)
+            bench.distillation, bench.scores_trials = school.distillation(), True
+            _search(settings, context, bench)
         elif "design" not in record.facts():
-            design(ground, record, progress, *_design_effort(settings, sitting.clock.elapsed))
+            design(context, record, progress, *_design_effort(settings, sitting.clock.elapsed))
     return sitting.run
 
 
 def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
-    device, data, ground, school, lines, digests = prepare(settings, progress)
+    device, data, context, school, lines, digests = prepare(settings, progress)
     folder, fixed, planned = RunFolder(settings.out), fixed_settings(settings) | digests, None
     if data:
-        slots = settings.crew.workers or 1
+        slots = settings.worker_config.workers or 1
         with using_threads(max(1, own_cores() // slots)):
             speed = Speed.measure(device).shared(sharing(device, slots))
-        pace = Pace.of(speed, data, school.teaching())
+        throughput = Throughput.of(speed, data, school.distillation())
         seconds = settings.seconds or DEFAULT_SECONDS
         spent = progress.elapsed + _DESIGN_SHARE * seconds
         evaluator, reason, source = _evaluator(
-            settings, ground, pace, seconds - spent, fixed, slots
+            settings, context, throughput, seconds - spent, fixed, slots
         )
         lines.append(_describe_evaluator(evaluator, reason))
         if evaluator is SUPERNET:
@@ -78,8 +80,10 @@ def preview_search(settings: Settings, progress: Progress) -> dict[str, Any]:
             how = f"reuse the supernet of {source.path}" if source else how
             lines.append(f"Plan: {how}, rank its subnets, and train the best of each size on.")
         else:
-            plan = make_plan(ground, pace, data, evaluator, seconds, spent, settings.trials, slots)
-            lines += describe_plan(plan, ground, pace, spent)
+            plan = make_plan(
+                context, throughput, data, evaluator, seconds, spent, settings.trials, slots
+            )
+            lines += describe_plan(plan, context, throughput, spent)
             planned = plan.to_fact()
     else:
         count, seconds = _design_effort(settings, 0)
@@ -97,7 +101,7 @@ def _design_effort(settings: Settings, elapsed: float) -> tuple[int, float]:
     return settings.trials or _DESIGNS, seconds
 
 
-def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
+def _search(settings: Settings, context: SearchContext, bench: Workbench) -> None:
     record, clock, progress = bench.record, bench.clock, bench.progress
     facts = record.facts()
     plan = Plan.from_fact(facts["plan"]) if "plan" in facts else None
@@ -113,23 +117,23 @@ def _search(settings: Settings, ground: Ground, bench: Workbench) -> None:
 
     if "design" not in facts:
         seconds = min(_DESIGN_SECONDS, _DESIGN_SHARE * clock.limit)
-        design(ground, record, progress, _DESIGNS, seconds, repeatable=bool(trials))
-    chosen = cache(lambda: _chosen_evaluator(settings, ground, bench, bool(trials)))
+        design(context, record, progress, _DESIGNS, seconds, repeatable=bool(trials))
+    chosen = cache(lambda: _chosen_evaluator(settings, context, bench, bool(trials)))
     # The evaluator depends on the workers, unless their number is left to depend on it.
     with staffed(bench, settings, lambda slots: chosen()[0].gain(slots)):
-        _run_funnel(settings, ground, bench, *chosen(), plan, trials)
+        _run_funnel(settings, context, bench, *chosen(), plan, trials)
     return measure_front(bench, settings.minimize, settings.budget)
 
 
 def _chosen_evaluator(
-    settings: Settings, ground: Ground, bench: Workbench, repeatable: bool
+    settings: Settings, context: SearchContext, bench: Workbench, repeatable: bool
 ) -> tuple[Evaluator, Run | None]:
     """It is chosen once, so that all of a run's trials are comparable."""
     if known := bench.record.facts().get("evaluator"):
         return EVALUATORS[known["name"]], None
-    pace, fixed = bench.pace(repeatable), bench.folder.read_settings()
+    throughput, fixed = bench.throughput(repeatable), bench.folder.read_settings()
     evaluator, reason, source = _evaluator(
-        settings, ground, pace, bench.clock.left, fixed, bench.slots
+        settings, context, throughput, bench.clock.left, fixed, bench.slots
     )
     bench.record.set_fact("evaluator", {"name": evaluator.name, "reason": reason})
     bench.progress.note(_describe_evaluator(evaluator, reason))
@@ -138,7 +142,7 @@ def _chosen_evaluator(
 
 def _run_funnel(
     settings: Settings,
-    ground: Ground,
+    context: SearchContext,
     bench: Workbench,
     evaluator: Evaluator,
     source: Run | None,
@@ -146,13 +150,13 @@ def _run_funnel(
     trials: int | None,
 ) -> None:
     record, clock, progress = bench.record, bench.clock, bench.progress
-    pace, opening = bench.pace(repeatable=bool(trials)), None
+    throughput, opening = bench.throughput(repeatable=bool(trials)), None
     if evaluator is SUPERNET:
-        ground, opening = supernet.open_supernet(ground, pace, bench, source)
+        context, opening = supernet.open_supernet(context, throughput, bench, source)
     if plan is None or (plan.seconds, plan.trials) != (clock.limit, trials):
         plan = make_plan(
-            ground,
-            pace,
+            context,
+            throughput,
             bench.data,
             evaluator,
             clock.limit,
@@ -161,12 +165,12 @@ def _run_funnel(
             bench.slots,
             plan,
         )
-        _adopt(plan, pace, bench)
-        for line in describe_plan(plan, ground, pace, clock.elapsed):
+        _adopt(plan, throughput, bench)
+        for line in describe_plan(plan, context, throughput, clock.elapsed):
             progress.note(line)
     if evaluator is not SUPERNET:
-        opening = _affordable_design(ground, plan, pace, record)
-    Funnel(ground, plan, pace, bench, settings, opening).run()
+        opening = _affordable_design(context, plan, throughput, record)
+    Funnel(context, plan, throughput, bench, settings, opening).run()
 
 
 def _length(
@@ -189,19 +193,21 @@ def _length(
 
 def _evaluator(
     settings: Settings,
-    ground: Ground,
-    pace: Pace,
+    context: SearchContext,
+    throughput: Throughput,
     seconds: float,
     fixed: dict[str, Any],
     slots: int,
 ) -> tuple[Evaluator, str, Run | None]:
     """Also why, and the run whose supernet can be reused."""
-    source, seconds = None, max(seconds, LEAST_SECONDS)
+    source, seconds = None, max(seconds, MIN_SECONDS)
     if settings.evaluator in (AUTO, SUPERNET.name):
-        source = supernet.find_supernet(ground, pace, seconds, RunFolder(settings.out), fixed)
+        source = supernet.find_supernet(
+            context, throughput, seconds, RunFolder(settings.out), fixed
+        )
     if settings.evaluator != AUTO:
         return EVALUATORS[settings.evaluator], "it was asked for", source
-    _, epochs = largest_tier(ground, pace, seconds)
+    _, epochs = largest_tier(context, throughput, seconds)
     trained = source.facts["supernet"]["seconds"] if source else 0
     return *choose_evaluator(epochs, settings.trials, seconds, trained, slots), source
 
@@ -210,18 +216,20 @@ def _describe_evaluator(evaluator: Evaluator, reason: str) -> str:
     return f"Evaluator: {evaluator.name}, because {reason}."
 
 
-def _affordable_design(ground: Ground, plan: Plan, pace: Pace, record: Record) -> Proposal | None:
+def _affordable_design(
+    context: SearchContext, plan: Plan, throughput: Throughput, record: Record
+) -> Proposal | None:
     design = designed(record.candidates(), record.facts())
-    if pace.per_image(design.network) > plan.tiers[0].per_image:
+    if throughput.per_image(design.network) > plan.tiers[0].per_image:
         return None
-    choices = completed(ground.space, design.choices, Random(0))
-    return built(ground.space, choices, budget_usage(ground.budget))
+    choices = completed(context.space, design.choices, Random(0))
+    return built(context.space, choices, budget_usage(context.budget))
 
 
-def _adopt(plan: Plan, pace: Pace, bench: Workbench) -> None:
+def _adopt(plan: Plan, throughput: Throughput, bench: Workbench) -> None:
     record = bench.record
     network = designed(record.candidates(), record.facts()).network
-    seconds = pace.per_image(network) * FULL_EPOCHS * pace.train_images
+    seconds = throughput.per_image(network) * FULL_EPOCHS * throughput.train_images
     with record.transaction():
         record.set_fact("plan", plan.to_fact())
         record.set_fact("full_training", {"epochs": FULL_EPOCHS, "seconds": seconds})

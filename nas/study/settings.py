@@ -15,17 +15,17 @@ from evaluators.hardware.profile import Profile
 from evaluators.hardware.target import Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, parse_duration, parse_metric, parse_shape
-from nas.naming.networks import TIMM, find_run, label, network_relative_to
-from nas.naming.options import named
-from nas.naming.spaces import find_space, relative_to, space_label
-from nas.naming.targets import TargetName, find_target, names_file
-from nas.runners.crew import MOST_WORKERS, Crew
+from nas.models.networks import TIMM, find_run, label, network_relative_to
+from nas.models.options import named
+from nas.models.spaces import find_space, relative_to, space_label
 from nas.runs.run import BALANCED, PLAIN_ACCURACY, Pick, Run
 from nas.study.evaluating import AUTO, EVALUATORS, PROXY
 from nas.study.recipes import Lesson, Recipe
+from nas.targets.lookup import TargetName, find_target, names_file
+from nas.workers.config import MAX_WORKERS, WorkerConfig
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
-from search_spaces.spaces.space import Space, Task
+from search_spaces.spaces.space import Space, TaskShape
 from search_spaces.text_files import read_text
 from search_spaces.user_code import names_code
 
@@ -35,8 +35,8 @@ FRONT, RANDOM = "front", "random"
 SAMPLERS: tuple[str, ...] = (FRONT, "tpe", "nsga2", "gp", RANDOM, "nni-tpe", "nni-evolution")
 TUNE = "ray:"
 SAMPLERS += tuple(TUNE + name for name in ("random", "optuna", "hyperopt", "bayesopt"))
-MOST_OBJECTIVES = 3
-MOST_CLASSES = 100_000
+MAX_OBJECTIVES = 3
+MAX_CLASSES = 100_000
 
 _KEYS: dict[str, tuple[type, ...]] = {
     "space": (str, list),
@@ -67,7 +67,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
 @dataclass(frozen=True)
 class Settings:
     space: str
-    make_space: Callable[[Task], Space]
+    make_space: Callable[[TaskShape], Space]
     budget: Budget
     data: Any  # a path, DEMO, (image, label) pairs, or None to design without data
     seconds: float | None  # None: what the run was last given, or else the default
@@ -80,7 +80,7 @@ class Settings:
     input: Shape | None
     classes: int | None
     decisions: Mapping[str, Any]
-    crew: Crew
+    worker_config: WorkerConfig
     seed: int
     out: Path
     lesson: Lesson
@@ -160,9 +160,9 @@ def resolve(
         raise InputError("--classes is for designing without data; with --data, leave it out")
     if data is None and (shape is None) != (classes is None):
         raise InputError("to design without data, give both --input and --classes")
-    check_range("classes", classes, 2, MOST_CLASSES)
+    check_range("classes", classes, 2, MAX_CLASSES)
     check_range("trials", trials, 1, 10**6)
-    check_range("workers", workers, 1, MOST_WORKERS)
+    check_range("workers", workers, 1, MAX_WORKERS)
     check_seed(seed)
     data = DEMO if data is None and shape is None else data
     evaluator = named("evaluator", evaluator, [AUTO, *EVALUATORS])
@@ -170,8 +170,8 @@ def resolve(
         raise InputError(f"the {evaluator} evaluator needs images; give --data, or use proxy")
     names = minimize.split(",") if isinstance(minimize, str) else minimize
     metrics = tuple(dict.fromkeys(parse_metric(str(name)) for name in names))
-    if len(metrics) > MOST_OBJECTIVES:
-        raise InputError(f"--minimize takes up to {MOST_OBJECTIVES} costs; make the others budgets")
+    if len(metrics) > MAX_OBJECTIVES:
+        raise InputError(f"--minimize takes up to {MAX_OBJECTIVES} costs; make the others budgets")
     subject = data_name(data) if data is not None else "x".join(map(str, shape or ()))
     amounts = [format_cost(metric, limit) for metric, limit in limits.limits.items()]
     amounts += device_name
@@ -190,7 +190,7 @@ def resolve(
         shape,
         classes,
         flattened(decisions or {}),
-        Crew(workers, ray, device).checked(),
+        WorkerConfig(workers, ray, device).checked(),
         seed,
         Path(out) if out else default_out(name, subject, *amounts),
         lesson,

@@ -7,14 +7,15 @@ from functools import cached_property
 from typing import Any
 
 from nas.dashboard.page import write_report
-from nas.runners.orders import Site
-from nas.runs.folder import RunFolder, write_atomically
+from nas.files import write_atomically
+from nas.progress import Progress
+from nas.runs.folder import RunFolder
 from nas.runs.record import Record
 from nas.runs.run import Run, open_run
 from nas.study.clock import Clock
-from nas.study.progress import Progress
 from nas.study.workbench import Workbench
 from nas.targets.deployment import Deployment
+from nas.workers.work import WorkerContext
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Sitting:
     progress: Progress
     deployment: Deployment
 
-    def workbench(self, site: Site, seed: int) -> Workbench:
+    def workbench(self, site: WorkerContext, seed: int) -> Workbench:
         self.folder.write_split(site.data.split)
         return Workbench(
             self.folder, self.record, self.clock, self.progress, self.deployment, site, seed

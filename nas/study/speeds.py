@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from evaluators.cache import cache_folder, short_digest
 from evaluators.training.speed import Speed
-from nas.runs.folder import write_atomically
+from nas.files import write_atomically
 
 _TOLERANCE = 2.0  # past this factor the machine has changed, or was busy
 

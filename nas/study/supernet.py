@@ -10,22 +10,23 @@ from typing import Any
 from safetensors.torch import save
 
 from evaluators.training.sandwich import STEP_COST
-from evaluators.training.sharing import is_subnet
 from evaluators.training.trainer import RECIPE, Job, Trained
+from evaluators.training.weight_sharing import is_subnet
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost, format_duration
-from nas.runs.folder import RunFolder, write_atomically
+from nas.files import write_atomically
+from nas.runs.folder import RunFolder
 from nas.runs.run import Run, open_run
-from nas.sampling.drawing import completed, draw
-from nas.sampling.extremes import smallest_within
-from nas.sampling.fitting import Proposal, budget_usage, built, fit
-from nas.sampling.ground import Ground
-from nas.sampling.screening import best_scored, most_promising, styled
-from nas.study.planning import MOST_EPOCHS, Pace, largest_tier, tier_usage
+from nas.samplers.budget_fitting import Proposal, budget_usage, built, fit
+from nas.samplers.context import SearchContext
+from nas.samplers.extremes import smallest_within
+from nas.samplers.random_choices import completed, draw
+from nas.samplers.screening import best_scored, most_promising, styled
+from nas.study.planning import MAX_EPOCHS, Throughput, largest_tier, tier_usage
 from nas.study.workbench import Workbench
 from search_spaces.errors import InputError, Unbuildable
 from search_spaces.graph.network import Network
-from search_spaces.spaces.space import Choices, Choose, Space, Task
+from search_spaces.spaces.space import Choices, Choose, Space, TaskShape
 
 SHARE = 0.65  # of the time, for training one
 
@@ -46,7 +47,7 @@ def family(space: Space, largest: Choices) -> Space:
         first = max(first, own + 1 - _RESOLUTIONS) if name == "resolution" else first
         decisions[name] = options[first : own + 1]
 
-    def assemble(choose: Choose, task: Task) -> Network:
+    def assemble(choose: Choose, task: TaskShape) -> Network:
         if not is_subnet(network := space.assemble(choose, task), parent):
             raise Unbuildable("they need a layer that the supernet lacks")
         return network
@@ -54,39 +55,47 @@ def family(space: Space, largest: Choices) -> Space:
     return replace(space, decisions=decisions, assemble=assemble, styles=())
 
 
-def _within(ground: Ground, largest: Choices) -> Ground:
-    space = family(ground.space, largest)
-    return replace(ground, space=space, smallest=smallest_within(space, ground.budget))
+def _within(context: SearchContext, largest: Choices) -> SearchContext:
+    space = family(context.space, largest)
+    return replace(context, space=space, smallest=smallest_within(space, context.budget))
 
 
-def family_of(ground: Ground, choices: Choices) -> tuple[Ground, Proposal]:
-    """The ground of a supernet's subnets, and the supernet."""
-    within = _within(ground, choices)
-    return within, built(within.space, choices, budget_usage(ground.budget))
+def family_of(context: SearchContext, choices: Choices) -> tuple[SearchContext, Proposal]:
+    """The context of a supernet's subnets, and the supernet."""
+    within = _within(context, choices)
+    return within, built(within.space, choices, budget_usage(context.budget))
 
 
-def largest_choices(ground: Ground, pace: Pace, seconds: float) -> Choices:
-    return completed(ground.space, _largest(ground, pace, seconds).used, Random(0))
+def largest_choices(context: SearchContext, throughput: Throughput, seconds: float) -> Choices:
+    return completed(context.space, _largest(context, throughput, seconds).used, Random(0))
 
 
-def _largest(ground: Ground, pace: Pace, seconds: float) -> Proposal:
+def _largest(context: SearchContext, throughput: Throughput, seconds: float) -> Proposal:
     """Of a supernet that would train well in this time."""
-    rng, space = Random(f"{ground.seed} supernet"), ground.space
-    usage = tier_usage(ground, pace, largest_tier(ground, pace, seconds / STEP_COST)[0])
+    rng, space = Random(f"{context.seed} supernet"), context.space
+    usage = tier_usage(
+        context, throughput, largest_tier(context, throughput, seconds / STEP_COST)[0]
+    )
     wide = replace(space, styles=tuple({**one, **_ELASTIC_KERNELS} for one in space.styles or [{}]))
-    ideas = islice(styled(replace(ground, space=wide), rng), ground.affordable(48, seconds=2))
-    return best_scored(most_promising(ground, ideas, usage, rng)).proposal
+    ideas = islice(styled(replace(context, space=wide), rng), context.affordable(48, seconds=2))
+    return best_scored(most_promising(context, ideas, usage, rng)).proposal
 
 
 def find_supernet(
-    ground: Ground, pace: Pace, seconds: float, folder: RunFolder, settings: Mapping[str, Any]
+    context: SearchContext,
+    throughput: Throughput,
+    seconds: float,
+    folder: RunFolder,
+    settings: Mapping[str, Any],
 ) -> Run | None:
     """The run beside this one whose supernet suits it, and has had the most training."""
     stored = sorted(_siblings(folder, settings), key=lambda run: -run.facts["supernet"]["seconds"])
-    least = _LARGE_ENOUGH * _largest(ground, pace, SHARE * seconds).costs.macs if stored else 0
+    least = (
+        _LARGE_ENOUGH * _largest(context, throughput, SHARE * seconds).costs.macs if stored else 0
+    )
     for run in stored:
         with suppress(InputError):  # none of its subnets fits the budget
-            _within(ground, run.facts["supernet"]["choices"])
+            _within(context, run.facts["supernet"]["choices"])
             if run.facts["supernet"]["macs"] >= least:
                 return run
     return None
@@ -103,9 +112,9 @@ def _siblings(folder: RunFolder, settings: Mapping[str, Any]) -> Iterator[Run]:
 
 
 def open_supernet(
-    ground: Ground, pace: Pace, bench: Workbench, source: Run | None
-) -> tuple[Ground, Proposal | None]:
-    """The ground for a search of its subnets, and the largest if that is within the budget."""
+    context: SearchContext, throughput: Throughput, bench: Workbench, source: Run | None
+) -> tuple[SearchContext, Proposal | None]:
+    """The context for a search of its subnets, and the largest if that is within the budget."""
     record, file = bench.record, bench.folder.supernet_file
     if "supernet" not in record.facts():
         if source:
@@ -115,32 +124,34 @@ def open_supernet(
         else:
             file.unlink(missing_ok=True)  # from a copying that was stopped
             seconds = SHARE * max(bench.clock.left, 1)
-            choices = largest_choices(ground, pace, seconds)
-            macs = family_of(ground, choices)[1].costs.macs
+            choices = largest_choices(context, throughput, seconds)
+            macs = family_of(context, choices)[1].costs.macs
             fact = {"choices": choices, "macs": macs, "seconds": seconds}
             record.set_fact("supernet", fact | {"recipe": RECIPE})
-    within, largest = family_of(ground, record.facts()["supernet"]["choices"])
+    within, largest = family_of(context, record.facts()["supernet"]["choices"])
     if not file.exists():
         _train(within, largest, bench)
     return within, largest if largest.usage <= 1 else None
 
 
-def _train(within: Ground, largest: Proposal, bench: Workbench) -> None:
+def _train(within: SearchContext, largest: Proposal, bench: Workbench) -> None:
     fact = bench.record.facts()["supernet"]
     title = f"Supernet of up to {format_cost('macs', largest.costs.macs)}"
     bench.progress.note(f"{title}: training for up to {format_duration(fact['seconds'])}.")
-    images, parts = MOST_EPOCHS * len(bench.data.train), subnets(within, largest)
+    images, parts = MAX_EPOCHS * len(bench.data.train), subnets(within, largest)
 
     def store(trained: Trained) -> None:
         done = {"images": trained.images, "seconds": trained.seconds}
         bench.record.set_fact("supernet", fact | done)
         write_atomically(bench.folder.supernet_file, save(trained.weights))
 
-    job = Job(largest.network, images, fact["seconds"], subnets=parts, teaching=bench.teaching)
+    job = Job(
+        largest.network, images, fact["seconds"], subnets=parts, distillation=bench.distillation
+    )
     bench.prepare("supernet", title, job, store)
 
 
-def subnets(within: Ground, largest: Proposal) -> list[Network]:
+def subnets(within: SearchContext, largest: Proposal) -> list[Network]:
     """Smallest first, and evenly spread in the logarithm of their MACs."""
     rng, space, count = (
         Random(f"{within.seed} subnets"),

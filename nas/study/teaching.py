@@ -9,11 +9,11 @@ import torch
 from evaluators.data.dataset import Dataset, load_unlabelled
 from evaluators.data.pixels import Pixels
 from evaluators.training import SOFT
-from evaluators.training.distillation import Teaching, as_seen_by
+from evaluators.training.distillation import Distillation, as_seen_by
 from evaluators.training.inference import predict
 from evaluators.training.model import Model
-from nas.naming.networks import Found
-from nas.naming.trained import Pretrained, find_pretrained, weights_digest
+from nas.models.networks import Found
+from nas.models.trained import Pretrained, find_pretrained, weights_digest
 from nas.study.recipes import Lesson
 from search_spaces.errors import InputError
 
@@ -29,10 +29,10 @@ class School(NamedTuple):
     facts: dict[str, Any]  # for the summary and the model card
     lines: list[str]
 
-    def teaching(self, own: Model | None = None) -> Teaching | None:
+    def distillation(self, own: Model | None = None) -> Distillation | None:
         """`own` is the model that is being changed, if it is to teach in the absence of another."""
         teacher = self.teacher or own
-        return teacher and Teaching(teacher, self.lesson.method or SOFT, self.unlabelled)
+        return teacher and Distillation(teacher, self.lesson.method or SOFT, self.unlabelled)
 
 
 def find_teacher(lesson: Lesson) -> Pretrained | None:

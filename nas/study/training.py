@@ -13,28 +13,29 @@ from evaluators.hardware.device import choose_device
 from evaluators.training.learner import RECOVERY, TRANSFER
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, format_cost, format_duration, format_shape
-from nas.naming.networks import Found, find_run, find_source, label
-from nas.naming.targets import TargetName, find_target
-from nas.naming.trained import History
-from nas.runners.orders import Site
-from nas.runs.folder import RunFolder, write_atomically
+from nas.files import write_atomically
+from nas.models.networks import Found, find_run, find_source, label
+from nas.models.trained import History
+from nas.progress import Progress
+from nas.runs.folder import RunFolder
 from nas.runs.record import FINAL, RUNNING, Candidate
 from nas.runs.run import Pick, Run
 from nas.study.measuring import measure_front
 from nas.study.opening import data_origin, data_settings, describe_data, target_settings
-from nas.study.planning import LEAST_SECONDS, closing_seconds
-from nas.study.progress import Progress
+from nas.study.planning import MIN_SECONDS, closing_seconds
 from nas.study.recipes import Lesson
 from nas.study.settings import DEFAULT_SECONDS, data_name, data_source, default_out, objective_of
 from nas.study.sitting import open_sitting
 from nas.study.teaching import find_teacher, open_school
 from nas.study.workbench import Workbench
 from nas.targets.deployment import open_deployment
+from nas.targets.lookup import TargetName, find_target
+from nas.workers.work import WorkerContext
 from search_spaces.graph.ops import Shape
 from search_spaces.graph.rewriting import as_logits
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
-_MOST_EPOCHS = 300  # when only a time is given
+_MAX_EPOCHS = 300  # when only a time is given
 
 
 class Request(NamedTuple):
@@ -68,7 +69,7 @@ def run_training(request: Request, progress: Progress) -> Run:
     source = find_source(request.source, request.pick, weights=not request.scratch)
 
     @cache
-    def found_for(task: Task) -> Found:
+    def found_for(task: TaskShape) -> Found:
         found = source.sized_for(request.input) if request.input else source.nearest_to(task)
         found = found._replace(network=as_logits(found.network))
         return found.with_classes(task.classes).without_classifier()
@@ -140,9 +141,9 @@ def run_training(request: Request, progress: Progress) -> Run:
         if not record.candidates():
             record.set_hardware(**deployment.describe())
             added = record.add_candidate(found.network, deployment.costs(found.network), {}, ())
-            record.set_measurement(added, None if deployment.bench else measurement)
-        bench = sitting.workbench(Site(data, school.unlabelled, device), seed)
-        bench.teaching = school.teaching()
+            record.set_measurement(added, None if deployment.benchmarker else measurement)
+        bench = sitting.workbench(WorkerContext(data, school.unlabelled, device), seed)
+        bench.distillation = school.distillation()
         bench.adjust = lambda _, job: replace(job, tuning=TRANSFER if transfer else RECOVERY)
         _train(request, bench, checkpoint)
         measure_front(bench, ["macs"], budget)
@@ -181,14 +182,14 @@ def _train(request: Request, bench: Workbench, checkpoint: Path | None) -> None:
     if length == [None, None]:
         length = earlier or [None, DEFAULT_SECONDS]
     epochs, seconds = length
-    images = int(epochs or _MOST_EPOCHS) * len(bench.data.train)
+    images = int(epochs or _MAX_EPOCHS) * len(bench.data.train)
     clock.limit = seconds or inf
-    pace = bench.pace()
-    per_image = pace.per_image(candidate.network)
-    closing = pace.validation(per_image) + closing_seconds(
-        bench.data, pace, candidate.network, [per_image]
+    throughput = bench.throughput()
+    per_image = throughput.per_image(candidate.network)
+    closing = throughput.validation(per_image) + closing_seconds(
+        bench.data, throughput, candidate.network, [per_image]
     )
-    deadline = max(clock.limit - closing, clock.elapsed + max(clock.left, LEAST_SECONDS) / 2)
+    deadline = max(clock.limit - closing, clock.elapsed + max(clock.left, MIN_SECONDS) / 2)
 
     if length != earlier:
         if earlier:

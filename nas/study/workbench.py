@@ -11,17 +11,16 @@ from evaluators.data.dataset import Dataset
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import INT8
 from evaluators.training.checkpoint import Checkpoint
-from evaluators.training.distillation import Teaching
+from evaluators.training.distillation import Distillation
 from evaluators.training.inference import Confusion, balanced_accuracy, judged, predict
 from evaluators.training.model import Model, State
 from evaluators.training.onnx_inference import predict_onnx, quantize
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import RECIPE, Job, Trained, train
 from nas.budgets.units import format_cost, format_duration
-from nas.runners.messages import Failed, Finished, Measured, Message, Progressed, Saved
-from nas.runners.orders import Site, SpeedProbe, Training
-from nas.runners.runner import InProcess
-from nas.runs.folder import RunFolder, write_atomically
+from nas.files import write_atomically
+from nas.progress import Progress
+from nas.runs.folder import RunFolder
 from nas.runs.record import (
     COMPLETE,
     FAILED,
@@ -36,11 +35,13 @@ from nas.runs.record import (
 )
 from nas.runs.run import BALANCED
 from nas.study.clock import Clock
-from nas.study.dispatch import Dispatcher, Task
-from nas.study.planning import Pace
-from nas.study.progress import Progress
+from nas.study.planning import Throughput
 from nas.study.speeds import steadied
 from nas.targets.deployment import Deployment
+from nas.workers.dispatcher import Assignment, Dispatcher
+from nas.workers.messages import Failed, Finished, Measured, Message, Progressed, Saved
+from nas.workers.pool import InProcess
+from nas.workers.work import SpeedProbe, Training, WorkerContext
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 
@@ -67,9 +68,9 @@ class Workbench:
     clock: Clock
     progress: Progress
     deployment: Deployment
-    site: Site
+    site: WorkerContext
     seed: int
-    teaching: Teaching | None = None
+    distillation: Distillation | None = None
     adjust: Callable[[Candidate, Job], Job] = _as_it_is
     scores_trials: bool = False  # workers find the training-free scores that a candidate lacks
     dispatcher: Dispatcher = field(init=False)
@@ -87,7 +88,7 @@ class Workbench:
     def slots(self) -> int:
         return self.dispatcher.runner.slots
 
-    def pace(self, repeatable: bool = False) -> Pace:
+    def throughput(self, repeatable: bool = False) -> Throughput:
         """Of one worker. It is measured once, so that a resumed run proposes what it would have."""
         name = f"speed on {self.dispatcher.runner.seat}"
         if name not in self.record.facts():
@@ -97,7 +98,7 @@ class Workbench:
             speed = Speed(*measured.speed)
             self.record.set_fact(name, steadied(speed, measured.machine) if repeatable else speed)
         speed = Speed(*self.record.facts()[name]).shared(self.dispatcher.runner.sharing)
-        return Pace.of(speed, self.data, self.teaching)
+        return Throughput.of(speed, self.data, self.distillation)
 
     def queue(self, candidate: int, phase: str, images: int, seconds: float) -> int:
         return self.record.add_evaluation(
@@ -162,7 +163,7 @@ class Workbench:
             seconds = min(evaluation.allowed_seconds, start.seconds + turn * (deadline - now))
             self._ends[evaluation.id] = now + seconds - start.seconds
             job = Job(candidate.network, evaluation.planned_images, seconds, evaluation.seed, start)
-            job = replace(job, inherited=self._inherited(candidate), teaching=self.teaching)
+            job = replace(job, inherited=self._inherited(candidate), distillation=self.distillation)
             scored = self.scores_trials and not candidate.scores
             return Training(train, self._shipped(self.adjust(candidate, job)), scored)
 
@@ -173,7 +174,7 @@ class Workbench:
                 self._end(evaluation, title, message)
 
         self._ends[evaluation.id] = 0
-        return self.dispatcher.submit(Task(order, receive))
+        return self.dispatcher.submit(Assignment(order, receive))
 
     def _follower(
         self, title: str, snapshot: Path, plateau: Path | None
@@ -281,5 +282,5 @@ class Workbench:
 
     def _shipped(self, job: Job) -> Job:
         """Workers have the unlabelled images already."""
-        teaching = job.teaching and job.teaching._replace(unlabelled=None)
-        return replace(job, teaching=teaching, balanced=self.is_balanced)
+        distillation = job.distillation and job.distillation._replace(unlabelled=None)
+        return replace(job, distillation=distillation, balanced=self.is_balanced)

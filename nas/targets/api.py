@@ -5,11 +5,10 @@ from pathlib import Path
 
 from evaluators.hardware.profile import Profile
 from nas.budgets.units import parse_duration
-from nas.exports.folders import check_free
-from nas.naming.targets import TargetName, find_target
-from nas.runs.folder import write_atomically
+from nas.files import check_free, write_atomically
+from nas.progress import Progress
 from nas.runs.run import Run, open_run
-from nas.study.progress import Progress
+from nas.targets.lookup import TargetName, find_target
 from search_spaces.errors import InputError
 
 PathLike = str | os.PathLike[str]

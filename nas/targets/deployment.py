@@ -4,22 +4,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from evaluators.hardware.benchmark_lock import BenchmarkLock
 from evaluators.hardware.energy import REMEDY, find_meter
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.machine import describe_hardware, processor
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
-from evaluators.hardware.quiet import Quiet
 from evaluators.hardware.target import INT8, Target
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY
-from nas.study.progress import Progress
+from nas.progress import Progress
 from nas.targets.profiling import local_profile
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs, costs, int8_costs
 from search_spaces.graph.network import Network
 
-_LEAST_MARGIN, MOST_MARGIN = 0.05, 0.25
+_MIN_MARGIN, MAX_MARGIN = 0.05, 0.25
 _NOISE_MARGIN = 4  # times the typical difference between repeats
 
 
@@ -28,13 +28,13 @@ class Deployment:
     target: Target
     profile: Profile | None = None
     metered: bool = False  # energy is measured too, which takes far longer
-    quiet: Quiet = field(default_factory=Quiet)
+    benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
 
     @cached_property
-    def bench(self) -> Bench | None:
+    def benchmarker(self) -> Benchmarker | None:
         """None for another device."""
         if self.profile is None:
-            return Bench(self.target)
+            return Benchmarker(self.target)
         try:
             here = describe_hardware(self.target)
         except InputError:  # it is for a GPU, and there is none
@@ -42,7 +42,7 @@ class Deployment:
         if not self.profile.reference_ms or processor(here) != processor(self.profile.hardware):
             return None
         # Another version of the runtime may run the reference at another speed.
-        return Bench(
+        return Benchmarker(
             self.target, self.profile.reference_ms if here == self.profile.hardware else None
         )
 
@@ -55,10 +55,10 @@ class Deployment:
         return counted._replace(latency_ms=self.profile.latency(network), energy_mj=energy)
 
     def measure(self, networks: list[Network]) -> list[Measurement | None]:
-        if self.bench is None:
+        if self.benchmarker is None:
             return [None] * len(networks)
-        with self.quiet.kept():
-            return [*self.bench.measure(networks, energy=self.metered)]
+        with self.benchmark_lock.kept():
+            return [*self.benchmarker.measure(networks, energy=self.metered)]
 
     def margin(self, metric: str) -> float:
         """The share of a budget that is left for noise or, unmeasured, for a prediction's error."""
@@ -67,9 +67,9 @@ class Deployment:
         predictor = self.profile.energy if metric == ENERGY else self.profile.latency
         assert predictor
         doubt = _NOISE_MARGIN * (self.profile.noise or 0)
-        if self.bench is None or metric == ENERGY:
+        if self.benchmarker is None or metric == ENERGY:
             doubt = max(doubt, predictor.errors.p95)
-        return min(MOST_MARGIN, max(_LEAST_MARGIN, doubt))
+        return min(MAX_MARGIN, max(_MIN_MARGIN, doubt))
 
     def aim(self, budget: Budget) -> Budget:
         limits = budget.limits.items()
@@ -78,7 +78,7 @@ class Deployment:
         )
 
     def describe(self) -> dict[str, Any]:
-        if self.profile and self.bench is None:
+        if self.profile and self.benchmarker is None:
             return {"hardware": self.profile.hardware, "remote": True}
         return {"hardware": describe_hardware(self.target), "remote": False}
 

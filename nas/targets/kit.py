@@ -11,10 +11,10 @@ from jinja2 import Environment, PackageLoader
 
 from evaluators.hardware import stopwatch
 from evaluators.hardware.latency import drift_reference
-from evaluators.hardware.stand_ins import stand_in
+from evaluators.hardware.random_weights import random_weight_model
 from evaluators.hardware.target import ONNX, Target
-from nas.exports.folders import write_folder
-from nas.study.progress import Progress
+from nas.files import write_folder
+from nas.progress import Progress
 from nas.targets.samples import sample_networks
 from nas.targets.timings import RUNNER_HEADER
 from search_spaces.errors import InputError
@@ -70,11 +70,11 @@ def write_kit(
             target=target, stopwatch=timing, header=RUNNER_HEADER
         )
         yield "run.py", runner.encode()
-        yield "reference.onnx", stand_in(drift_reference(), target.precision)
+        yield "reference.onnx", random_weight_model(drift_reference(), target.precision)
         for number, network in enumerate(networks, start=1):
             progress.status(f"Writing network {number}")
             name = f"networks/net-{network.fingerprint}"
             yield f"{name}.json", to_json(network).encode()
-            yield f"{name}.onnx", stand_in(network, target.precision)
+            yield f"{name}.onnx", random_weight_model(network, target.precision)
 
     write_folder(folder, files())

@@ -7,20 +7,20 @@ from pathlib import Path
 from time import monotonic
 
 from evaluators.cache import cache_folder, short_digest
-from evaluators.hardware.latency import Bench
+from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.machine import describe_hardware
-from evaluators.hardware.predictor import LEAST_NETWORKS
+from evaluators.hardware.predictor import MIN_NETWORKS
 from evaluators.hardware.profile import Profile, Sample
 from evaluators.hardware.target import Target
 from nas.budgets.units import format_duration
-from nas.runs.folder import write_atomically
-from nas.study.progress import Progress
+from nas.files import write_atomically
+from nas.progress import Progress
 from nas.targets.samples import sample_networks
 from search_spaces.errors import InputError
 
 FULL_SECONDS = 53.0
 
-_MOST_MACS, _MOST_PARAMS = 8e8, 24e6
+_MAX_MACS, _MAX_PARAMS = 8e8, 24e6
 _GROUP, _TURNS = 14, 2
 _FITTING_SECONDS = 0.006  # for each network, and each predictor
 _METERED_SHARE = 0.3  # of the time
@@ -32,24 +32,24 @@ def profile_here(target: Target, seconds: float, energy: bool, progress: Progres
 
     `energy` is metered as well, if the machine has a counter.
     """
-    began, hardware, bench = monotonic(), describe_hardware(target), Bench(target)
-    networks = sample_networks(0, max(5e7, _MOST_MACS / target.batch), _MOST_PARAMS)
+    began, hardware, benchmarker = monotonic(), describe_hardware(target), Benchmarker(target)
+    networks = sample_networks(0, max(5e7, _MAX_MACS / target.batch), _MAX_PARAMS)
     samples: list[Sample] = []
-    metered, window = 0.0, bench.meter.window if energy and bench.meter else 0
+    metered, window = 0.0, benchmarker.meter.window if energy and benchmarker.meter else 0
     while True:
         spent = monotonic() - began
         after_next = (spent / max(1, len(samples)) * _GROUP + spent) + len(samples) * (
             _FITTING_SECONDS * (2 if window else 1)
         )
-        if len(samples) >= LEAST_NETWORKS and after_next > seconds:
+        if len(samples) >= MIN_NETWORKS and after_next > seconds:
             break
         progress.status(f"Profiling: {len(samples)} networks", seconds - spent)
-        meters = energy and (len(samples) < LEAST_NETWORKS or metered < _METERED_SHARE * spent)
+        meters = energy and (len(samples) < MIN_NETWORKS or metered < _METERED_SHARE * spent)
         metered += meters * _GROUP * window
         group = [network for _, network in islice(networks, _GROUP)]
-        samples += zip(group, bench.measure(group, _TURNS, _TURNS, meters), strict=True)
+        samples += zip(group, benchmarker.measure(group, _TURNS, _TURNS, meters), strict=True)
     profile = Profile.fitted(target, hardware, samples)
-    profile = replace(profile, reference_ms=bench.stopwatch.usual_ms, seconds=seconds)
+    profile = replace(profile, reference_ms=benchmarker.stopwatch.usual_ms, seconds=seconds)
     with suppress(OSError):  # without a cache, each search profiles again
         file = _cache_file(target, hardware)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ def local_profile(
         if (
             (cached.energy or not needs_energy)
             and 2 * (cached.seconds or 0) > seconds
-            and Bench(target).stopwatch.usual_ms > (1 - _STALE) * (cached.reference_ms or 0)
+            and Benchmarker(target).stopwatch.usual_ms > (1 - _STALE) * (cached.reference_ms or 0)
         ):
             return cached
     progress.note(f"Profiling {target} on this machine for {format_duration(seconds)}; it is kept.")

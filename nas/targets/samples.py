@@ -5,7 +5,7 @@ from functools import cache
 from itertools import count
 from random import Random
 
-from nas.sampling.drawing import draw, draw_styled
+from nas.samplers.random_choices import draw, draw_styled
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
 from search_spaces.errors import Unbuildable
@@ -20,7 +20,7 @@ from search_spaces.scaling.depth import deepened
 from search_spaces.scaling.strides import adapted
 from search_spaces.scaling.width import Widths
 from search_spaces.spaces.catalogue import SPACES
-from search_spaces.spaces.space import Space, Task
+from search_spaces.spaces.space import Space, TaskShape
 
 PRIMITIVES, REFERENCE = "primitives", "reference"
 
@@ -43,8 +43,8 @@ _TURNS = (
     ),
 )
 _TASKS = (
-    *(Task((1, 28, 28), 10), Task((3, 32, 32), 10), Task((3, 96, 96), 100)),
-    *(Task((3, 120, 160), 5), Task((3, 224, 224), 10), Task((3, 224, 224), 1000)),
+    *(TaskShape((1, 28, 28), 10), TaskShape((3, 32, 32), 10), TaskShape((3, 96, 96), 100)),
+    *(TaskShape((3, 120, 160), 5), TaskShape((3, 224, 224), 10), TaskShape((3, 224, 224), 1000)),
 )
 _REFERENCES = (
     *(
@@ -94,7 +94,7 @@ def sample_networks(
 
 
 @cache
-def _space(name: str, task: Task) -> Space:
+def _space(name: str, task: TaskShape) -> Space:
     return SPACES[name](task)
 
 
@@ -115,7 +115,7 @@ def _drawn(source: str, macs: float, rng: Random) -> Network | None:
     return space.build(choices | {"width": nearest}).network
 
 
-def _from_reference(task: Task, macs: float, rng: Random) -> Network | None:
+def _from_reference(task: TaskShape, macs: float, rng: Random) -> Network | None:
     build, published = REFERENCES[rng.choice(_REFERENCES)]
     try:
         network = adapted(deepened(build(published), rng.choice((0.3, 0.5, 1))), task.input)

@@ -2,28 +2,28 @@
 
 from pathlib import Path
 
-from evaluators.hardware.predictor import LEAST_NETWORKS
+from evaluators.hardware.predictor import MIN_NETWORKS
 from evaluators.hardware.profile import Profile
 from nas.budgets.units import ENERGY
 from nas.dashboard.page import write_report
-from nas.naming.networks import read_network
+from nas.models.networks import read_network
+from nas.progress import Progress
 from nas.runs.record import Candidate
 from nas.runs.run import Run, open_run
-from nas.study.progress import Progress
 from nas.targets.deployment import Deployment
 from nas.targets.kit import Kit
 from nas.targets.timings import read_timings
 from search_spaces.errors import InputError
 
-_MOST_VERIFIED = 48
+_MAX_VERIFIED = 48
 
 
 def profile_from_timings(file: Path, kit: Kit, progress: Progress) -> Profile:
     timings, files = read_timings(file), kit.networks()
     _refuse_unknown(file, {*timings.by_name} - {*files}, f"the kit {kit.folder}")
-    if len(timings.by_name) < LEAST_NETWORKS:
+    if len(timings.by_name) < MIN_NETWORKS:
         raise InputError(
-            f"{file} times {len(timings.by_name)} networks, and a profile needs {LEAST_NETWORKS}"
+            f"{file} times {len(timings.by_name)} networks, and a profile needs {MIN_NETWORKS}"
         )
     if missing := len(files) - len(timings.by_name):
         progress.note(f"{missing} of the kit's {len(files)} networks have no timing.")
@@ -37,12 +37,12 @@ def to_verify(run: Run) -> list[Candidate]:
     trained = sorted((one for one in run.records if one.result), key=lambda one: -(one.merit or 0))
     untrained = [one for one in run.records if one.id == run.facts.get("design", {}).get("id")]
     first = list(dict.fromkeys([*run.front_records, *untrained]))
-    return list(dict.fromkeys([*first, *trained]))[: max(len(first), _MOST_VERIFIED)]
+    return list(dict.fromkeys([*first, *trained]))[: max(len(first), _MAX_VERIFIED)]
 
 
 def measure_again(run: Run) -> Run:
     deployment = Deployment(run.target, run.profile, ENERGY in {*run.metrics, *run.budget.limits})
-    if deployment.bench is None:
+    if deployment.benchmarker is None:
         raise InputError(
             f"{run.path} is for another device; `nas profile {run.path} --kit DIR` writes its "
             "networks to time there"

@@ -52,9 +52,9 @@ class NetworkModule(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.tapped(x, ())[-1]
+        return self.forward_with_features(x, ())[-1]
 
-    def tapped(self, x: Tensor, positions: Sequence[int]) -> list[Tensor]:
+    def forward_with_features(self, x: Tensor, positions: Sequence[int]) -> list[Tensor]:
         """The values of the nodes at `positions`, then the logits."""
         values = {0: x}
         for position, (run, inputs, finished) in enumerate(self._steps, start=1):

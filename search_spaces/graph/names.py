@@ -11,8 +11,8 @@ TAKEN = frozenset(
     "compile cpu cuda double dump_patches eval extend extra_repr feature_maps float forward "
     "get_buffer get_extra_state get_parameter get_submodule half insert ipu load_state_dict "
     "modules mtia named_buffers named_children named_modules named_parameters network parameters "
-    "pop requires_grad_ set_extra_state set_submodule share_memory state_dict tapped to to_empty "
-    "train training type use_batch_statistics xpu zero_grad".split()
+    "pop requires_grad_ set_extra_state set_submodule share_memory state_dict to to_empty "
+    "forward_with_features train training type use_batch_statistics xpu zero_grad".split()
 )
 
 

@@ -17,7 +17,7 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import Value
 from search_spaces.importing.recording import Recording, Unsupported
 
-_MOST_RUNS = 64
+_MAX_RUNS = 64
 
 
 class View(NamedTuple):
@@ -117,7 +117,7 @@ def select_channels(graph: Recording, value: Value, wanted: Sequence[int]) -> Va
         first = wanted[0] % size * groups + wanted[0] // size
         value = graph.add(to_map(graph, value), ops.Shuffle(groups))
         runs = [(first, first + len(wanted))]
-    if len(runs) > _MOST_RUNS:
+    if len(runs) > _MAX_RUNS:
         raise Unsupported("of channels in an irregular order")
     first_part, *others = (_sliced(graph, value, *run) for run in runs)
     return graph.add(first_part, ops.Concat(), *others) if others else first_part

@@ -20,14 +20,14 @@ from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import as_logits, retargeted
 from search_spaces.importing.models import checked_copy, input_channels
 from search_spaces.importing.tracing import trace
-from search_spaces.spaces.custom import MOST_OPTIONS
+from search_spaces.spaces.custom import MAX_OPTIONS
 from search_spaces.spaces.resolution import resolutions
-from search_spaces.spaces.space import Choose, Decisions, Option, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Option, Space, TaskShape
 from search_spaces.user_code import blamed, needing_extra
 
-_LEAST_SIDE = 32  # these networks keep their strides, so smaller images gain them little
+_MIN_SIDE = 32  # these networks keep their strides, so smaller images gain them little
 _GRANULARITY = 4  # of a continuous range: 15 points
-_MOST_CHECKS = 8
+_MAX_CHECKS = 8
 _DRAWS = 200  # to find choices that meet the space's constraints
 _RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_", "erfinv_"}
 
@@ -42,7 +42,7 @@ def hub_space(name: str) -> Any:
     return spaces[name]
 
 
-def nni_space(name: str, source: Any, task: Task) -> Space:
+def nni_space(name: str, source: Any, task: TaskShape) -> Space:
     """`source` is a `ModelSpace`, its class, or a function that makes one."""
     space = source
     if isinstance(source, type) or (isfunction(source) and not _needs_arguments(source)):
@@ -91,7 +91,7 @@ def nni_space(name: str, source: Any, task: Task) -> Space:
         module = frozen(options)
         checked_copy(module, (input_channels(module), *task.at(sizes[0])[1:]))
 
-    def assemble(choose: Choose, task: Task) -> Network:
+    def assemble(choose: Choose, task: TaskShape) -> Network:
         return network(choose("resolution"), tuple(map(choose, values)))
 
     return Space(name, task, {"resolution": sizes, **decisions}, assemble)
@@ -103,9 +103,9 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 def _values(label: str, mutable: Any) -> dict[Option, Any]:
     """NNI's values, by the plain options that stand for them. Numbers are sorted."""
-    values = list(islice(mutable.grid(granularity=_GRANULARITY), MOST_OPTIONS + 1))
-    if len(values) > MOST_OPTIONS:
-        raise InputError(f"the choice {label!r} has over {MOST_OPTIONS:,} options; split it")
+    values = list(islice(mutable.grid(granularity=_GRANULARITY), MAX_OPTIONS + 1))
+    if len(values) > MAX_OPTIONS:
+        raise InputError(f"the choice {label!r} has over {MAX_OPTIONS:,} options; split it")
     if all(type(value) in (bool, int, float) for value in values):
         return {value: value for value in sorted(values)}
     return {_text(value): value for value in values}
@@ -123,7 +123,7 @@ def _examples(
 ) -> list[tuple[Option, ...]]:
     """Every first option, then every second, and so on; random ones where those are not allowed."""
     rng, lists = Random(0), list(decisions.values())
-    count = min(_MOST_CHECKS, max(map(len, lists), default=1))
+    count = min(_MAX_CHECKS, max(map(len, lists), default=1))
     in_turn = [tuple(options[at % len(options)] for options in lists) for at in range(count)]
     drawn = (tuple(map(rng.choice, lists)) for _ in range(_DRAWS))
     found = list(islice(filter(allowed, chain(in_turn, drawn)), count))
@@ -132,9 +132,9 @@ def _examples(
     return found
 
 
-def _sizes(name: str, task: Task, build: Callable[[int], Network]) -> tuple[int, ...]:
+def _sizes(name: str, task: TaskShape, build: Callable[[int], Network]) -> tuple[int, ...]:
     sizes, failure = [], None
-    for size in resolutions(task, _LEAST_SIDE):
+    for size in resolutions(task, _MIN_SIDE):
         try:
             build(size)
             sizes.append(size)

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 from search_spaces.blocks.regnet import RegNet
 from search_spaces.graph.network import Network
 from search_spaces.references import dense, inception, mobile, plain, residual, shuffle
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
-IMAGENET = Task((3, 224, 224), 1000)
-_CIFAR = Task((3, 32, 32), 10)
+IMAGENET = TaskShape((3, 224, 224), 1000)
+_CIFAR = TaskShape((3, 32, 32), 10)
 
 
 class Reference(NamedTuple):
-    build: Callable[[Task], Network]
-    task: Task  # as published
+    build: Callable[[TaskShape], Network]
+    task: TaskShape  # as published
 
 
 def _on(
-    task: Task | int, build: Callable[..., Network], *arguments: Any, **options: Any
+    task: TaskShape | int, build: Callable[..., Network], *arguments: Any, **options: Any
 ) -> Reference:
     """A number stands for ImageNet at that size."""
-    published = Task((3, task, task), 1000) if isinstance(task, int) else task
+    published = TaskShape((3, task, task), 1000) if isinstance(task, int) else task
     return Reference(lambda task: build(task, *arguments, **options), published)
 
 
@@ -35,7 +35,7 @@ _EFFICIENTNETS = (
 )
 
 REFERENCES = {
-    "lenet5": _on(Task((1, 32, 32), 10), plain.lenet5),
+    "lenet5": _on(TaskShape((1, 32, 32), 10), plain.lenet5),
     "alexnet": _on(224, plain.alexnet),
     "alexnet_2012": _on(227, plain.alexnet_2012),
     "zfnet": _on(224, plain.zfnet),

@@ -7,10 +7,10 @@ from search_spaces.blocks.heads import conv_classifier, pooled_classifier
 from search_spaces.blocks.layers import conv_bias, conv_norm, norm_relu, pooling
 from search_spaces.graph.network import Network
 from search_spaces.references.tables import Row, image, row, stage, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 
-def densenet(task: Task, depths: Sequence[int], growth: int = 32) -> Network:
+def densenet(task: TaskShape, depths: Sequence[int], growth: int = 32) -> Network:
     """Huang et al., 2017."""
     stem = [row(conv_norm, 2 * growth, 7, 2, activation="relu"), pooling("max", 3, 2, 1)]
     x = stage(image(task), "stem", stem)
@@ -21,7 +21,7 @@ def densenet(task: Task, depths: Sequence[int], growth: int = 32) -> Network:
         return pooled_classifier(norm_relu(x, "exit"), task.classes).finish()
 
 
-def squeezenet(task: Task, stem: tuple[int, int], *widths: Sequence[int]) -> Network:
+def squeezenet(task: TaskShape, stem: tuple[int, int], *widths: Sequence[int]) -> Network:
     """Iandola et al., 2016. `stem` is channels and kernel; `widths` are each stage's fires."""
     x = conv_bias(image(task), "stem", *stem, 2, activation="relu", padding=0)
     pool: Row = pooling("max", 3, 2, ceil=True)

@@ -9,7 +9,7 @@ from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import with_norm_eps
 from search_spaces.references.tables import Row, image, row, stage, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _POOL, _CEIL_POOL = pooling("max", 3, 2), pooling("max", 3, 2, ceil=True)
 _AVERAGE = blocks.AVERAGE_POOL
@@ -32,7 +32,7 @@ def _auxiliary(classes: int, hidden: int = 1024, side: int = 4) -> Row:
     return attach
 
 
-def _finish(x: Value, task: Task, dropout: float = 0.2, eps: float = 1e-3) -> Network:
+def _finish(x: Value, task: TaskShape, dropout: float = 0.2, eps: float = 1e-3) -> Network:
     with x.scope("head"):
         return with_norm_eps(pooled_classifier(x, task.classes, dropout).finish(), eps)
 
@@ -42,7 +42,7 @@ _ENTRY = [_conv(32, 3, 2, padding=0), _conv(32, 3, padding=0), _conv(64, 3)]
 _STEM_2015 = [*_ENTRY, _POOL, _conv(80), _conv(192, 3, padding=0), _POOL]
 
 
-def googlenet(task: Task) -> Network:
+def googlenet(task: TaskShape) -> Network:
     """Szegedy et al., 2015, as torchvision has it: with batch norm, and 3×3 for 5×5."""
 
     def mixed(*widths: int) -> Row:
@@ -65,7 +65,7 @@ def googlenet(task: Task) -> Network:
     return _finish(x, task)
 
 
-def inception_v2(task: Task) -> Network:
+def inception_v2(task: TaskShape) -> Network:
     """BN-Inception (Ioffe and Szegedy, 2015)."""
 
     def mixed(*widths: int, pool: ops.Pool = _AVERAGE) -> Row:
@@ -101,7 +101,7 @@ def _to_grid17(*widths: int) -> Row:
     return row(blocks.reduction, [Unit(384, 3)], [Unit(first), Unit(second, 3), Unit(third, 3)])
 
 
-def inception_v3(task: Task) -> Network:
+def inception_v3(task: TaskShape) -> Network:
     """Szegedy et al., 2016."""
     grid8 = _mixed(
         [Unit(320)],
@@ -123,7 +123,7 @@ def inception_v3(task: Task) -> Network:
     return _finish(x, task, dropout=0.5)
 
 
-def inception_v4(task: Task) -> Network:
+def inception_v4(task: TaskShape) -> Network:
     """Szegedy et al., 2017."""
     valid = Unit(96, 3, padding=0)
     stem = [
@@ -154,7 +154,7 @@ def inception_v4(task: Task) -> Network:
     return _finish(x, task)
 
 
-def inception_resnet_v2(task: Task) -> Network:
+def inception_resnet_v2(task: TaskShape) -> Network:
     """Szegedy et al., 2017, with the widths of the released model."""
     grid35 = [Unit(32)], [Unit(32), Unit(32, 3)], [Unit(32), Unit(48, 3), Unit(64, 3)]
     grid17 = [Unit(192)], [Unit(128), *crossed(160, 192, 7)]
@@ -181,7 +181,7 @@ def inception_resnet_v2(task: Task) -> Network:
     return _finish(x, task)
 
 
-def xception(task: Task) -> Network:
+def xception(task: TaskShape) -> Network:
     """Chollet, 2017."""
     x = stages(
         stage(image(task), "stem", [_conv(32, 3, 2, padding=0), _conv(64, 3, padding=0)]),

@@ -11,7 +11,7 @@ from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
 from search_spaces.graph.rewriting import with_norm_eps
 from search_spaces.references.tables import image, row, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _V1 = ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2))  # channels, blocks
 
@@ -49,13 +49,13 @@ def _inverted(x: Value, shapings: Iterable[Shaping]) -> Value:
     return stages(x, *([row(inverted_residual, one) for one in table] for table in tables))
 
 
-def _finish(x: Value, task: Task, features: int, activation: str, dropout: float) -> Network:
+def _finish(x: Value, task: TaskShape, features: int, activation: str, dropout: float) -> Network:
     with x.scope("head"):
         x = conv_norm(x, "expand", features, activation=activation)
         return pooled_classifier(x, task.classes, dropout).finish()
 
 
-def mobilenet_v1(task: Task) -> Network:
+def mobilenet_v1(task: TaskShape) -> Network:
     """Howard et al., 2017."""
     tables = (
         [row(depthwise_pointwise, width, 2 if at and not index else 1) for index in range(depth)]
@@ -66,7 +66,7 @@ def mobilenet_v1(task: Task) -> Network:
         return pooled_classifier(x, task.classes).finish()
 
 
-def mobilenet_v2(task: Task, width: float = 1.0) -> Network:
+def mobilenet_v2(task: TaskShape, width: float = 1.0) -> Network:
     """Sandler et al., 2018."""
     shapings = (
         Shaping(
@@ -81,7 +81,7 @@ def mobilenet_v2(task: Task, width: float = 1.0) -> Network:
 
 
 def mobilenet_v3(
-    task: Task, table: Sequence[tuple[int, ...]], first_hardswish: int, features: int
+    task: TaskShape, table: Sequence[tuple[int, ...]], first_hardswish: int, features: int
 ) -> Network:
     """Howard et al., 2019."""
     shapings = [Shaping(16)]
@@ -98,7 +98,9 @@ def mobilenet_v3(
     return with_norm_eps(x.finish(), 1e-3)
 
 
-def efficientnet(task: Task, width: float, depth: float, dropout: float, eps: float) -> Network:
+def efficientnet(
+    task: TaskShape, width: float, depth: float, dropout: float, eps: float
+) -> Network:
     """Tan and Le, 2019."""
     rows = [
         (round_channels(channels * width), kernel, 1 if at else stride, expansion)

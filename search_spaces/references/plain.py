@@ -7,7 +7,7 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import Value, block
 from search_spaces.graph.network import Network
 from search_spaces.references.tables import Row, image, row, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _POOL, _LRN = pooling("max", 3, 2), ops.ResponseNorm()
 
@@ -24,7 +24,7 @@ def _dense_head(x: Value, side: int, classes: int) -> Network:
         return dense_classifier(x, [4096, 4096], classes, dropout=0.5).finish()
 
 
-def lenet5(task: Task) -> Network:
+def lenet5(task: TaskShape) -> Network:
     """LeCun et al., 1998."""
     layers = [row(conv_bias, width, 5, activation="tanh", padding=0) for width in (6, 16)]
     x = stages(image(task), *([layer, pooling("average", 2, 2)] for layer in layers))
@@ -32,7 +32,7 @@ def lenet5(task: Task) -> Network:
         return dense_classifier(x, [120, 84], task.classes, activation="tanh").finish()
 
 
-def alexnet(task: Task) -> Network:
+def alexnet(task: TaskShape) -> Network:
     """Krizhevsky, 2014: the one-column form."""
     x = stages(
         image(task),
@@ -43,7 +43,7 @@ def alexnet(task: Task) -> Network:
     return _dense_head(x, 6, task.classes)
 
 
-def alexnet_2012(task: Task) -> Network:
+def alexnet_2012(task: TaskShape) -> Network:
     """Krizhevsky et al., 2012: two columns, and response normalisation."""
     x = stages(
         image(task),
@@ -54,7 +54,7 @@ def alexnet_2012(task: Task) -> Network:
     return _dense_head(x, 6, task.classes)
 
 
-def zfnet(task: Task) -> Network:
+def zfnet(task: TaskShape) -> Network:
     """Zeiler and Fergus, 2014."""
     padded_pool = pooling("max", 3, 2, 1)
     x = stages(
@@ -72,7 +72,7 @@ def conv_bias_norm(x: Value, channels: int) -> Value:
     return x.apply("activation", ops.Activation("relu"))
 
 
-def vgg(task: Task, depths: tuple[int, ...], norm: bool) -> Network:
+def vgg(task: TaskShape, depths: tuple[int, ...], norm: bool) -> Network:
     """Simonyan and Zisserman, 2015."""
     tables = (
         [row(conv_bias_norm, width) if norm else _conv(width, 3)] * depth + [pooling("max", 2, 2)]
@@ -81,7 +81,7 @@ def vgg(task: Task, depths: tuple[int, ...], norm: bool) -> Network:
     return _dense_head(stages(image(task), *tables), 7, task.classes)
 
 
-def nin(task: Task) -> Network:
+def nin(task: TaskShape) -> Network:
     """Lin et al., 2014, for CIFAR-10."""
     half = ops.Dropout(0.5)
     x = stages(

@@ -11,14 +11,14 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
 from search_spaces.references.tables import Row, image, row, stage, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _POOL = pooling("max", 3, 2, 1)
 _STEM = [row(conv_norm, 64, 7, 2, activation="relu"), _POOL]
 
 
 def _network(
-    task: Task,
+    task: TaskShape,
     stem: Sequence[Row],
     first_width: int,
     depths: Sequence[int],
@@ -32,19 +32,19 @@ def _network(
     return _finish(stages(stage(image(task), "stem", stem), *tables), task)
 
 
-def _finish(x: Value, task: Task) -> Network:
+def _finish(x: Value, task: TaskShape) -> Network:
     with x.scope("head"):
         x = x if isinstance(x.op, ops.Activation) else norm_relu(x, "exit")
         return pooled_classifier(x, task.classes).finish()
 
 
-def basic_resnet(task: Task, depths: Sequence[int]) -> Network:
+def basic_resnet(task: TaskShape, depths: Sequence[int]) -> Network:
     """He et al., 2016."""
     return _network(task, _STEM, 64, depths, lambda shape: row(residual.basic, shape))
 
 
 def resnet(
-    task: Task, depths: Sequence[int], groups: int = 1, group_width: int = 64, se: bool = False
+    task: TaskShape, depths: Sequence[int], groups: int = 1, group_width: int = 64, se: bool = False
 ) -> Network:
     """With groups, ResNeXt (Xie et al., 2017); with `se`, SE-ResNet (Hu et al., 2018)."""
 
@@ -57,7 +57,7 @@ def resnet(
     return _network(task, _STEM, 256, depths, make)
 
 
-def resnetv2_50(task: Task) -> Network:
+def resnetv2_50(task: TaskShape) -> Network:
     """He et al., 2016b."""
 
     def make(shape: Residual) -> Row:
@@ -66,7 +66,7 @@ def resnetv2_50(task: Task) -> Network:
     return _network(task, [row(conv, 64, 7, 2), _POOL], 256, (3, 4, 6, 3), make)
 
 
-def senet154(task: Task) -> Network:
+def senet154(task: TaskShape) -> Network:
     """Hu et al., 2018."""
     layers = ((64, 2), (64, 1), (128, 1))
     stem = [row(conv_norm, width, 3, stride, activation="relu") for width, stride in layers]
@@ -77,7 +77,7 @@ def senet154(task: Task) -> Network:
     return _network(task, [*stem, _POOL], 256, (3, 8, 36, 3), make)
 
 
-def sknet50(task: Task) -> Network:
+def sknet50(task: TaskShape) -> Network:
     """Li et al., 2019."""
 
     def make(shape: Residual) -> Row:
@@ -87,19 +87,19 @@ def sknet50(task: Task) -> Network:
     return _network(task, _STEM, 256, (3, 4, 6, 3), make)
 
 
-def cifar_resnet(task: Task, layers: int) -> Network:
+def cifar_resnet(task: TaskShape, layers: int) -> Network:
     """He et al., 2016, with the paper's shortcuts of no weights."""
     stem, depths = [row(conv_norm, 16, 3, activation="relu")], [(layers - 2) // 6] * 3
     return _network(task, stem, 16, depths, lambda shape: row(residual.basic, shape, padded=True))
 
 
-def wrn(task: Task, layers: int, widening: int) -> Network:
+def wrn(task: TaskShape, layers: int, widening: int) -> Network:
     """Zagoruyko and Komodakis, 2016."""
     stem, depths = [row(conv, 16, 3)], [(layers - 4) // 6] * 3
     return _network(task, stem, 16 * widening, depths, lambda s: row(residual.preactivation, s))
 
 
-def pyramidnet110(task: Task) -> Network:
+def pyramidnet110(task: TaskShape) -> Network:
     """Han et al., 2017, widening by 48 channels in all."""
     rows = [
         row(
@@ -111,6 +111,6 @@ def pyramidnet110(task: Task) -> Network:
     return _finish(stages(x, rows[:18], rows[18:36], rows[36:]), task)
 
 
-def regnet(task: Task, rule: RegNet) -> Network:
+def regnet(task: TaskShape, rule: RegNet) -> Network:
     x = conv_norm(image(task), "stem", 32, 3, 2, activation="relu")
     return _finish(regnet_stages(x, rule, [2] * 4), task)

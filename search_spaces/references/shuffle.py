@@ -7,13 +7,13 @@ from search_spaces.blocks.heads import dense_classifier, pooled_classifier
 from search_spaces.blocks.layers import conv_norm, pooling
 from search_spaces.graph.network import Network
 from search_spaces.references.tables import image, row, stage, stages
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 _STEM = [row(conv_norm, 24, 3, 2, activation="relu"), pooling("max", 3, 2, 1)]
 _STRIDES = [[2] + [1] * (depth - 1) for depth in (4, 8, 4)]
 
 
-def shufflenet_v1(task: Task) -> Network:
+def shufflenet_v1(task: TaskShape) -> Network:
     """Zhang et al., 2018: width 1, with 3 groups."""
     tables = (
         [row(shuffle.shuffle_v1, width, stride, 3, width // 4) for stride in strides]
@@ -24,7 +24,7 @@ def shufflenet_v1(task: Task) -> Network:
         return pooled_classifier(x, task.classes).finish()
 
 
-def shufflenet_v2(task: Task, widths: Sequence[int], features: int = 1024) -> Network:
+def shufflenet_v2(task: TaskShape, widths: Sequence[int], features: int = 1024) -> Network:
     """Ma et al., 2018."""
     tables = (
         [row(shuffle.shuffle_v2, width, stride) for stride in strides]
@@ -36,7 +36,7 @@ def shufflenet_v2(task: Task, widths: Sequence[int], features: int = 1024) -> Ne
         return pooled_classifier(x, task.classes).finish()
 
 
-def effnet(task: Task) -> Network:
+def effnet(task: TaskShape) -> Network:
     """Freeman et al., 2018, for CIFAR-10."""
     x = stages(image(task), *([row(shuffle.effnet, width)] for width in (64, 128, 256)))
     with x.scope("head"):

@@ -5,14 +5,14 @@ from typing import Any
 
 from search_spaces.graph import ops
 from search_spaces.graph.builder import Value, start
-from search_spaces.spaces.space import Task
+from search_spaces.spaces.space import TaskShape
 
 Row = Callable[[Value, str], Value] | ops.Op
 
 _ROLES = {ops.Pool: "pool", ops.ResponseNorm: "norm", ops.Dropout: "dropout"}
 
 
-def image(task: Task) -> Value:
+def image(task: TaskShape) -> Value:
     return start(task.input).apply("normalize", ops.Normalize())
 
 

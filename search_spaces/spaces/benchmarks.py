@@ -7,7 +7,7 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import Value, block, start
 from search_spaces.graph.network import Network
 from search_spaces.spaces.resolution import resolutions
-from search_spaces.spaces.space import Choose, Decisions, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Space, TaskShape
 
 _SIDE = 32  # that of the benchmarks' images
 _MACRO_STAGES = ((0, 1), (2, 3, 4), (5, 6, 7))
@@ -17,20 +17,20 @@ _EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
 _CELLS = 5
 
 
-def _decisions(task: Task, count: int, options: tuple[int, ...]) -> Decisions:
+def _decisions(task: TaskShape, count: int, options: tuple[int, ...]) -> Decisions:
     return {"resolution": resolutions(task, _SIDE)} | {f"x{at}": options for at in range(count)}
 
 
-def _image(choose: Choose, task: Task) -> Value:
+def _image(choose: Choose, task: TaskShape) -> Value:
     return start(task.at(choose("resolution"))).apply("normalize", ops.Normalize())
 
 
-def macro_space(task: Task) -> Space:
+def macro_space(task: TaskShape) -> Space:
     """Su et al., 2021."""
     return Space("macro", task, _decisions(task, 8, (0, 1, 2)), _macro)
 
 
-def _macro(choose: Choose, task: Task) -> Network:
+def _macro(choose: Choose, task: TaskShape) -> Network:
     x = conv_norm(_image(choose, task), "stem", 32, 3, activation="relu")
     for number, layers in enumerate(_MACRO_STAGES, start=1):
         channels = 2 * x.channels
@@ -47,13 +47,13 @@ def _macro(choose: Choose, task: Task) -> Network:
         return pooled_classifier(x, task.classes).finish()
 
 
-def nb201_space(task: Task) -> Space:
+def nb201_space(task: TaskShape) -> Space:
     """Dong and Yang, 2020."""
     options = (_NONE, _SKIP, _POOL, _CONV1, _CONV3)
     return Space("nb201", task, _decisions(task, len(_EDGES), options), _nb201)
 
 
-def _nb201(choose: Choose, task: Task) -> Network:
+def _nb201(choose: Choose, task: TaskShape) -> Network:
     edges = [choose(f"x{at}") for at in range(len(_EDGES))]
     x = conv_norm(_image(choose, task), "stem", 16, 3)
     for number in (1, 2, 3):

@@ -7,9 +7,9 @@ from search_spaces.spaces.benchmarks import macro_space, nb201_space
 from search_spaces.spaces.classic import classic_space
 from search_spaces.spaces.mobile import mobile_space
 from search_spaces.spaces.regnet import regnet_space
-from search_spaces.spaces.space import Space, Task
+from search_spaces.spaces.space import Space, TaskShape
 
-SPACES: dict[str, Callable[[Task], Space]] = {
+SPACES: dict[str, Callable[[TaskShape], Space]] = {
     "mobile": mobile_space,
     **{
         name: partial(classic_space, name)

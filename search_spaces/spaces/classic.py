@@ -11,7 +11,7 @@ from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
 from search_spaces.spaces.families import FAMILIES, Setting
 from search_spaces.spaces.skeleton import SCALES, STAGES, Stage, size_decisions, stem_and_stages
-from search_spaces.spaces.space import Choose, Narrowing, Space, Task
+from search_spaces.spaces.space import Choose, Narrowing, Space, TaskShape
 
 _SOBER: Narrowing = {
     "*.kernel": 3,
@@ -50,7 +50,7 @@ _STYLES: dict[str, Sequence[Narrowing]] = {
 }
 
 
-def classic_space(name: str, task: Task) -> Space:
+def classic_space(name: str, task: TaskShape) -> Space:
     families = tuple(FAMILIES) if name == "hybrid" else (name,)
     decisions = size_decisions(task)
     for stage, _, _ in STAGES:
@@ -80,7 +80,7 @@ def _prefix(stage: str, family: str, families: Sequence[str]) -> str:
     return f"{stage}.{family}." if len(families) > 1 else f"{stage}."
 
 
-def _assemble(families: Sequence[str], choose: Choose, task: Task) -> Network:
+def _assemble(families: Sequence[str], choose: Choose, task: TaskShape) -> Network:
     stem, stages = stem_and_stages(choose, task)
     order = [(stage.name, name) for stage in stages for name, _ in stage.strides()]
 

@@ -13,13 +13,13 @@ from search_spaces.graph.ops import Normalize
 from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.skeleton import SCALES
-from search_spaces.spaces.space import Choose, Decisions, Option, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Option, Space, TaskShape
 from search_spaces.user_code import blamed
 
 Ask = Callable[[str, Iterable[Option]], Any]
 
-MOST_DECISIONS = 2000
-MOST_OPTIONS = 1000
+MAX_DECISIONS = 2000
+MAX_OPTIONS = 1000
 _PLAIN = (bool, int, float, str)
 _QUIET_DRAWS = 200  # in a row that meet no new decision, before all are taken as known
 
@@ -30,7 +30,7 @@ class CustomSpace:
 
     function: Callable[[Value, Ask, int], Value]
 
-    def for_task(self, name: str, task: Task) -> Space:
+    def for_task(self, name: str, task: TaskShape) -> Space:
         """Finds the decisions by running the function on many choices."""
         decisions: Decisions = {"resolution": resolutions(task)}
         rng, quiet, failure, checked = Random(0), 0, None, set[type]()
@@ -39,8 +39,8 @@ class CustomSpace:
             options = _options(decision, given)
             if decisions.setdefault(decision, options) != options:
                 raise InputError(f"the decision {decision!r} is already there, with other options")
-            if len(decisions) > MOST_DECISIONS:
-                raise InputError(f"a space may have at most {MOST_DECISIONS:,} decisions")
+            if len(decisions) > MAX_DECISIONS:
+                raise InputError(f"a space may have at most {MAX_DECISIONS:,} decisions")
             # Every third draw leans to the last options, where the deepest decisions lie.
             last = quiet % 3 == 0 and rng.random() < 0.9
             return drawn.setdefault(decision, options[-1] if last else rng.choice(options))
@@ -59,7 +59,7 @@ class CustomSpace:
         if not checked:
             raise InputError(f"no choices of {name} make a network for {task.input}: {failure}")
 
-        def assemble(choose: Choose, task: Task) -> Network:
+        def assemble(choose: Choose, task: TaskShape) -> Network:
             def answer(decision: str, options: Iterable[Option]) -> Any:
                 return choose(decision) if decision in decisions else _options(decision, options)[0]
 
@@ -68,7 +68,7 @@ class CustomSpace:
         scales = tuple(scale for scale in SCALES if scale in decisions)
         return Space(name, task, decisions, assemble, scales if len(scales) > 1 else ())
 
-    def _build(self, name: str, ask: Ask, task: Task, resolution: int) -> Network:
+    def _build(self, name: str, ask: Ask, task: TaskShape, resolution: int) -> Network:
         x = start(task.at(resolution)).apply("normalize", Normalize())
         with blamed(name):
             logits = self.function(x, ask, task.classes)
@@ -85,10 +85,10 @@ def _options(decision: str, given: Iterable[Option]) -> tuple[Option, ...]:
     """Numbers are sorted, since searches take options to run from cheap to dear."""
     if not isinstance(decision, str):
         raise InputError(f"a decision's name must be text, not {decision!r}")
-    options = tuple(dict.fromkeys(islice(given, MOST_OPTIONS + 1)))
-    if not 0 < len(options) <= MOST_OPTIONS or any(type(one) not in _PLAIN for one in options):
+    options = tuple(dict.fromkeys(islice(given, MAX_OPTIONS + 1)))
+    if not 0 < len(options) <= MAX_OPTIONS or any(type(one) not in _PLAIN for one in options):
         raise InputError(
-            f"the decision {decision!r} needs 1 to {MOST_OPTIONS:,} options that are numbers, text "
+            f"the decision {decision!r} needs 1 to {MAX_OPTIONS:,} options that are numbers, text "
             "or booleans; to choose among other things, choose their names"
         )
     return options if any(isinstance(one, str) for one in options) else tuple(sorted(options))

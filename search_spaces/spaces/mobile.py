@@ -6,7 +6,7 @@ from search_spaces.blocks.layers import conv_norm, round_channels
 from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
 from search_spaces.spaces.skeleton import SCALES, STAGES, size_decisions, stem_and_stages
-from search_spaces.spaces.space import Choose, Decisions, Narrowing, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Narrowing, Space, TaskShape
 
 _BLOCKS = {
     "separable": mobile.depthwise_separable,
@@ -40,7 +40,7 @@ _HYBRID: Narrowing = {
 }
 
 
-def mobile_space(task: Task) -> Space:
+def mobile_space(task: TaskShape) -> Space:
     decisions = size_decisions(task) | {"stem.activation": _ACTIVATIONS}
     for stage, _, most in STAGES:
         for index in range(1, most + 1):
@@ -66,7 +66,7 @@ def mobile_block(
     return _BLOCKS[kind](x, name, shaping)
 
 
-def _assemble(choose: Choose, task: Task) -> Network:
+def _assemble(choose: Choose, task: TaskShape) -> Network:
     x, stages = stem_and_stages(choose, task, choose("stem.activation"))
     for stage in stages:
         with x.scope(stage.name):

@@ -6,12 +6,12 @@ from search_spaces.blocks.regnet import RegNet, regnet_stages
 from search_spaces.graph.network import Network
 from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.skeleton import DOWNSAMPLING, SCALES, WIDTHS, image_and_strides
-from search_spaces.spaces.space import Choose, Decisions, Narrowing, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Narrowing, Space, TaskShape
 
 _INITIAL_WIDTH = 32
 
 
-def regnet_space(task: Task) -> Space:
+def regnet_space(task: TaskShape) -> Space:
     decisions: Decisions = {
         "resolution": resolutions(task),
         "width": WIDTHS,
@@ -29,7 +29,7 @@ def regnet_space(task: Task) -> Space:
     return Space("regnet", task, decisions, _assemble, SCALES, (quick, published), SCALES)
 
 
-def _assemble(choose: Choose, task: Task) -> Network:
+def _assemble(choose: Choose, task: TaskShape) -> Network:
     x, (first, *strides) = image_and_strides(choose, task)
     depth, initial, multiplier = (
         choose("depth"),

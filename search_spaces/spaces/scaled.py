@@ -10,7 +10,7 @@ from search_spaces.scaling.depth import deepened
 from search_spaces.scaling.strides import adapted
 from search_spaces.scaling.width import Widths
 from search_spaces.spaces.resolution import resolutions
-from search_spaces.spaces.space import Choose, Decisions, Space, Task
+from search_spaces.spaces.space import Choose, Decisions, Space, TaskShape
 
 # What one step of EfficientNet's compound coefficient multiplies by: about 2 in MACs.
 DEPTH_BASE, WIDTH_BASE, RESOLUTION_BASE = 1.2, 1.1, 1.15
@@ -20,7 +20,7 @@ _DEPTHS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 _COEFFICIENTS = tuple(step / 8 for step in range(-256, 65))
 
 
-def scaled_space(name: str, network: Network, task: Task) -> Space:
+def scaled_space(name: str, network: Network, task: TaskShape) -> Space:
     longest = max(task.input[1:])
     own = min(longest, max(network.input[1:]))
     try:
@@ -43,7 +43,7 @@ def scaled_space(name: str, network: Network, task: Task) -> Space:
     by_distance = sorted(_DEPTHS, key=lambda depth: -abs(log(depth)))
     depths = tuple(sorted({len(widths(one).network.nodes): one for one in by_distance}.values()))
 
-    def assemble(choose: Choose, task: Task) -> Network:
+    def assemble(choose: Choose, task: TaskShape) -> Network:
         if choose("scaling") == "separate":
             width, depth, size = choose("width"), choose("depth"), choose("resolution")
         else:

@@ -8,7 +8,7 @@ from search_spaces.graph.builder import Value, start
 from search_spaces.graph.ops import Normalize
 from search_spaces.scaling.strides import halvings
 from search_spaces.spaces.resolution import resolutions
-from search_spaces.spaces.space import Choose, Decisions, Task
+from search_spaces.spaces.space import Choose, Decisions, TaskShape
 
 STEM_CHANNELS = 20
 #         name, channels at width 1, most blocks
@@ -38,7 +38,7 @@ class Stage(NamedTuple):
         return [(f"block{at + 1}", 1 if at else self.stride) for at in range(self.blocks)]
 
 
-def size_decisions(task: Task) -> Decisions:
+def size_decisions(task: TaskShape) -> Decisions:
     decisions: Decisions = {
         "resolution": resolutions(task),
         "width": WIDTHS,
@@ -52,7 +52,7 @@ def size_decisions(task: Task) -> Decisions:
     return decisions
 
 
-def image_and_strides(choose: Choose, task: Task) -> tuple[Value, tuple[int, ...]]:
+def image_and_strides(choose: Choose, task: TaskShape) -> tuple[Value, tuple[int, ...]]:
     shape = task.at(choose("resolution"))
     steps = halvings(shape)
     strides = _STRIDES[steps][choose("downsampling")] if steps < 5 else (2,) * 5
@@ -60,7 +60,7 @@ def image_and_strides(choose: Choose, task: Task) -> tuple[Value, tuple[int, ...
 
 
 def stem_and_stages(
-    choose: Choose, task: Task, activation: str = "relu"
+    choose: Choose, task: TaskShape, activation: str = "relu"
 ) -> tuple[Value, list[Stage]]:
     def channels(scope: str, base: int) -> int:
         return round_channels(base * choose("width") * choose(f"{scope}.width"))

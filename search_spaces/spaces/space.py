@@ -20,7 +20,7 @@ Narrowing = Mapping[str, Option | Sequence[Option]]  # decision names may hold w
 Choose = Callable[[str], Any]
 
 
-class Task(NamedTuple):
+class TaskShape(NamedTuple):
     input: Shape  # the largest C×H×W that a network may ask for
     classes: int
 
@@ -44,9 +44,9 @@ class Space:
     """
 
     name: str
-    task: Task
+    task: TaskShape
     decisions: Decisions
-    assemble: Callable[[Choose, Task], Network]
+    assemble: Callable[[Choose, TaskShape], Network]
     scales: tuple[str, ...] = ()  # global decisions that move a design onto a budget, finest first
     styles: tuple[Narrowing, ...] = ()  # good regions to start from, quickest to train first
     continuous: tuple[str, ...] = ()  # these may be pinned to any number between their ends

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 from search_spaces.scaling.width import QUICK_MULTIPLE
+from search_spaces.surgery.dependencies import ChannelGroup, DependencyGraph
 from search_spaces.surgery.factors import CP, Factoring, chain, factored, fitted, full_ranks
 from search_spaces.surgery.layers import Removal, without
-from search_spaces.surgery.ties import Bundle, Ties
 
 _SHARES = (0.9, 0.8, 0.7, 0.6, 0.5, 0.42, 0.33, 0.25, 0.18, 0.12, 0.07, 0.03)  # that may be kept
 _WORTH_FACTORING = 0.85  # of a layer's weights, at most
-_MOST_FACTORED_CHANNELS = 2560  # on either side of a layer: the time grows with their cube
-_MOST_CP_NUMBERS = 30_000_000  # in the product of two factors, which fitting them forms
+_MAX_FACTORED_CHANNELS = 2560  # on either side of a layer: the time grows with their cube
+_MAX_CP_NUMBERS = 30_000_000  # in the product of two factors, which fitting them forms
 
 
 class Cut(NamedTuple):
@@ -21,11 +21,11 @@ class Cut(NamedTuple):
     removed: Collection[Removal]
     factorings: Mapping[str, Factoring]  # by layer
 
-    def network(self, ties: Ties, input: Shape | None = None) -> Network:
+    def network(self, ties: DependencyGraph, input: Shape | None = None) -> Network:
         return factored(without(ties.resized(self.sizes, input), self.removed), self.factorings)
 
 
-def smaller_sizes(bundle: Bundle) -> list[int]:
+def smaller_sizes(bundle: ChannelGroup) -> list[int]:
     return _below(len(bundle.units), bundle.step)
 
 
@@ -40,7 +40,7 @@ def factorings(network: Network, position: int, method: str) -> list[Factoring]:
     node = network.nodes[position]
     source, found = network.source_shape(node), []
     full = full_ranks(method, node.op, source[0])
-    is_huge = max(source[0], node.shape[0]) > _MOST_FACTORED_CHANNELS
+    is_huge = max(source[0], node.shape[0]) > _MAX_FACTORED_CHANNELS
     if not full or is_huge or position == network.classifier:
         return []
     for size in _below(full[0], QUICK_MULTIPLE):
@@ -49,7 +49,7 @@ def factorings(network: Network, position: int, method: str) -> list[Factoring]:
         factoring, shape, weights = fitted(factoring, node.op, source[0]), source, 0
         for op in chain(node.op, factoring):
             shape, weights = op.shape(shape), weights + op.params(shape)
-        is_affordable = method != CP or source[0] * node.shape[0] * size <= _MOST_CP_NUMBERS
+        is_affordable = method != CP or source[0] * node.shape[0] * size <= _MAX_CP_NUMBERS
         if is_affordable and weights <= _WORTH_FACTORING * node.op.params(source):
             found.append(factoring)
     return found

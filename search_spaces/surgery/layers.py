@@ -12,7 +12,7 @@ from search_spaces.graph.network import Network, Node
 from search_spaces.graph.rewriting import spliced
 
 BRANCH, GATE, PLAIN = "branch", "gate", "plain"
-MOST_FITTED_INPUTS = 4608  # to one output of a layer, if least squares is to find its weights
+MAX_FITTED_INPUTS = 4608  # to one output of a layer, if least squares is to find its weights
 
 _AFTER_LAYER = (ops.BatchNorm, ops.Activation, ops.LeakyReLU, ops.ELU, ops.PReLU, ops.Clamp)
 _KEEPING_CHANNELS = (ops.Pool, ops.GlobalPool, ops.Dropout, ops.Flatten)
@@ -60,7 +60,7 @@ def removals(network: Network) -> list[Removal]:
             if len(readers[last]) == 1 and is_dense((heir := nodes[readers[last][0]]).op):
                 taps = prod(getattr(heir.op, "kernel", ())) * nodes[last].shape[0] // shape[0]
                 channels = max(widest.get(name, 0), (kept_node := nodes[inputs[0]]).shape[0])
-                if taps * channels <= MOST_FITTED_INPUTS:
+                if taps * channels <= MAX_FITTED_INPUTS:
                     widest[heir.name] = channels
                     found.append(Removal(PLAIN, nodes[end].name, kept_node.name, heir.name, name))
     return found

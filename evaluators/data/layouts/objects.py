@@ -22,8 +22,8 @@ from evaluators.data.examples import (
     Listing,
     heading_among,
 )
-from evaluators.data.fitting import fit_image, is_grey, upright_size
 from evaluators.data.layouts import arrays
+from evaluators.data.resizing import fit_image, is_grey, upright_size
 from search_spaces.errors import InputError
 
 _READING = Lock()  # a Dataset need not be safe for threads

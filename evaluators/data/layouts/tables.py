@@ -25,7 +25,7 @@ from evaluators.data.examples import (
     split_named_in,
 )
 from evaluators.data.layouts.folders import is_image, visible_files
-from evaluators.data.limits import MOST_TABLE_BYTES, check_count
+from evaluators.data.limits import MAX_TABLE_BYTES, check_count
 from search_spaces.errors import InputError
 from search_spaces.text_files import Row, read_text, readings, records
 
@@ -50,8 +50,8 @@ class Table:
     def __init__(self, file: Path) -> None:
         self.file, self.columns, self.rows = file, dict[str, int](), list[Row]()
         self.is_marked = False  # it has a column for each class
-        if file.stat().st_size > MOST_TABLE_BYTES:
-            raise InputError(f"{file} is over {MOST_TABLE_BYTES // 10**6} MB; give a part of it")
+        if file.stat().st_size > MAX_TABLE_BYTES:
+            raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**6} MB; give a part of it")
         try:
             if file.suffix.lower() == ".jsonl":
                 keys, self.rows = records(read_text(file))

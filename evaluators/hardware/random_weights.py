@@ -1,0 +1,68 @@
+"""Untrained networks as ONNX files that take as long to run as trained ones."""
+
+from functools import cache
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from evaluators.hardware.quantization import quantized
+from evaluators.hardware.target import INT8
+from search_spaces.backends.onnx import to_onnx
+from search_spaces.backends.torch_layers import Layer, torch_form
+from search_spaces.graph import ops
+from search_spaces.graph.network import Network, Node
+
+
+def random_weight_model(network: Network, precision: str) -> bytes:
+    model = to_onnx(network, _weights(network))
+    return (
+        quantized(model, noise(1, network.input))
+        if precision == INT8
+        else model.SerializeToString()
+    )
+
+
+def noise(count: int, shape: ops.Shape) -> NDArray[np.float32]:
+    return (np.resize(_pool(), (count, *shape)) / 2 + 0.5).astype(np.float32)
+
+
+@cache
+def _pool() -> NDArray[np.float32]:
+    """Tiling is far quicker than drawing. The length is prime, so no two layers are equal."""
+    return np.random.default_rng(0).uniform(-1, 1, 1_000_003).astype(np.float32)
+
+
+def _weights(network: Network) -> dict[str, NDArray[np.float32]]:
+    """They keep activations from fading to denormals, which are slow on some processors."""
+    weights, offset = {}, 0
+    for node in network.nodes[1:]:
+        for role, shape in _shapes(network, node).items():
+            count, offset = prod(shape), (offset + 7919) % 500_000
+            values = np.resize(_pool()[offset : offset + count], shape)
+            if role == "weight" and len(shape) > 1:
+                values *= (3 / prod(shape[1:])) ** 0.5
+            else:
+                values *= 0.1
+                values += 0.1 if role in ("bias", "mean", "running_mean") else 1
+            weights[f"{node.name}.{role}"] = values
+    return weights
+
+
+def _shapes(network: Network, node: Node) -> dict[str, ops.Shape]:
+    op, source = node.op, network.source_shape(node)
+    if isinstance(op, ops.Conv):  # too varied to cache, and too many to construct
+        weight = (op.channels, source[0] // op.groups, *op.kernel)
+        return {"weight": weight} | ({"bias": (op.channels,)} if op.bias else {})
+    form = torch_form(network, node)
+    if not (isinstance(form, Layer) and op.params(source) + op.buffers(source)):
+        return {}
+    return _layer_shapes(form.kind, **form.arguments)  # type: ignore[arg-type]
+
+
+@cache
+def _layer_shapes(kind: type, **arguments: object) -> dict[str, ops.Shape]:
+    with torch.device("meta"):
+        state = kind(**arguments).state_dict()
+    return {role: tuple(value.shape) for role, value in state.items() if value.ndim}

@@ -1,0 +1,193 @@
+"""What an exploration found, as DataFrames. `low` and `high` bound 95% intervals."""
+
+import json
+import os
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nas.exploration import ERROR, SCORE, distributions
+from nas.exploration.factors import WIDTHS, factors_of
+from nas.exploration.importance import MIN_SAMPLES, judge
+from nas.exploration.narrowing import narrowed_study
+from nas.exploration.scaling import DIMENSIONS, exponents
+from nas.exploration.slowness import slowness
+from nas.exploration.statistics import Array
+from nas.reports.anatomy import blocks_of
+from nas.runs.record import ACCURACY, FAILED, LATENCY_SHARES, SAMPLES, Candidate
+from nas.runs.run import Run
+from search_spaces.errors import InputError
+
+TABLES = ("spaces", "distributions", "decisions", "options", "scaling", "blocks", "samples")
+
+_MIN_ERROR = 0.01  # added before the logarithm, as a small set can have no errors at all
+_BOUNDS = ["low", "high"]
+
+
+class Exploration:
+    def __init__(self, run: Run) -> None:
+        self.run, self._details = run, run.details(names=(SAMPLES, ACCURACY, LATENCY_SHARES))
+        self.plan: dict[str, Any] = run.facts.get("exploration", {})
+        self.outcome: str = self.plan.get("outcome", ERROR)
+        self._sign = -1 if self.outcome == SCORE else 1
+
+    def __repr__(self) -> str:
+        return f"<Exploration {self.run.path}: {len(self.samples)} samples>"
+
+    @cached_property
+    def samples(self) -> pd.DataFrame:
+        """`result` is the error as a fraction, the score, or the latency in milliseconds."""
+        rows = [
+            {"space": space, "id": one.id, "cost": getattr(one.costs, self.run.metrics[0])}
+            | {"result": result, **sample}
+            for space in self.run.settings["spaces"]
+            for one in self.run.records
+            if (sample := self._details.get(one.id, {}).get(SAMPLES, {}).get(space))
+            and (result := self._result(one)) is not None
+        ]
+        frame = pd.DataFrame(
+            rows, columns=["space", "id", "cost", "result", *DIMENSIONS, "choices"]
+        )
+        return frame.assign(weight=distributions.matching_weights(frame) if rows else 1.0)
+
+    def _result(self, candidate: Candidate) -> float | None:
+        if self.outcome != ERROR:
+            return candidate.score if self.outcome == SCORE else self._latency(candidate)
+        if candidate.state == FAILED:  # or a space would be judged by its survivors
+            return 1 - 1 / candidate.network.classes
+        accuracy = self._details[candidate.id].get(ACCURACY, candidate.merit)
+        return None if accuracy is None else 1 - accuracy
+
+    def _latency(self, candidate: Candidate) -> float | None:
+        is_known = candidate.measurement or self.run.is_remote
+        return candidate.costs.latency_ms if is_known else None
+
+    @cached_property
+    def spaces(self) -> pd.DataFrame:
+        """Each space's median result at matched cost, best first."""
+        return distributions.standings(self.samples, self._sign)
+
+    @cached_property
+    def distributions(self) -> pd.DataFrame:
+        """The share of each space's networks that are at least as good as each result."""
+        if self.samples.empty:
+            return pd.DataFrame(columns=["space", "result", "share", *_BOUNDS])
+        return distributions.curves(self.samples, self._sign)
+
+    @cached_property
+    def decisions(self) -> pd.DataFrame:
+        """`importance` is a share of the variance among networks of equal cost."""
+        columns = ["space", "decision", "importance", *_BOUNDS, "matters", "best"]
+        return pd.DataFrame(self._judged, columns=columns)
+
+    @cached_property
+    def options(self) -> pd.DataFrame:
+        """`effect` is the change in the result, against the average network of equal cost."""
+        rows = []
+        for one in self._judged:
+            usual = self.samples.result[self.samples.space == one["space"]].median()
+            for level in one["effects"]:
+                changes = [self._change(level[key], usual) for key in ("effect", *_BOUNDS)]
+                bounds = dict(zip(_BOUNDS, sorted(changes[1:]), strict=True))
+                rows.append(one | level | bounds | {"effect": changes[0]})
+        return pd.DataFrame(
+            rows, columns=["space", "decision", "options", "effect", *_BOUNDS, "best"]
+        )
+
+    @cached_property
+    def scaling(self) -> pd.DataFrame:
+        """The best network's depth, width and resolution grow as cost to these exponents."""
+        rows = [
+            {"space": space, **one}
+            for space, own, badness in self._by_space()
+            if self.plan["spaces"][space]["scale"]
+            in WIDTHS  # or no shape can be had at another cost
+            for one in exponents(
+                own[list(DIMENSIONS)].to_numpy(float), own.cost.to_numpy(), badness
+            )
+        ]
+        return pd.DataFrame(
+            rows, columns=["space", "dimension", "exponent", *_BOUNDS, "per_doubling", "settled"]
+        )
+
+    @cached_property
+    def blocks(self) -> pd.DataFrame:
+        """`slowness` is a block's time for each MAC on the target, over the average block's."""
+        timed = [
+            (blocks_of(one.network, found["shares"]), found["ms"])
+            for one in self.run.records
+            if (found := self._details.get(one.id, {}).get(LATENCY_SHARES))
+        ]
+        return pd.DataFrame(slowness(timed), columns=["block", "networks", "slowness", *_BOUNDS])
+
+    def study(self, space: str | None = None) -> str:
+        """A study file for the space, by default the best, with only its best options."""
+        known = list(self.spaces.space)
+        if not known or space not in (None, *known):
+            raise InputError(f"{self.run.path} has results for: {', '.join(known) or 'no space'}")
+        space = space or known[0]
+        own = self.decisions[(self.decisions.space == space) & self.decisions.matters]
+        best = dict(zip(own.decision, own.best, strict=True))
+        return narrowed_study(self.run, self.plan["spaces"][space], best)
+
+    def write_study(self, path: str | os.PathLike[str], space: str | None = None) -> Path:
+        Path(path).write_text(self.study(space), encoding="utf-8")
+        return Path(path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every table, as rows."""
+        frames = {name: getattr(self, name) for name in TABLES}
+        frames["samples"] = self.samples.drop(columns="choices")
+        tables = {name: json.loads(one.to_json(orient="records")) for name, one in frames.items()}
+        return {
+            "outcome": self.outcome,
+            "judge": self.plan.get("judge"),
+            "predicted": self.predicted,
+            **tables,
+        }
+
+    @cached_property
+    def predicted(self) -> list[str]:
+        """Those of "cost", "result" and "blocks" that are not all measured."""
+        shares = (one.get(LATENCY_SHARES) for one in self._details.values())
+        found = {
+            "cost": any(one.is_predicted(self.run.metrics[0]) for one in self.run.records),
+            "result": self.outcome == SCORE or (self.outcome != ERROR and self.run.is_remote),
+            "blocks": any(not one["measured"] for one in shares if one),
+        }
+        return [name for name, is_so in found.items() if is_so]
+
+    @cached_property
+    def _judged(self) -> list[dict[str, Any]]:
+        return [
+            {"space": space, **one}
+            for space, own, badness in self._by_space()
+            for described in [self.plan["spaces"][space]]
+            for one in judge(
+                factors_of(described["decisions"]),
+                list(own.choices),
+                own.cost.to_numpy(float),
+                badness,
+            )
+        ]
+
+    def _by_space(self) -> Iterator[tuple[str, pd.DataFrame, Array]]:
+        """Errors and latencies are analysed as logarithms, since causes multiply them."""
+        for space, own in self.samples.groupby("space", sort=False):
+            if len(own) >= MIN_SAMPLES:
+                results = own.result.to_numpy(float)
+                badness = -results if self.outcome == SCORE else np.log(results + self._floor)
+                yield str(space), own, badness
+
+    @property
+    def _floor(self) -> float:
+        return _MIN_ERROR if self.outcome == ERROR else 0
+
+    def _change(self, badness: float, usual: float) -> float:
+        if self.outcome == SCORE:
+            return -badness
+        return float((usual + self._floor) * np.expm1(min(badness, 5)))

@@ -1,0 +1,83 @@
+"""Candidates as the model of accuracy sees them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+UNUSED = -1  # the position of a decision that a candidate did not read
+
+_MAX_LABELS = 5  # this few numbers may be mere labels; more are taken for amounts
+_LADDER_LENGTH = 4.0  # end to end, as a squared distance; two labels are 2 apart
+
+
+class Points(NamedTuple):
+    """One row for each candidate."""
+
+    positions: Array  # of its choices among their options
+    cost: Array
+    features: Array  # whatever else is known of it; there may be no columns
+    prior: Array  # any guess that rises with accuracy
+
+    def take(self, rows: Array) -> "Points":
+        return Points(*(column[rows] for column in self))
+
+    def then(self, other: "Points") -> "Points":
+        return Points(*map(np.concatenate, zip(self, other, strict=True)))
+
+
+def is_ladder(options: Sequence[object]) -> bool:
+    return len(options) > _MAX_LABELS and all(isinstance(one, int | float) for one in options)
+
+
+def log_cost(cost: Array) -> Array:
+    """Softened near zero, where a few very cheap candidates would take up the whole scale."""
+    above = cost - min(0, cost.min())
+    return np.asarray(np.log(above + max(np.quantile(above, 0.2), 1e-9 * above.max(), 1e-30)))
+
+
+class Encoding:
+    def __init__(self, decisions: Sequence[Sequence[object]]) -> None:
+        self._codes = [_codes(options) for options in decisions]
+        alike = defaultdict(list)
+        for at, options in enumerate(decisions):
+            alike[repr(list(options))].append(at)
+        self._alike = [group for group in alike.values() if len(group) > 1]
+
+    def views(self, points: Points) -> dict[str, Array]:
+        """Each is centred, and has rows of unit length on average."""
+        codes = [table[at] for table, at in zip(self._codes, points.positions.T, strict=True)]
+        nothing = np.empty((len(points.cost), 0))
+        # How often an option is used, wherever that is, says much and is learnt from few trials.
+        counts = np.hstack([nothing, *(sum(codes[at] for at in group) for group in self._alike)])
+        features = points.features
+        views = {
+            "choices": np.hstack(codes),
+            "counts": counts,
+            "root counts": np.sqrt(counts),
+            "presence": np.minimum(counts, 1),
+            "cost": log_cost(points.cost)[:, None],
+            "features": (features - features.mean(0)) / (features.std(0) + 1e-9),
+            "prior": points.prior[:, None],
+        }
+        return {name: _standardised(view) for name, view in views.items()}
+
+
+def _codes(options: Sequence[object]) -> Array:
+    """A row for each option, then one of zeros for `UNUSED`. Near amounts get near codes."""
+    count = len(options)
+    if not is_ladder(options):
+        return np.eye(count + 1, count, dtype=np.float32)
+    ranks = np.argsort(np.argsort(np.array(options))) / (count - 1)
+    steps = min(count - 1, 8)
+    filled = np.clip(np.append(ranks, 0)[:, None] * steps - np.arange(steps), 0, 1)
+    return np.asarray(filled * np.sqrt(_LADDER_LENGTH / steps), np.float32)
+
+
+def _standardised(view: Array) -> Array:
+    centred = (view - view.mean(0)).astype(np.float32)
+    return np.asarray(centred / np.float32(np.sqrt(np.square(centred).sum() / len(view)) + 1e-9))

@@ -1,0 +1,96 @@
+"""Ranking untried candidates by how much each is expected to raise the front."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from nas.samplers.front.encoding import Array, Encoding, Points
+from nas.samplers.front.surrogate import posterior
+
+MIN_RESULTS = 2
+
+_MODELLED, _NEWEST = 128, 32  # trials; the model's time grows with the cube of their number
+_DEEPEST = 1.2  # below the median, after warping: how badly a network failed is of no interest
+_EARLY_OPTIMISM, _OPTIMISM_TRIALS = 1.3, 8
+_NEAR_FRONT = 0.1  # of the spread of the scores
+_PER_CHANGE_FROM_FRONT, _PER_CHANGE_FROM_TRIED, _MAX_CHANGES = 0.47, 2.7, 5
+_COMPARISONS = 8_000_000  # of single choices, for one ranking
+
+
+class Aim(NamedTuple):
+    """The front counts as the weighted sum of the best score under each ceiling of cost."""
+
+    ceilings: Array  # rising
+    weights: Array
+
+
+def ranked(
+    encoding: Encoding,
+    tried: Points,
+    scores: Array,
+    pool: Points,
+    aim: Aim,
+    seconds: Array | float = 1.0,
+) -> Array:
+    """The pool's rows, by falling gain for each second of training.
+
+    Higher scores are better. A trial that is running or has failed has NaN.
+    """
+    finished = np.flatnonzero(np.isfinite(scores))
+    done, scores = tried.take(finished), scores[finished]
+    spread = (scores.max() - np.quantile(scores, 0.25)) or np.ptp(scores) or 1.0
+    # Scores crowd under a limit. The logarithm of the distance to it spreads the good ones out.
+    limit = scores.max() + spread
+    warped = -np.log(limit - scores)
+    warped = np.maximum(warped, np.median(warped) - _DEEPEST)
+
+    behind = _best_under(done.cost, done.cost, scores) - scores
+    kept = np.argsort(behind, kind="stable")[: _MODELLED - _NEWEST]
+    kept = np.union1d(kept, np.arange(len(scores))[-_NEWEST:])
+    mean, deviation = posterior(encoding.views(done.take(kept).then(pool)), warped[kept])
+    deviation *= 1 + _EARLY_OPTIMISM * np.exp(-len(scores) / _OPTIMISM_TRIALS)
+
+    levels, gain = _best_under(aim.ceilings, done.cost, scores), np.zeros(len(pool.cost))
+    for level in np.unique(levels):
+        ceilings, weights = (column[levels == level] for column in aim)
+        rows = np.flatnonzero(pool.cost <= ceilings[-1])
+        raised = np.cumsum(weights[::-1])[::-1][np.searchsorted(ceilings, pool.cost[rows])]
+        gain[rows] += raised * _improvement(mean[rows], deviation[rows], limit - level)
+    gain /= seconds
+
+    order = np.lexsort((-mean, -gain))
+    leading = order[: max(64, _COMPARISONS // tried.positions.size)]
+    front = finished[behind <= _NEAR_FRONT * spread]
+    gain[leading] *= _novelty(pool.positions[leading], tried.positions, front)
+    leading[:] = leading[np.argsort(-gain[leading], kind="stable")]
+    return order
+
+
+def _best_under(ceilings: Array, cost: Array, scores: Array) -> Array:
+    """A ceiling with nothing under it yet gets a poor score."""
+    order = np.argsort(cost)
+    best = np.append(np.quantile(scores, 0.1), np.maximum.accumulate(scores[order]))
+    return np.asarray(best[np.searchsorted(cost[order], ceilings, side="right")])
+
+
+def _improvement(mean: Array, deviation: Array, gap: float) -> Array:
+    """By how much a log-normal distance to the limit is expected to fall short of `gap`."""
+    margin = (mean + np.log(gap)) / deviation
+    expected = np.exp(np.minimum(deviation**2 / 2 - mean, 500))
+    return np.asarray(np.maximum(gap * ndtr(margin) - expected * ndtr(margin - deviation), 0))
+
+
+def _novelty(candidates: Array, tried: Array, front: Array) -> Array:
+    """Favours moves of several decisions away from the front.
+
+    One change often makes the same network again, which the model cannot know. Distant candidates
+    are mostly poor, in ways that it cannot know either.
+    """
+    changes = np.zeros((len(candidates), len(tried)), np.int16)
+    for ours, theirs in zip(candidates.T, tried.T, strict=True):
+        changes += ours[:, None] != theirs
+    from_tried, from_front = (
+        np.minimum(part.min(1), _MAX_CHANGES) for part in (changes, changes[:, front])
+    )
+    return np.asarray(_PER_CHANGE_FROM_TRIED**from_tried * _PER_CHANGE_FROM_FRONT**from_front)

@@ -1,0 +1,114 @@
+"""Optuna's distributions as a grid, and a study's trials as places on it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from nas.samplers.front.encoding import UNUSED, Array
+from nas.samplers.front.pool import Key, Pool
+from search_spaces.errors import InputError
+
+Params = dict[str, Any]
+
+_PROPOSAL = "FrontSampler:positions"
+_MAX_STEPS = 256  # a finer range is searched on a grid of this many values
+
+
+class History(NamedTuple):
+    keys: list[Key]
+    used: Array  # the same, with the decisions that a trial did not read marked
+    scores: Array  # higher is better; NaN for a trial that has none
+
+    def untried(self, pool: Pool, rows: Array) -> Iterator[int]:
+        """A candidate repeats a trial if it agrees on every decision which that trial read."""
+        tried, partial = set(self.keys), self.used[(self.used == UNUSED).any(1)]
+        for row in rows.tolist():
+            if pool.keys[row] not in tried:
+                agrees = (partial == pool.positions[row]) | (partial == UNUSED)
+                if not agrees.all(1).any():
+                    yield row
+
+
+class Grid:
+    def __init__(self, space: Mapping[str, BaseDistribution]) -> None:
+        self.options = {name: _options(name, one) for name, one in space.items()}
+        self._finished: dict[tuple[str, int], tuple[Key, Key]] = {}
+
+    def params(self, key: Key) -> Params:
+        return {name: one[at] for (name, one), at in zip(self.options.items(), key, strict=True)}
+
+    def given(self, trial: FrozenTrial) -> Key:
+        """What it has asked for so far, or was enqueued with."""
+        params = trial.system_attrs.get("fixed_params", {}) | trial.params
+        return tuple(
+            _position(params[name], options) if name in params else UNUSED
+            for name, options in self.options.items()
+        )
+
+    def claim(self, study: Study, trial: FrozenTrial, key: Key) -> None:
+        """Other workers can then avoid it, even before this trial has asked for its params."""
+        study._storage.set_trial_system_attr(trial._trial_id, _PROPOSAL, list(key))
+
+    def history(
+        self, study: Study, asking: int | None = None, ending: int | None = None
+    ) -> History:
+        """Of all trials but the one that is `asking`."""
+        sign = 1 if study.directions[0] == StudyDirection.MAXIMIZE else -1
+        keys, used, scores = [], [], []
+        # Under Hyperband, `study.get_trials` would give only one bracket.
+        for trial in study._storage.get_all_trials(study._study_id, deepcopy=False):
+            identity = (study.study_name, trial.number)
+            found = self._finished.get(identity) or self._keys(trial, trial.number == ending)
+            if found and trial.number != asking:
+                if trial.state.is_finished():
+                    self._finished[identity] = found
+                keys.append(found[0])
+                used.append(found[1])
+                scores.append(sign * trial.values[0] if trial.state == TrialState.COMPLETE else nan)
+        positions = np.array(used, np.int16).reshape(-1, len(self.options))
+        return History(keys, positions, np.array(scores))
+
+    def _keys(self, trial: FrozenTrial, is_ending: bool) -> tuple[Key, Key] | None:
+        given, proposed = self.given(trial), trial.system_attrs.get(_PROPOSAL, ())
+        if len(proposed) != len(given):
+            if max(given) == UNUSED:
+                return None
+            proposed = [0] * len(given)
+        key = tuple(
+            min(filler, len(options) - 1) if at == UNUSED else at
+            for at, filler, options in zip(given, proposed, self.options.values(), strict=True)
+        )
+        has_asked_all = is_ending or trial.state in (TrialState.COMPLETE, TrialState.PRUNED)
+        return key, given if has_asked_all and max(given) != UNUSED else key
+
+
+def _options(name: str, distribution: BaseDistribution) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    if not isinstance(distribution, IntDistribution | FloatDistribution):
+        raise InputError(f"{name!r} must be an Optuna distribution, not {distribution!r}")
+    low, high, step = distribution.low, distribution.high, distribution.step
+    values = (np.geomspace if distribution.log else np.linspace)(low, high, _MAX_STEPS)
+    values = np.clip(low + step * np.round((values - low) / step) if step else values, low, high)
+    return list(np.unique(values).astype(type(low)).tolist())
+
+
+def _position(value: Any, options: list[Any]) -> int:
+    """Of the option, or else of the nearest number: a study may hold trials from elsewhere."""
+    with suppress(ValueError):
+        return options.index(value)
+    with suppress(TypeError):
+        return min(range(len(options)), key=lambda at: abs(options[at] - value))
+    return UNUSED

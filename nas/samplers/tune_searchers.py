@@ -1,0 +1,82 @@
+"""Proposals from Ray Tune's searchers, which are told the history anew each time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from io import StringIO
+from itertools import count
+from random import Random
+from typing import Any
+from warnings import catch_warnings
+
+from nas.samplers.history import Outcome, single_objective
+from nas.samplers.optuna_study import quiet
+from nas.samplers.random_choices import completed
+from nas.workers.tune.starting import import_ray
+from search_spaces.errors import InputError
+from search_spaces.spaces.space import Choices, Space
+
+_METRIC = "lead"
+_SEEDS = ("seed", "random_state", "random_state_seed")  # each searcher takes one of these
+
+
+def check_searcher(name: str) -> None:
+    """Refuses one whose library is missing. Ray is imported, but not started."""
+    if name != "random":
+        _searcher(name, {"x": 2}, [], seed=0)
+
+
+def tune_proposals(
+    name: str, space: Space, history: Sequence[Outcome], rng: Random
+) -> Iterator[Choices]:
+    sizes, known = single_objective(space, history, rng)
+    # Searchers read a slash or a dot as nesting. Some take real numbers alone.
+    keys = {decision: f"x{number}" for number, decision in enumerate(sizes)}
+    ranges = {keys[decision]: size for decision, size in sizes.items()}
+    # Each is a little off its middle, as some refuse to be told of one point twice.
+    told = [
+        ({keys[k]: at + rng.uniform(0.4, 0.6) for k, at in one.items()}, lead)
+        for one, lead in known
+    ]
+    for point in _suggestions(name, ranges, told, rng.getrandbits(31)):
+        positions = {k: min(int(point[keys[k]]), size - 1) for k, size in sizes.items()}
+        yield completed(space, {k: space.decisions[k][at] for k, at in positions.items()}, rng)
+
+
+_Told = list[tuple[dict[str, float], float]]
+
+
+def _suggestions(name: str, ranges: dict[str, int], told: _Told, seed: int) -> Iterator[Any]:
+    if name == "random":  # it is no `Searcher`, but the space's own way of drawing
+        state = import_ray("numpy.random").default_rng(seed)
+        while True:
+            yield {key: one.sample(random_state=state) for key, one in _domains(ranges).items()}
+    searcher = _searcher(name, ranges, told, seed)
+    for number in count(len(told)):
+        with quiet(), catch_warnings(action="ignore"), redirect_stdout(StringIO()):
+            point = searcher.suggest(str(number))
+        if not isinstance(point, dict):
+            return
+        yield point
+
+
+def _domains(ranges: dict[str, int]) -> dict[str, Any]:
+    return {key: import_ray("ray.tune").uniform(0, size) for key, size in ranges.items()}
+
+
+def _searcher(name: str, ranges: dict[str, int], told: _Told, seed: int) -> Any:
+    """Every searcher can be made to suggest given points, though few can be told of results."""
+    options = dict.fromkeys(_SEEDS, seed) | {"random_search_steps": 0, "skip_duplicate": False}
+    with quiet(), catch_warnings(action="ignore"), redirect_stdout(StringIO()):
+        try:
+            searcher = import_ray("ray.tune.search").create_searcher(
+                name, points_to_evaluate=[point for point, _ in told] or None, **options
+            )
+        except (AssertionError, ImportError) as error:
+            reason = " ".join(str(error).split())
+            raise InputError(f"--sampler ray:{name} needs a library: {reason}") from None
+        searcher.set_search_properties(_METRIC, "max", _domains(ranges))
+        for number, (_, lead) in enumerate(told):
+            config = searcher.suggest(str(number))
+            result = {_METRIC: lead, "config": config, "training_iteration": 1}
+            searcher.on_trial_complete(str(number), result)
+    return searcher

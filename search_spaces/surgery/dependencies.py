@@ -1,0 +1,162 @@
+"""Which channels stand or fall together.
+
+A unit is a set of channels, all over the network, that can only be removed or copied as one: the
+terms of a sum, say, or both sides of a depthwise layer. A bundle holds the units that lie in the
+same places, so that the graph depends only on how many of each bundle there are.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import gcd
+from typing import NamedTuple
+
+from search_spaces.graph import ops
+from search_spaces.graph.builder import Value
+from search_spaces.graph.network import Network, Node
+from search_spaces.graph.ops import Op, Shape
+from search_spaces.graph.rewriting import rewritten, with_channels
+from search_spaces.scaling.width import QUICK_MULTIPLE, following, keeps_group_width
+
+_PINNED = 0  # the unit of all channels that must stay as they are
+# Each of their outputs depends on other channels, with no weights that could make up for a loss.
+_MIXING = (ops.LayerNorm, ops.GroupNorm, ops.ResponseNorm, ops.ChannelConv, ops.ChannelPool)
+
+
+class ChannelGroup(NamedTuple):
+    units: list[int]
+    positions: list[int]  # of the nodes that hold them
+    step: int  # this many units make a width that runs fast
+
+
+def is_reader(network: Network, node: Node) -> bool:
+    """Whether it sums over channels that may come and go, as a depthwise layer does not."""
+    if isinstance(node.op, ops.Conv):
+        return node.op.groups == 1 or not keeps_group_width(node.op, network.source_shape(node))
+    return isinstance(node.op, ops.Linear)
+
+
+class DependencyGraph:
+    def __init__(self, network: Network) -> None:
+        self.network, self._parents = network, [_PINNED]
+        self.units = [[_PINNED] * network.input[0]]  # for each node, that of each channel
+        for node in network.nodes[1:]:
+            self.units.append(self._follow(node))
+        self._tie([_PINNED, *self.units[-1]])
+        self.units = [[*map(self._root, units)] for units in self.units]
+
+        # A slice's start moves with the channels before it, so those count as a place too.
+        places = dict(enumerate(self.units))
+        for position, (_, op, inputs, _) in enumerate(network.nodes):
+            if isinstance(op, ops.Slice):
+                places[-position] = self.units[inputs[0]][: op.start]
+        footprints = defaultdict(list)
+        for place, units in places.items():
+            for unit, channels in Counter(units).items():
+                footprints[unit].append((place, channels))
+        alike = defaultdict(list)
+        for unit in sorted(footprints.keys() - {_PINNED}):
+            alike[tuple(footprints[unit])].append(unit)
+        self.bundles: list[ChannelGroup] = []
+        self._shares: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for number, (footprint, units) in enumerate(alike.items()):
+            step = QUICK_MULTIPLE // gcd(QUICK_MULTIPLE, *(channels for _, channels in footprint))
+            self.bundles.append(ChannelGroup(units, [at for at, _ in footprint if at > 0], step))
+            for place, channels in footprint:
+                self._shares[place].append((number, channels))
+
+    def resized(self, sizes: Mapping[int, int], input: Shape | None = None) -> Network:
+        """With this many units in each bundle that `sizes` numbers."""
+        nodes = self.network.nodes
+
+        def added(place: int) -> int:
+            return sum(
+                channels * (sizes[number] - len(self.bundles[number].units))
+                for number, channels in self._shares[place]
+                if number in sizes
+            )
+
+        def change(position: int, x: Value) -> Op:
+            node = nodes[position]
+            op, more = node.op, added(position)
+            if isinstance(op, ops.Slice):
+                return ops.Slice(op.start + added(-position), op.stop + added(-position) + more)
+            if not more:
+                return op
+            if isinstance(op, ops.Conv) and not is_reader(self.network, node):
+                return following(op, self.network.source_shape(node), x)
+            if isinstance(op, ops.Conv | ops.Linear | ops.Widen):
+                return with_channels(op, node.shape[0] + more)
+            return op
+
+        return rewritten(replace(self.network, auxiliaries=()), change, input)
+
+    def origins(self, position: int, copies: Mapping[int, int]) -> list[int]:
+        """The old channel behind each new one, where a unit occurs as often as `copies` says."""
+        units, found = self.units[position], []
+        for unit, run in groupby(range(len(units)), units.__getitem__):
+            found += [*run] * copies.get(unit, 1)
+        return found
+
+    def _follow(self, node: Node) -> list[int]:
+        op, channels = node.op, node.shape[0]
+        inputs = [self.units[source] for source in node.inputs]
+        first = inputs[0]
+        match op:
+            case ops.Conv(groups=groups) if not is_reader(self.network, node):
+                parts = _split(first, groups)
+                for part in parts:
+                    self._tie(part)
+                return [part[0] for part in parts for _ in range(channels // groups)]
+            case ops.Conv(groups=groups):
+                self._align(_split(first, groups))
+                return self._fresh(channels // groups) * groups
+            case ops.Linear():
+                return self._fresh(channels)
+            case ops.Concat():
+                return [unit for units in inputs for unit in units]
+            case ops.Slice(start, stop):
+                return first[start:stop]
+            case ops.Widen():
+                return first + self._fresh(channels - len(first))
+            case ops.Shuffle(groups):
+                self._align(parts := _split(first, groups))
+                return [unit for column in zip(*parts, strict=True) for unit in column]
+            case ops.Softmax(branches) if branches:
+                self._align(_split(first, branches))
+                return first
+            case _ if isinstance(op, (*_MIXING, ops.Softmax)):
+                self._tie([_PINNED, *first])
+                return [_PINNED] * channels
+        if len(inputs) > 1:
+            self._align(whole := [units for units in inputs if len(units) == channels])
+            self._tie([_PINNED, *(units[0] for units in inputs if len(units) < channels)])
+            return whole[0]
+        return [unit for unit in first for _ in range(channels // len(first))]
+
+    def _fresh(self, count: int) -> list[int]:
+        units = list(range(len(self._parents), len(self._parents) + count))
+        self._parents += units
+        return units
+
+    def _align(self, parts: Sequence[Sequence[int]]) -> None:
+        for column in zip(*parts, strict=True) if len(parts) > 1 else ():
+            self._tie(column)
+
+    def _tie(self, units: Iterable[int]) -> None:
+        least, *others = sorted(set(map(self._root, units)))
+        for root in others:
+            self._parents[root] = least
+
+    def _root(self, unit: int) -> int:
+        parents = self._parents
+        while parents[unit] != unit:
+            parents[unit] = parents[parents[unit]]
+            unit = parents[unit]
+        return unit
+
+
+def _split(units: list[int], groups: int) -> list[list[int]]:
+    width = len(units) // groups
+    return [units[start : start + width] for start in range(0, len(units), width)]
