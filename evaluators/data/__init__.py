@@ -1,9 +1,21 @@
 """Labelled images: listing, decoding and splitting them."""
 
 import os
+from dataclasses import dataclass
+from typing import Any
 
 DEMO = "demo"  # the name of the embedded sample of Fashion-MNIST
 DOWNLOADS = ("mnist", "fashion-mnist", "cifar10", "cifar100", "imagenette")
+
+
+@dataclass(frozen=True)
+class DataSource:
+    """Where the data is, and which of its columns hold the labels, groups and splits."""
+
+    location: Any  # a path, the name of a set, or Python objects
+    label: tuple[str, ...] = ()
+    group: str | None = None
+    split: str | None = None
 
 
 def named_set(source: object, folder: str | os.PathLike[str] = "") -> str | None:

@@ -7,7 +7,7 @@ import re
 import sys
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -78,11 +78,23 @@ class Example(NamedTuple):
         return content, Image.fromarray(content)
 
 
+class Skipped(NamedTuple):
+    """A file, or a row of a table, that is not used."""
+
+    path: str
+    reason: str
+
+
 class Listing(NamedTuple):
     examples: list[Example]
     classes: list[str]  # in the order of the logits
     notes: Sequence[str] = ()
     stamp: str | None = None  # changes when any image may have; None where that cannot be told
+    skipped: Sequence[Skipped] = ()
+    columns: Mapping[str, str] = {}  # the heading that was used for each role, such as "label"
+    unused_columns: Sequence[str] = ()
+    tables: Sequence[str] = ()  # the files that were read for labels, groups or splits
+    subject: str = ""  # identifies the data for the cache; it is empty for objects in memory
 
 
 def stamp_of(files: Iterable[str | Path]) -> str:

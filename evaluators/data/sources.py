@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from evaluators.data import DEMO, DOWNLOADS, named_set
+from evaluators.data import DEMO, DOWNLOADS, DataSource, named_set
 from evaluators.data.examples import Listing, Report, check_one_set, silent, stamp_of
 from evaluators.data.layouts import archives, binaries, tables
 from evaluators.data.layouts.folders import is_image, list_folder, visible_files
@@ -22,6 +22,15 @@ _MAX_TABLES = 8  # more are some other kind of annotation
 
 
 def list_examples(source: Source, report: Report = silent) -> Listing:
+    source = source if isinstance(source, DataSource) else DataSource(source)
+    listing = _list_location(source.location, report)
+    if not isinstance(source.location, str | os.PathLike):
+        return listing
+    options = (source.label, source.group, source.split)
+    return listing._replace(subject=f"{os.path.abspath(source.location)} {options}")
+
+
+def _list_location(source: Source, report: Report) -> Listing:
     if not isinstance(source, str | os.PathLike):
         return list_objects(source)
     if (name := named_set(source)) is None:
