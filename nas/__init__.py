@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nas.runs.run import Run, open_run
     from nas.samplers.front.sampler import FrontSampler
     from nas.targets.api import profile, verify, write_kit
-    from nas.workers.tune.starting import local_ray
+    from nas.workers.ray_session import local_ray
     from search_spaces.graph.builder import Value, block
 
 __all__ = [
@@ -58,7 +58,7 @@ _HOMES = {
     **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
     **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
     "Evaluator": "nas.evaluator",
-    "local_ray": "nas.workers.tune.starting",
+    "local_ray": "nas.workers.ray_session",
     "FrontSampler": "nas.samplers.front.sampler",
     "explore": "nas.api",
     "write_dashboard": "nas.dashboard.page",

@@ -4,7 +4,7 @@ import os
 from contextlib import chdir, contextmanager
 from pathlib import Path
 
-from nas.workers.tune.starting import NO_ACCELERATOR_LOOK_UP, confined, import_ray
+from nas.workers.ray_session import NO_ACCELERATOR_LOOK_UP, confined, import_ray
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from local_cluster import local_cluster
 
 import nas
 from nas.study import workbench
-from nas.workers.tune import starting
+from nas.workers import ray_session
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
@@ -53,7 +53,7 @@ def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, 
         settings, *_ = of_each_process(
             lambda one: [one.environ()] if one.name() == "raylet" else []
         )
-        resources = starting.import_ray().nodes()[0]["Resources"]
+        resources = ray_session.import_ray().nodes()[0]["Resources"]
     assert best["val_accuracy"] > 0.8 and best["epochs"] in (1, 3, 9)
     assert sum(one.status == psutil.CONN_LISTEN for one in sockets) > 3
     for end in (end for one in sockets for end in (one.laddr, one.raddr) if end):
@@ -64,8 +64,8 @@ def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, 
 
 
 def test_a_ray_without_the_hook_is_not_started(monkeypatch):
-    monkeypatch.delattr(starting.import_ray("ray._private.node").Node, "start_api_server")
-    monkeypatch.setattr(starting.import_ray(), "init", None)
+    monkeypatch.delattr(ray_session.import_ray("ray._private.node").Node, "start_api_server")
+    monkeypatch.setattr(ray_session.import_ray(), "init", None)
     with pytest.raises(nas.InputError, match="off the network"), nas.local_ray():
         pass
 
@@ -74,7 +74,10 @@ def test_an_address_where_nothing_listens_is_refused_at_once():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        with pytest.raises(nas.InputError, match="no Ray cluster"), starting.connected(address, 1):
+        with (
+            pytest.raises(nas.InputError, match="no Ray cluster"),
+            ray_session.connected(address, 1),
+        ):
             pass
 
 

@@ -17,8 +17,8 @@ from nas.progress import Progress
 from nas.workers.config import WorkerConfig
 from nas.workers.dispatcher import Assignment, Dispatcher
 from nas.workers.messages import Measured
+from nas.workers.ray_session import import_ray
 from nas.workers.sizing import open_pool
-from nas.workers.tune.starting import import_ray
 from nas.workers.work import WorkerContext
 
 pytestmark = [

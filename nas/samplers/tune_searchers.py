@@ -11,7 +11,7 @@ from warnings import catch_warnings
 from nas.samplers.history import Outcome, single_objective
 from nas.samplers.optuna_study import quiet
 from nas.samplers.random_choices import completed
-from nas.workers.tune.starting import import_ray
+from nas.workers.ray_session import import_ray
 from search_spaces.errors import InputError
 from search_spaces.spaces.space import Choices, Space
 

@@ -16,8 +16,8 @@ from evaluators.training.speed import Speed
 from nas.workers.config import LOCAL, WorkerConfig
 from nas.workers.pool import InProcess, WorkerPool
 from nas.workers.processes import Processes
+from nas.workers.ray_session import connected
 from nas.workers.shared_arrays import to_arrays
-from nas.workers.tune.starting import connected
 from nas.workers.work import WorkerContext, WorkerResources
 
 _START_SECONDS = 4.0  # workers spend these importing PyTorch

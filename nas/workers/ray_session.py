@@ -27,7 +27,7 @@ NO_ACCELERATOR_LOOK_UP = {"TPU": 0}  # counting TPUs asks Google's metadata serv
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _PRINTS = "_worker_logs_enabled"
-_REAPER = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "reaper.py")]
+_REAPER = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "ray_reaper.py")]
 _CONNECT_SECONDS = 5
 
 
