@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import total_memory
+from evaluators.tasks import CLASSIFY, Movement, Task
 
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
 SHIFT_FROM_EPOCH, SHIFT = 2, 1 / 8  # of a side, either way
@@ -25,11 +26,12 @@ class Batches:
         self,
         pixels: Pixels,
         labels: Tensor,
-        mirrorable: Tensor,
+        mirrorable_classes: Tensor,
         size: int,
         seed: int,
         device: torch.device,
         more: Pixels | None = None,
+        task: Task = CLASSIFY,
     ) -> None:
         """The `labels` are those of the `pixels`, and then of `more`."""
         self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
@@ -38,13 +40,15 @@ class Batches:
         is_mapped = not all(isinstance(one, Tensor) for one in self._parts)
         self._resident_from = int(is_mapped) if fits and device.type != "cpu" else inf
         self.labels, self.size, self.seed, self.device = labels, size, seed, device
-        self.mirrorable = mirrorable[labels]
+        self._task = task
+        self._augmentation = task.augmentation(labels, mirrorable_classes)
         self.per_epoch = len(labels) // size
         sides = pixels.shape[2:]
         share = SHIFT if max(sides) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
         self._margins = [round(side * share) for side in sides]
-        self._coin = torch.randint(2, labels.shape, generator=self._generator(-1))
+        self._coin = torch.randint(2, [len(labels)], generator=self._generator(-1))
         self._epoch, self._order, self._draws = -1, torch.empty(0), torch.empty(0)
+        self._shuffled_labels = labels
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         """Bytes in channels-last order, and labels."""
@@ -52,13 +56,18 @@ class Batches:
         if epoch != self._epoch:
             self._draw(epoch)
         batch = slice(position * self.size, (position + 1) * self.size)
-        labels, mirror, top, left, row, column = self._draws[:, batch]
+        mirror, top, left, row, column = self._draws[:, batch]
+        mirrored = mirror.bool()
         pixels = self._taken(self._order[batch]).to(self.device)
-        pixels = torch.where(mirror.bool()[:, None, None, None], pixels.flip(3), pixels)
-        if epoch >= SHIFT_FROM_EPOCH:
+        pixels = torch.where(mirrored[:, None, None, None], pixels.flip(3), pixels)
+        down = right = torch.zeros_like(top)
+        if self._augmentation.shifts and epoch >= SHIFT_FROM_EPOCH:
             pixels = _shifted(pixels, self._margins, top, left)
-        if epoch >= ERASE_FROM_EPOCH:
+            down, right = self._margins[0] - top, self._margins[1] - left
+        if self._augmentation.erases and epoch >= ERASE_FROM_EPOCH:
             pixels = _erased(pixels, row, column)
+        movement = Movement(mirrored, down, right, pixels.shape[2:])
+        labels = self._task.move_labels(self._shuffled_labels[batch], movement)
         return pixels.contiguous(memory_format=torch.channels_last), labels
 
     def _taken(self, rows: Tensor) -> Tensor:
@@ -92,11 +101,12 @@ class Batches:
         generator = self._generator(epoch)
         order = torch.randperm(len(self.labels), generator=generator)
         # Alternating beats tossing a coin each time: two epochs then show both views of an image.
-        mirror = self.mirrorable[order] * ((self._coin[order] + epoch) % 2)
+        mirror = self._augmentation.mirrorable[order] * ((self._coin[order] + epoch) % 2)
         ranges = [*(2 * margin + 1 for margin in self._margins), *self._parts[0].shape[2:]]
         places = [torch.randint(count, order.shape, generator=generator) for count in ranges]
         self._epoch, self._order = epoch, order.to(self._home)
-        self._draws = torch.stack([self.labels[order], mirror, *places]).to(self.device)
+        self._draws = torch.stack([mirror, *places]).to(self.device)
+        self._shuffled_labels = self.labels[order].to(self.device)
 
     def _generator(self, epoch: int) -> torch.Generator:
         # The CPU generator keeps only 32 bits of its seed, so both parts are mixed into those.

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels, resize
-from evaluators.training import ATTENTION, HINTS, LOGITS, SOFT
+from evaluators.tasks import Task
+from evaluators.training import ATTENTION, HINTS, SOFT
 from evaluators.training.inference import inference_batch
 from evaluators.training.model import Model
 from evaluators.training.precision import Precision
@@ -16,8 +17,7 @@ from search_spaces.graph.ops import Shape
 from search_spaces.surgery.layers import stage_ends
 
 LABEL_WEIGHT = 0.3  # beside the teacher's answers
-_TEMPERATURE = 2.0
-_LOGIT_WEIGHT, _HINT_WEIGHT, _ATTENTION_WEIGHT = 0.5, 1.0, 1.0
+_HINT_WEIGHT, _ATTENTION_WEIGHT = 1.0, 1.0
 _PAIRED_STAGES = 3
 _RIDGE = 1e-3
 
@@ -36,7 +36,10 @@ class Distillation(NamedTuple):
 class Distiller:
     """The teacher sees each augmented batch, so its answers always match the student's view."""
 
-    def __init__(self, distillation: Distillation, student: Network, device: torch.device) -> None:
+    def __init__(
+        self, distillation: Distillation, student: Network, task: Task, device: torch.device
+    ) -> None:
+        self._task = task
         self.method, self._precision = distillation.method, Precision.of(device)
         self._teacher = distillation.teacher.module().channels_last().to(device)
         self._chunk = inference_batch(self._teacher.network, device)
@@ -52,7 +55,7 @@ class Distiller:
                 for chunk in as_seen_by(self._teacher.network, images).split(self._chunk)
             ]
             *wanted, answers = map(torch.cat, zip(*chunks, strict=True))
-        loss = _logit_loss(logits, answers) if self.method == LOGITS else _soft(logits, answers)
+        loss = self._task.distillation_loss(logits, answers, self.method)
         compare = _hint_loss if self.method == HINTS else _attention_loss
         for ours, theirs in zip(maps, wanted, strict=True):
             loss = loss + compare(ours, resize(theirs, ours.shape[2:])) / len(maps)
@@ -64,17 +67,6 @@ def as_seen_by(network: Network, images: Tensor) -> Tensor:
     if channels != images.shape[1]:
         images = images.float().mean(1, keepdim=True).expand(-1, channels, -1, -1)
     return resize(images, sides)
-
-
-def _soft(logits: Tensor, answers: Tensor) -> Tensor:
-    """Hinton et al., 2015."""
-    ours, theirs = ((one / _TEMPERATURE).log_softmax(1) for one in (logits, answers))
-    return _TEMPERATURE**2 * F.kl_div(ours, theirs, reduction="batchmean", log_target=True)
-
-
-def _logit_loss(logits: Tensor, answers: Tensor) -> Tensor:
-    """Ba and Caruana, 2014. A constant added to all logits means nothing, and is left out."""
-    return _LOGIT_WEIGHT * (logits - answers).var(1).mean()
 
 
 def _hint_loss(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from evaluators.data.pixels import Pixels
+from evaluators.tasks import CLASSIFY
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
@@ -34,11 +35,16 @@ def inference_batch(network: Network, device: torch.device) -> int:
 
 
 @torch.no_grad()
-def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
-    """The most likely class of each image."""
+def outputs_of(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
+    """Returns the network's raw outputs for these images, on the CPU."""
     module.eval().channels_last().to(device)
     batches = pixels.split(inference_batch(module.network, device))
-    return torch.cat([module(as_input(batch, device)).argmax(1) for batch in batches]).cpu()
+    return torch.cat([module(as_input(batch, device)).cpu() for batch in batches])
+
+
+def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
+    """Returns the most likely class of each image."""
+    return CLASSIFY.decode(outputs_of(module, pixels, device))
 
 
 def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:
@@ -57,4 +63,5 @@ def balanced_accuracy(confusion: Confusion) -> float:
 
 
 def accuracy(module: NetworkModule, pixels: Pixels, labels: Tensor, device: torch.device) -> float:
-    return judged(predict(module, pixels, device), labels)[0]
+    """Returns the share of these images that a classifier gets right."""
+    return int((predict(module, pixels, device) == labels).sum()) / len(labels)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
+from evaluators.tasks import CLASSIFY, Loss, Task
 from evaluators.training import HINTS
 from evaluators.training.adam import Adam
-from evaluators.training.distillation import LABEL_WEIGHT, Distiller
+from evaluators.training.distillation import LABEL_WEIGHT, Distillation, Distiller
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.model import State
 from evaluators.training.muon import Muon
@@ -25,10 +25,9 @@ from search_spaces.graph.network import Network
 KERNEL_ANGLE = 0.045
 CLASSIFIER_RATE = 0.005
 OTHER_RATE = 0.01  # norms, biases and gates
-LABEL_SMOOTHING = 0.1
 _UNPOOLED_GAIN = 10  # features that are standardised by pixel shrink when they are then pooled
 _EARLY_RATIO = 4  # maps this many times as wide as the last are early
-NO_LABEL = -1
+_FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
 
 class Tuning(NamedTuple):
@@ -43,6 +42,18 @@ RESHAPING = Tuning(0.35)  # many layers are new, or much was cut
 TRANSFER = Tuning(0.35, freezes=True)  # they were learned on another task
 
 
+class Supervision(NamedTuple):
+    """What a network learns from."""
+
+    task: Task
+    loss: Loss
+    initial_bias: Tensor | None = None  # This is added to the bias of a new head.
+    distillation: Distillation | None = None
+
+
+PLAIN_CLASSIFICATION = Supervision(CLASSIFY, CLASSIFY.loss)
+
+
 class Learner:
     """`inherited` holds trained weights to start from: the network's own, or a supernet's."""
 
@@ -53,16 +64,20 @@ class Learner:
         device: torch.device,
         seed: int,
         inherited: Mapping[str, Tensor] | None = None,
-        rate: float = RECOVERY.rate,
+        tuning: Tuning = RECOVERY,
+        supervision: Supervision = PLAIN_CLASSIFICATION,
     ) -> None:
         keep_freed_memory()
-        self.network, self.body_rate = network, rate if inherited else 1.0
-        self.distiller: Distiller | None = None
-        self.class_weights: Tensor | None = None
+        self.network = network
+        self.body_rate = tuning.rate if inherited else 1.0
+        self.task, self._loss, initial_bias, distillation = supervision
+        self.distiller = (
+            Distiller(distillation, network, self.task, device) if distillation else None
+        )
         self.precision = Precision.of(device)
         classifier = network.nodes[network.classifier or 0].name
         keeps_classifier = f"{classifier}.weight" in (inherited or {})
-        self.classifier_rate = CLASSIFIER_RATE * (rate if keeps_classifier else 1)
+        self.classifier_rate = CLASSIFIER_RATE * (tuning.rate if keeps_classifier else 1)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             parts = [
@@ -76,6 +91,10 @@ class Learner:
             initialise(part)
             head += prepare(part, device, whiten=not (keeps_classifier and part is self.module))
         inherit(self.module, inherited or {})
+        if initial_bias is not None:
+            _add_to_new_head(self.module, initial_bias)
+        if tuning.freezes and len(pixels) < _FEW_IMAGES:
+            self._freeze_general_layers()
 
         kernels: State = {}
         depthwise = set()
@@ -101,17 +120,7 @@ class Learner:
         compiled = torch.compile(self.module.forward_with_features, dynamic=False)
         self._forward = torch._dynamo.config.patch(suppress_errors=True)(compiled)
 
-    @torch.no_grad()
-    def expect_classes(self, sizes: Tensor, balanced: bool) -> None:
-        """A new classifier starts at the classes' odds, which it would be slow to learn."""
-        if balanced:
-            self.class_weights = sizes.mean() / sizes
-            return
-        for layer in self.module.modules():
-            if isinstance(layer, _WhitenedLinear) and len(sizes) == self.network.classes:
-                layer.linear.get_parameter("bias").add_(sizes.log() - sizes.log().mean())
-
-    def freeze_general_layers(self) -> None:
+    def _freeze_general_layers(self) -> None:
         """Early layers and depthwise kernels suit any images, and their gradients cost the most."""
         nodes = self.network.nodes
         sides = [max(node.shape[1:], default=1) for node in nodes]
@@ -136,15 +145,6 @@ class Learner:
             loss = LABEL_WEIGHT * loss + distiller.loss(images, maps[len(auxiliaries) :], logits)
         self.precision.backward(loss)
         return loss.detach(), logits.detach()
-
-    def _loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = F.cross_entropy(
-            logits, labels, ignore_index=NO_LABEL, reduction="none", label_smoothing=LABEL_SMOOTHING
-        )
-        # Not torch's own weights: with smoothing, those pull every image towards the rare classes.
-        return (
-            losses if self.class_weights is None else losses * self.class_weights[labels]
-        ).mean()
 
     def step(self, images: Tensor, labels: Tensor, rate: float | Tensor) -> Tensor:
         """One update at `rate` times the full learning rates. Returns the loss."""
@@ -214,6 +214,14 @@ class _WhitenedLinear(nn.Module):
         return weight.view(self.linear.weight.shape), self.linear.get_parameter(
             "bias"
         ) - weight @ mean
+
+
+@torch.no_grad()
+def _add_to_new_head(module: NetworkModule, bias: Tensor) -> None:
+    """A head that comes trained is never whitened, so it is left as it is."""
+    for layer in module.modules():
+        if isinstance(layer, _WhitenedLinear):
+            layer.linear.get_parameter("bias").add_(bias)
 
 
 def prepare(module: NetworkModule, device: torch.device, whiten: bool = True) -> list[nn.Parameter]:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.func import functional_call
-from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels, resize
-from evaluators.training.learner import Learner, prepare, snapshot
+from evaluators.training.learner import Learner, Supervision, prepare, snapshot
 from evaluators.training.model import State
 from evaluators.training.weight_sharing import inherit, shared_part
 from search_spaces.backends.module import NetworkModule
@@ -30,8 +29,9 @@ class Sandwich(Learner):
         pixels: Pixels,
         device: torch.device,
         seed: int,
+        supervision: Supervision,
     ) -> None:
-        super().__init__(network, pixels, device, seed)
+        super().__init__(network, pixels, device, seed, supervision=supervision)
         self.subnets = [NetworkModule(one) for one in subnets]
         for subnet in self.subnets:
             prepare(subnet, device)
@@ -43,14 +43,14 @@ class Sandwich(Learner):
 
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         loss, logits = super().backward(images, labels)
-        targets, whole = logits.softmax(1), dict(self.module.named_parameters())
+        whole = dict(self.module.named_parameters())
         smallest, *others = self.subnets
         drawn = [others[int(torch.randint(len(others), ()))]] if others else []
         for subnet in (smallest, *drawn):
             parts = {key: shared_part(whole[key], own) for key, own in subnet.named_parameters()}
             resized = resize(images, subnet.network.input[1:])
             (answers,) = self.precision.run(_logits, subnet, parts, resized)
-            self.precision.backward(F.cross_entropy(answers, targets))
+            self.precision.backward(self.task.subnet_loss(answers, logits))
         return loss, logits
 
     def weights(self) -> State:

@@ -3,23 +3,24 @@
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import inf, prod
+from math import inf, nan, prod
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from evaluators.data.dataset import Dataset
 from evaluators.data.pixels import Pixels, resized, spread
 from evaluators.hardware.device import is_out_of_memory, total_memory
+from evaluators.tasks import CLASSIFY, Assessment, Task
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.cuda_graphs import stepper
 from evaluators.training.curve import KEY, Curve
-from evaluators.training.distillation import Distillation, Distiller
-from evaluators.training.inference import Confusion, as_input, judged, predict
-from evaluators.training.learner import NO_LABEL, RECOVERY, Learner, Tuning
+from evaluators.training.distillation import Distillation
+from evaluators.training.inference import Confusion, as_input, outputs_of
+from evaluators.training.learner import RECOVERY, Learner, Supervision, Tuning
 from evaluators.training.model import State
 from evaluators.training.sandwich import Sandwich
 from search_spaces.backends.module import NetworkModule
@@ -36,7 +37,6 @@ _CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that nee
 _SMALLEST_BATCH = 8
 _STATISTICS_BATCHES = 16
 _TELLING_STEPS = 256  # by then the throughput is known
-_FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
 
 
 # Changes the weights after a step, given the share of the training done and of the full rate.
@@ -65,15 +65,36 @@ class Job:
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
     on_progress: Callable[[float], None] = _ignore
+    task: Task = CLASSIFY
+    objective: str = "accuracy"  # This names the metric that the loss should serve.
 
 
-class Trained(NamedTuple):
+class _TrainedFields(NamedTuple):
     weights: State
     images: int
     seconds: float
     val_accuracy: float
     curve: Sequence[tuple[int, float]]  # images seen, and the training loss
     confusion: Confusion  # on validation
+
+
+class Trained(_TrainedFields):
+    """Two results are attributes, because a worker sends the tuple's fields by position."""
+
+    training_seconds: float  # The steps alone took this long, without set-up or validation.
+    validation: Assessment
+
+    def __new__(
+        cls,
+        *fields: Any,
+        training_seconds: float = 0.0,
+        validation: Assessment | None = None,
+        **named_fields: Any,
+    ) -> "Trained":
+        trained = super().__new__(cls, *fields, **named_fields)
+        trained.training_seconds = training_seconds
+        trained.validation = validation or Assessment({}, {})
+        return trained
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
@@ -109,17 +130,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     )
     pixels = data.train.at(shape)
     batches = _batches(job, data, pixels, size, device)
-    learner = (
-        Sandwich(job.network, job.subnets, pixels, device, job.seed)
-        if job.subnets
-        else Learner(job.network, pixels, device, job.seed, job.inherited, job.tuning.rate)
-    )
-    learner.distiller = (
-        Distiller(job.distillation, job.network, device) if job.distillation else None
-    )
-    learner.expect_classes(data.train.labels.bincount().float().to(device), job.balanced)
-    if job.tuning.freezes and len(data.train) < _FEW_IMAGES:
-        learner.freeze_general_layers()
+    learner = _learner(job, data, pixels, device)
     if start.state:
         learner.restore(start.state)
     curve = Curve(start.state.get(KEY))
@@ -131,6 +142,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     progress = max(start.progress, step * size / job.images)
     job.constraint(learner.module, progress, 0)
     steps, first_step = stepper(learner, device), step
+    set_up_seconds = monotonic() - began
     while progress < 1:
         if progress > 1 - DECAY and not decaying:
             job.on_plateau_end(Checkpoint(state(), step * size))
@@ -156,6 +168,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         if step == first_step + _TELLING_STEPS:
             each = (monotonic() - began) / _TELLING_STEPS
             steps.expect(min(job.seconds - start.seconds, each * (job.images / size - step)))
+    training_seconds = start.seconds + monotonic() - began - set_up_seconds
     del steps  # a graph holds its activations
 
     # Running averages lag behind the weights, and come from augmented images.
@@ -165,19 +178,41 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
         raise TrainingError("diverged: the weights are not finite")
-    answers = predict(learner.module, data.val.at(job.network.input), device)
-    score, confusion = judged(answers, data.val.labels)
-    seconds = start.seconds + monotonic() - began
-    return Trained(weights, step * size, seconds, score, curve.points(), confusion)
+    outputs = outputs_of(learner.module, data.val.at(job.network.input), device)
+    validation = job.task.assess(outputs, data.val.labels, len(data.classes))
+    return Trained(
+        weights=weights,
+        images=step * size,
+        seconds=start.seconds + monotonic() - began,
+        val_accuracy=validation.metrics.get("accuracy", nan),
+        curve=curve.points(),
+        confusion=validation.details.get("confusion", ()),
+        training_seconds=training_seconds,
+        validation=validation,
+    )
+
+
+def _learner(job: Job, data: Dataset, pixels: Pixels, device: torch.device) -> Learner:
+    labels = data.train.labels.to(device)
+    objective = "balanced_accuracy" if job.balanced else job.objective
+    supervision = Supervision(
+        job.task,
+        job.task.loss_for(objective, labels),
+        job.task.initial_bias(objective, labels, job.network.classes),
+        job.distillation,
+    )
+    if job.subnets:
+        return Sandwich(job.network, job.subnets, pixels, device, job.seed, supervision)
+    return Learner(job.network, pixels, device, job.seed, job.inherited, job.tuning, supervision)
 
 
 def _batches(job: Job, data: Dataset, pixels: Pixels, size: int, device: torch.device) -> Batches:
-    labels, mirrorable, more = data.train.labels, data.mirrorable, None
+    labels, unlabelled = data.train.labels, None
     if job.distillation and job.distillation.unlabelled is not None:
-        more = resized(job.distillation.unlabelled, pixels.shape[2:])
-        labels = torch.cat([labels, torch.full([len(more)], NO_LABEL)])
-        mirrorable = torch.cat([mirrorable, mirrorable.all()[None]])  # where NO_LABEL points
-    return Batches(pixels, labels, mirrorable, size, job.seed, device, more)
+        unlabelled = resized(job.distillation.unlabelled, pixels.shape[2:])
+        missing = labels.new_full([len(unlabelled), *labels.shape[1:]], job.task.missing_label)
+        labels = torch.cat([labels, missing])
+    return Batches(pixels, labels, data.mirrorable, size, job.seed, device, unlabelled, job.task)
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:
