@@ -16,14 +16,16 @@ from evaluators.hardware.execution import RuntimeTraits, steps
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
-from evaluators.hardware.random_weights import noise, random_weight_model
+from evaluators.hardware.random_weights import noise
 from evaluators.hardware.regression import fit_predictor
-from evaluators.hardware.runtime import onnxruntime, open_session
 from evaluators.hardware.target import Target
+from evaluators.runtimes import RUNTIMES
+from evaluators.runtimes.onnx_runtime import onnxruntime, open_session
 from nas.targets.samples import sample_networks
 from search_spaces.graph import ops
 from search_spaces.graph.costs import int8_costs, stage_costs
 
+ORT = RUNTIMES["onnxruntime"]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
@@ -80,7 +82,7 @@ def test_each_runtime_measures_and_leaves_torchs_threads_alone(target):
 
 def test_stand_ins_keep_their_activations_in_a_normal_range():
     for network in networks(0, 28):
-        (logits,) = open_session(random_weight_model(network, "fp32")).run(
+        (logits,) = open_session(ORT.random_weight_file(network, "fp32")).run(
             None, {"input": noise(1, network.input)}
         )
         assert not abs(logits).max() < 1e-6
@@ -89,7 +91,7 @@ def test_stand_ins_keep_their_activations_in_a_normal_range():
 def test_int8_weight_bytes_are_those_in_the_file():
     for seed in range(3):
         network = random_network(seed, 0.5)
-        tensors = onnx.load_from_string(random_weight_model(network, "int8")).graph.initializer
+        tensors = onnx.load_from_string(ORT.random_weight_file(network, "int8")).graph.initializer
         stored = sum(onnx.numpy_helper.to_array(one).nbytes for one in tensors)
         assert int8_costs(network).weight_bytes == pytest.approx(stored, rel=0.03)
 
@@ -103,7 +105,7 @@ def test_steps_are_what_onnx_runtime_is_left_with(tmp_path):
     for seed in range(12):
         network = random_network(seed, 0.5)
         onnxruntime().InferenceSession(
-            random_weight_model(network, "fp32"), options, ["CPUExecutionProvider"]
+            ORT.random_weight_file(network, "fp32"), options, ["CPUExecutionProvider"]
         )
         theirs = Counter(node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
         ours = Counter(
@@ -206,6 +208,6 @@ def test_rapl_sums_packages_and_survives_a_wrap(tmp_path, monkeypatch):
     ticks = count()
     monkeypatch.setattr(energy, "POWERCAP", tmp_path)
     monkeypatch.setattr(energy, "perf_counter", lambda: next(ticks) / 100)
-    assert energy.find_meter(Target()).millijoules(call) == pytest.approx(3)
+    assert energy.cpu_meter().millijoules(call) == pytest.approx(3)
     (tmp_path / "intel-rapl:1/energy_uj").unlink()
-    assert energy.find_meter(Target()) is None
+    assert energy.cpu_meter() is None

@@ -5,8 +5,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
-from evaluators.hardware.target import CUDA, Target
-
 POWERCAP = Path("/sys/class/powercap")
 REMEDY = (
     "energy cannot be read on this target. On Linux, make RAPL's counters readable "
@@ -34,11 +32,7 @@ class Meter(NamedTuple):
         return sum((one.read() - start) % one.wraps_at for one, start in pairs) / calls
 
 
-def find_meter(target: Target) -> Meter | None:
-    return _nvml() if target.runtime == CUDA else _rapl()
-
-
-def _rapl() -> Meter | None:
+def cpu_meter() -> Meter | None:
     def counter(zone: Path) -> Counter:
         def read(name: str = "energy_uj") -> float:
             return int((zone / name).read_text()) / 1000
@@ -57,7 +51,7 @@ def _rapl() -> Meter | None:
     return Meter(counters, window=0.03) if counters else None
 
 
-def _nvml() -> Meter | None:
+def gpu_meter() -> Meter | None:
     import torch
 
     try:

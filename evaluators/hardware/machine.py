@@ -1,4 +1,4 @@
-"""Naming the hardware that a measurement holds for."""
+"""The machine that measurements are made on."""
 
 import platform
 from pathlib import Path
@@ -6,31 +6,35 @@ from pathlib import Path
 import psutil
 import torch
 
-from evaluators.hardware.runtime import onnxruntime
-from evaluators.hardware.target import CUDA, ONNX, Target
-from search_spaces.errors import InputError
+from evaluators.hardware.device import total_memory
+from evaluators.hardware.target import Target
+from evaluators.runtimes import runtime_of
+
+# This is read on import, because a search lowers the count while its workers run.
+ALL_THREADS = torch.get_num_threads()
 
 _CPU_INFO = Path("/proc/cpuinfo")
 
 
-def describe_hardware(target: Target) -> str:
-    """What a profile holds for: the processor and the runtime's version."""
-    if target.runtime == CUDA:
-        if not torch.cuda.is_available():
-            raise InputError(
-                "the target cuda needs a GPU here; give another --target, or a profile"
-            )
-        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+def describe_cpu() -> str:
     lines = _CPU_INFO.read_text().splitlines() if _CPU_INFO.exists() else []
+    pairs = (line.partition(":") for line in lines)
+    fields = {key.strip(): value.strip() for key, _, value in pairs}
+    name = fields.get("model name") or platform.processor() or platform.machine()
     # Virtual machines give many generations one name, so the family and model are added.
-    facts = {key.strip(): value.strip() for key, _, value in (one.partition(":") for one in lines)}
-    name = facts.get("model name") or platform.processor() or platform.machine()
-    model = "/".join(facts[key] for key in ("cpu family", "model", "CPU part") if key in facts)
-    version = onnxruntime().__version__ if target.runtime == ONNX else torch.__version__
-    chip = f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
-    return f"{chip}, {target.runtime} {version}"
+    model = "/".join(fields[key] for key in ("cpu family", "model", "CPU part") if key in fields)
+    return f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
+
+
+def describe_hardware(target: Target) -> str:
+    return runtime_of(target).describe_hardware()
 
 
 def processor(hardware: str) -> str:
-    """Without the runtime."""
+    """Removes the runtime and its version from a description of hardware."""
     return hardware.rpartition(", ")[0]
+
+
+def free_memory() -> int:
+    """Returns the bytes of RAM that are free, up to any container's limit."""
+    return min(int(psutil.virtual_memory().available), total_memory(torch.device("cpu")))

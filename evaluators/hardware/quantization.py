@@ -1,53 +1,5 @@
-"""ONNX models in int8, through ONNX Runtime's quantiser."""
+"""The former home of this name. Import it from `evaluators.runtimes.onnx_quantization`."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from types import SimpleNamespace
+from evaluators.runtimes.onnx_quantization import quantized
 
-import numpy as np
-import onnx
-from numpy.typing import NDArray
-
-from evaluators.hardware.runtime import onnxruntime
-from search_spaces.backends.onnx import INPUT
-
-_BATCH = 16
-
-
-def quantized(model: onnx.ModelProto, images: NDArray[np.float32]) -> bytes:
-    """Static, in QDQ form, with each activation's range taken from `images`.
-
-    Weights get 7 bits and a scale per channel: with 8, x86 processors without VNNI overflow.
-    """
-    tools = onnxruntime("quantization")
-    feeds = iter([{INPUT: images[at : at + _BATCH]} for at in range(0, len(images), _BATCH)])
-    with TemporaryDirectory() as folder, _quiet():
-        plain, folded, result = (Path(folder, f"{name}.onnx") for name in ("a", "b", "c"))
-        onnx.save(model, plain)
-        tools.quant_pre_process(plain, folded, skip_symbolic_shape=True)  # folds the batch norms
-        tools.quantize_static(
-            folded,
-            result,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            quant_format=tools.QuantFormat.QDQ,
-            activation_type=tools.QuantType.QUInt8,
-            weight_type=tools.QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,
-            calibration_providers=["CPUExecutionProvider"],
-        )
-        return result.read_bytes()
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The quantiser logs to the root logger, which would also give that logger a handler."""
-    root, silent = logging.getLogger(), logging.NullHandler()
-    root.addHandler(silent)
-    try:
-        yield
-    finally:
-        root.removeHandler(silent)
+__all__ = ["quantized"]

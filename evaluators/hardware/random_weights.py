@@ -1,4 +1,4 @@
-"""Untrained networks as ONNX files that take as long to run as trained ones."""
+"""Random weights and images, on which a network runs as fast as it would on real ones."""
 
 from functools import cache
 from math import prod
@@ -7,25 +7,18 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from evaluators.hardware.quantization import quantized
-from evaluators.hardware.target import INT8
-from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
 
-def random_weight_model(network: Network, precision: str) -> bytes:
-    model = to_onnx(network, _weights(network))
-    return (
-        quantized(model, noise(1, network.input))
-        if precision == INT8
-        else model.SerializeToString()
-    )
-
-
 def noise(count: int, shape: ops.Shape) -> NDArray[np.float32]:
-    return (np.resize(_pool(), (count, *shape)) / 2 + 0.5).astype(np.float32)
+    """Returns `count` images with values in [0, 1]."""
+    return np.resize(_pool() / 2 + 0.5, (count, *shape))
+
+
+def noise_pixels(count: int, shape: ops.Shape) -> torch.Tensor:
+    return torch.from_numpy(255 * noise(count, shape)).to(torch.uint8)
 
 
 @cache
@@ -34,7 +27,7 @@ def _pool() -> NDArray[np.float32]:
     return np.random.default_rng(0).uniform(-1, 1, 1_000_003).astype(np.float32)
 
 
-def _weights(network: Network) -> dict[str, NDArray[np.float32]]:
+def random_weights(network: Network) -> dict[str, torch.Tensor]:
     """They keep activations from fading to denormals, which are slow on some processors."""
     weights, offset = {}, 0
     for node in network.nodes[1:]:
@@ -46,7 +39,7 @@ def _weights(network: Network) -> dict[str, NDArray[np.float32]]:
             else:
                 values *= 0.1
                 values += 0.1 if role in ("bias", "mean", "running_mean") else 1
-            weights[f"{node.name}.{role}"] = values
+            weights[f"{node.name}.{role}"] = torch.from_numpy(values)
     return weights
 
 

@@ -5,18 +5,19 @@ from functools import cached_property
 from typing import Any
 
 from evaluators.hardware.benchmark_lock import BenchmarkLock
-from evaluators.hardware.energy import REMEDY, find_meter
+from evaluators.hardware.energy import REMEDY
 from evaluators.hardware.latency import Benchmarker
-from evaluators.hardware.machine import describe_hardware, processor
+from evaluators.hardware.machine import processor
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
-from evaluators.hardware.target import INT8, Target
+from evaluators.hardware.target import Target
+from evaluators.runtimes import ConversionError, Runtime, runtime_of
 from nas.budgets.budget import Budget
 from nas.budgets.units import ENERGY, LATENCY
 from nas.progress import Progress
 from nas.targets.profiling import local_profile
 from search_spaces.errors import InputError
-from search_spaces.graph.costs import Costs, costs, int8_costs
+from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
 _MIN_MARGIN, MAX_MARGIN = 0.05, 0.25
@@ -30,13 +31,17 @@ class Deployment:
     metered: bool = False  # energy is measured too, which takes far longer
     benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
 
+    @property
+    def runtime(self) -> Runtime:
+        return runtime_of(self.target)
+
     @cached_property
     def benchmarker(self) -> Benchmarker | None:
         """None for another device."""
         if self.profile is None:
             return Benchmarker(self.target)
         try:
-            here = describe_hardware(self.target)
+            here = self.runtime.describe_hardware()
         except InputError:  # it is for a GPU, and there is none
             return None
         if not self.profile.reference_ms or processor(here) != processor(self.profile.hardware):
@@ -48,17 +53,31 @@ class Deployment:
 
     def costs(self, network: Network) -> Costs:
         """Latency and energy are predicted, where there is a profile."""
-        counted = int8_costs(network) if self.target.precision == INT8 else costs(network)
+        counted = self.runtime.costs(network, self.target.precision)
         if self.profile is None:
             return counted
         energy = self.profile.energy(network) if self.profile.energy else None
         return counted._replace(latency_ms=self.profile.latency(network), energy_mj=energy)
 
-    def measure(self, networks: list[Network]) -> list[Measurement | None]:
+    def measure_each(self, networks: list[Network]) -> list[Measurement | ConversionError | None]:
+        """Returns each network's measurement, or None for each if the target is another device.
+
+        A network that the runtime cannot time gets its ConversionError in place of a measurement,
+        so that the caller can fail that network alone.
+        """
         if self.benchmarker is None:
             return [None] * len(networks)
         with self.benchmark_lock.kept():
             return [*self.benchmarker.measure(networks, energy=self.metered)]
+
+    def measure(self, networks: list[Network]) -> list[Measurement | None]:
+        """Like `measure_each`, but raises the ConversionError, for a caller that needs them all."""
+        measurements = []
+        for result in self.measure_each(networks):
+            if isinstance(result, ConversionError):
+                raise result
+            measurements.append(result)
+        return measurements
 
     def margin(self, metric: str) -> float:
         """The share of a budget that is left for noise or, unmeasured, for a prediction's error."""
@@ -80,11 +99,11 @@ class Deployment:
     def describe(self) -> dict[str, Any]:
         if self.profile and self.benchmarker is None:
             return {"hardware": self.profile.hardware, "remote": True}
-        return {"hardware": describe_hardware(self.target), "remote": False}
+        return {"hardware": self.runtime.describe_hardware(), "remote": False}
 
 
 def check_energy(target: Target, profile: Profile | None) -> None:
-    if not (profile.energy if profile else find_meter(target)):
+    if not (profile.energy if profile else runtime_of(target).energy_meter()):
         raise InputError(REMEDY)
 
 
@@ -93,7 +112,7 @@ def open_deployment(
 ) -> Deployment:
     """Profiles this machine, for up to `seconds`, only if the `metrics` need it."""
     if given is None:
-        describe_hardware(target)  # refuses a missing GPU
+        runtime_of(target).describe_hardware()  # refuses a missing GPU
     if given is None and metrics & {LATENCY, ENERGY}:
         given = local_profile(target, seconds, ENERGY in metrics, progress)
     return Deployment(target, given, ENERGY in metrics)

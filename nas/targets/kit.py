@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader
 
 from evaluators.hardware import stopwatch
 from evaluators.hardware.latency import drift_reference
-from evaluators.hardware.random_weights import random_weight_model
-from evaluators.hardware.target import ONNX, Target
+from evaluators.hardware.target import Target
+from evaluators.runtimes import runtime_of
 from nas.files import write_folder
 from nas.progress import Progress
 from nas.targets.samples import sample_networks
@@ -59,22 +59,31 @@ def write_kit(
     folder: Path, target: Target, networks: Iterable[Network], progress: Progress
 ) -> None:
     """Files are named by fingerprint, and hold stand-in weights."""
-    if target.runtime != ONNX:
-        raise InputError("a kit holds ONNX files; for PyTorch, run `nas profile` on that machine")
+    runtime = runtime_of(target)
+    loader = runtime.kit_loader()
+    if loader is None:
+        raise InputError(f"{runtime.name} has no kits; run `nas profile` on that machine")
 
     def files() -> Iterator[tuple[str, bytes]]:
         yield INDEX, json.dumps({"format": FORMAT, "target": str(target)}).encode()
         template = Environment(loader=PackageLoader("nas.targets", "."), keep_trailing_newline=True)
         timing = getsource(stopwatch).partition('"""\n')[2]
         runner = template.get_template("kit_runner.py.jinja").render(
-            target=target, stopwatch=timing, header=RUNNER_HEADER
+            target=target,
+            stopwatch=timing,
+            header=RUNNER_HEADER,
+            loader=loader,
+            suffix=runtime.suffix,
         )
         yield "run.py", runner.encode()
-        yield "reference.onnx", random_weight_model(drift_reference(), target.precision)
+        yield (
+            f"reference{runtime.suffix}",
+            runtime.random_weight_file(drift_reference(), target.precision),
+        )
         for number, network in enumerate(networks, start=1):
             progress.status(f"Writing network {number}")
             name = f"networks/net-{network.fingerprint}"
             yield f"{name}.json", to_json(network).encode()
-            yield f"{name}.onnx", random_weight_model(network, target.precision)
+            yield f"{name}{runtime.suffix}", runtime.random_weight_file(network, target.precision)
 
     write_folder(folder, files())

@@ -9,6 +9,7 @@ from time import monotonic
 from evaluators.cache import cache_folder, short_digest
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.machine import describe_hardware
+from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.predictor import MIN_NETWORKS
 from evaluators.hardware.profile import Profile, Sample
 from evaluators.hardware.target import Target
@@ -47,7 +48,10 @@ def profile_here(target: Target, seconds: float, energy: bool, progress: Progres
         meters = energy and (len(samples) < MIN_NETWORKS or metered < _METERED_SHARE * spent)
         metered += meters * _GROUP * window
         group = [network for _, network in islice(networks, _GROUP)]
-        samples += zip(group, benchmarker.measure(group, _TURNS, _TURNS, meters), strict=True)
+        results = benchmarker.measure(group, _TURNS, _TURNS, meters)
+        for network, result in zip(group, results, strict=True):
+            if isinstance(result, Measurement):
+                samples.append((network, result))
     profile = Profile.fitted(target, hardware, samples)
     profile = replace(profile, reference_ms=benchmarker.stopwatch.usual_ms, seconds=seconds)
     with suppress(OSError):  # without a cache, each search profiles again

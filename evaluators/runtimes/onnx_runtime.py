@@ -1,0 +1,161 @@
+"""ONNX Runtime on the CPU. No other module imports the library, so its telemetry is always off."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from inspect import getsource
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from evaluators.runtimes.base import FP32, INT8, ConversionError, Runtime
+from search_spaces.graph.costs import costs
+from search_spaces.graph.network import Network
+
+if TYPE_CHECKING:
+    import onnx
+    from torch import Tensor
+
+    from evaluators.data.pixels import Pixels
+    from evaluators.hardware.target import Target
+    from evaluators.runtimes.base import Array
+
+_MAX_FILE_BYTES = 2**31 - 1  # Protocol Buffers' limit on one message
+_CALIBRATION_IMAGES = 256  # chosen by hand
+_PROFILED_RUNS = 9  # chosen by hand, so that the median ignores the slow first runs
+_ERRORS_ONLY = 3  # a log severity
+
+
+class OnnxRuntime(Runtime):
+    name = "onnxruntime"
+    aliases = ("onnx", "ort")
+    precisions = (FP32, INT8)
+    suffix = ".onnx"
+
+    def version(self) -> str:
+        return str(onnxruntime().__version__)
+
+    def check(self, network: Network, precision: str) -> None:
+        size = costs(network).weight_bytes  # An int8 file is made from the float one.
+        if size > _MAX_FILE_BYTES:
+            raise ConversionError(
+                f"this network has {size / 2**30:.1f} GiB of float weights, and an ONNX file holds "
+                "at most 2 GiB; choose a smaller network, or --target torch"
+            )
+
+    def serialize(
+        self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels
+    ) -> bytes:
+        from evaluators.data.pixels import spread
+        from evaluators.runtimes.onnx_quantization import quantized
+        from search_spaces.backends.onnx import to_onnx
+
+        model = to_onnx(network, weights)
+        if precision == FP32:
+            return bytes(model.SerializeToString())
+        images = spread(calibration, _CALIBRATION_IMAGES) / 255
+        return quantized(model, images.contiguous().numpy())
+
+    def load(self, file: bytes, threads: int) -> Callable[[Array], Array]:
+        from search_spaces.backends.onnx import INPUT
+
+        session = open_session(file, threads)
+        return lambda images: session.run(None, {INPUT: images})[0]
+
+    def layer_times(self, network: Network, target: Target) -> tuple[dict[str, float], float]:
+        """Layers that the runtime has fused are counted under the name of one of them."""
+        with self.conversion_errors("profile this network"):
+            kernel_times = self._kernel_microseconds(network, target)
+        node_names = {node.name for node in network.nodes}
+        owner = network.nodes[1].name
+        spent: dict[str, float] = defaultdict(float)
+        for kernel, microseconds in kernel_times.items():
+            # A kernel with no node's name is a change of layout, and goes to the layer before it.
+            node_name = kernel.partition("/")[0]
+            if node_name in node_names:
+                owner = node_name
+            spent[owner] += median(microseconds)
+        total = max(1, sum(spent.values()))
+        return {name: round(amount / total, 5) for name, amount in spent.items()}, total / 1000
+
+    def _kernel_microseconds(self, network: Network, target: Target) -> dict[str, list[int]]:
+        from evaluators.hardware.random_weights import noise
+        from search_spaces.backends.onnx import INPUT
+
+        file = self.random_weight_file(network, target.precision)
+        feed = {INPUT: noise(target.batch, network.input)}
+        with TemporaryDirectory() as folder:
+            session = open_session(file, target.threads, trace=Path(folder, "trace"))
+            for _ in range(_PROFILED_RUNS):
+                session.run(None, feed)
+            events = json.loads(Path(session.end_profiling()).read_bytes())
+        kernel_times = defaultdict(list)
+        for event in events:
+            if event["name"].endswith("_kernel_time"):
+                kernel_times[event["name"]].append(event["dur"])
+        return kernel_times
+
+    def kit_loader(self) -> str:
+        sources = getsource(onnxruntime), getsource(session_options), getsource(load_on_device)
+        return "\n\n".join(sources)
+
+
+def open_session(
+    model: onnx.ModelProto | bytes, threads: int = 1, trace: Path | None = None
+) -> Any:
+    """Opens a CPU session. With `trace`, it logs kernel times to a file whose name starts so."""
+    options = session_options(threads)
+    options.log_severity_level = _ERRORS_ONLY
+    if trace:
+        options.enable_profiling = True
+        options.profile_file_prefix = str(trace)
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return onnxruntime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+# Kits copy the next three functions, so these use nothing else from this module.
+
+
+def onnxruntime(submodule: str = "") -> Any:
+    """Imports ONNX Runtime, or a module of it, with its telemetry off."""
+    import importlib
+    import os
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The library reads this when it is imported.
+    return importlib.import_module(f"onnxruntime.{submodule}".rstrip("."))
+
+
+def session_options(threads: int) -> Any:
+    options = onnxruntime().SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    # Idle threads would otherwise spin, and take cores from the next network to be timed.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def load_on_device(
+    path: str, threads: int, batch: int, provider: str | None
+) -> tuple[Callable[[], object], str]:
+    """Returns a call that runs one batch, and the names of the provider and library that run it."""
+    import numpy
+
+    library = onnxruntime()
+    provider = provider or "CPUExecutionProvider"
+    if provider not in library.get_available_providers():
+        raise ValueError(f"the providers here are {', '.join(library.get_available_providers())}")
+    options = session_options(threads)
+    if provider != "CPUExecutionProvider":
+        # Some accelerators leave layers to the CPU unless every size is fixed.
+        options.add_free_dimension_override_by_name("batch", batch)
+    session = library.InferenceSession(path, options, providers=[provider])
+    # If a provider fails, now or during a run, the library goes on with the CPU in its place.
+    if session.get_providers()[0] != provider:
+        raise RuntimeError(f"{provider} did not start; check that its libraries are installed")
+    session.disable_fallback()
+    first_input = session.get_inputs()[0]
+    feed = {first_input.name: numpy.random.rand(batch, *first_input.shape[1:]).astype("float32")}
+    return lambda: session.run(None, feed), f"{provider}, onnxruntime {library.__version__}"
