@@ -58,6 +58,11 @@ class Network:
                 return position
         return None
 
+    @property
+    def classifier_prefixes(self) -> tuple[str, ...]:
+        """The prefixes of the state dict's keys that depend on the number of classes."""
+        return tuple(f"{node.name}." for node in self.nodes[self.classifier or len(self.nodes) :])
+
     @cached_property
     def unneeded(self) -> frozenset[int]:
         """The positions of products with zero, and of the nodes that feed nothing else."""

@@ -10,7 +10,7 @@ from search_spaces.backends.source.scopes import ACTIVATION, Ref, Scope, Step, i
 
 # Names that mean something else in an exported file.
 _TAKEN = {*dir(custom_layers), *dir(builtins), "Model", "OrderedDict", "Path", "Image"}
-_TAKEN |= {"INPUT", "CLASSES", "WEIGHTS"}
+_TAKEN |= {"INPUT", "CLASSES", "WEIGHTS", "PREPROCESSING"}
 
 Column = list[str | None]  # one argument's value in each block; None where its step is absent
 
