@@ -2,9 +2,12 @@
 
 import copy
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlparse
 
 import torch
 from torch import Tensor, nn
@@ -13,11 +16,17 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
+from search_spaces.importing.normalization import with_input_normalization
 from search_spaces.importing.tracing import logits_of, trace
 from search_spaces.user_code import blamed, needing_extra
 
 _TOLERANCE = 1e-3  # of the largest logit
 _USUAL_SIDE = 224
+# Weights that were published without a classifier get an untrained one, which training replaces.
+_BACKBONE_CLASSES = 1000
+# timm's tags name ImageNet and its supersets as in1k, in12k, in21k and so on. The other tags here
+# are self-supervised methods and data sets that, by their papers, include ImageNet's images.
+_IMAGENET_TAGS = re.compile(r"inw?\d+k|mae|dino|lvd\d+m|m38m|bamboo|florence")
 
 
 class Foreign(NamedTuple):
@@ -29,13 +38,13 @@ class Foreign(NamedTuple):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     credit: str = ""  # for its weights
+    saw_imagenet: bool = False  # Its weights are known to have been trained on ImageNet's images.
 
     def imported(self, shape: Shape | None = None) -> NetworkModule:
         """In eval mode. It takes images in [0, 1], and standardises them itself."""
         ours = checked_copy(self.module, shape or self.input)
-        layer = ours.get_submodule(ours.network.nodes[1].name)
-        for role, values in (("mean", self.mean), ("std", self.std)):
-            layer.get_buffer(role).copy_(torch.tensor(values).view(-1, 1, 1))
+        _, weights = with_input_normalization(ours.network, ours.state_dict(), self.mean, self.std)
+        ours.load_state_dict(weights)
         return ours
 
 
@@ -111,39 +120,87 @@ def input_channels(module: nn.Module) -> int:
 
 
 def downloaded(name: str) -> str | None:
-    """The file of a timm model's weights, if it is here. No host is asked."""
-    with needing_extra("timm"):
-        import timm
-        from huggingface_hub import try_to_load_from_cache
-    repository = getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)
-    file = repository and try_to_load_from_cache(repository, "model.safetensors")
-    return file if isinstance(file, str) else None
+    """Returns the file of a timm model's weights if timm has cached it. No host is asked."""
+    config = _pretrained_config(name)
+    if config is None:
+        return None
+    if not config.hf_hub_id:  # A few old models come from a URL, into PyTorch's own cache.
+        file = Path(torch.hub.get_dir(), "checkpoints", Path(urlparse(config.url or "").path).name)
+        return str(file) if file.is_file() else None
+    from huggingface_hub import try_to_load_from_cache
+
+    repository, _, revision = config.hf_hub_id.partition("@")
+    stored = config.hf_hub_filename or "pytorch_model.bin"
+    # As in timm, a safetensors copy of the file comes first.
+    safe = Path(stored.replace("pytorch_model", "model")).with_suffix(".safetensors").as_posix()
+    for filename in (safe, stored):
+        cached = try_to_load_from_cache(repository, filename, revision=revision or None)
+        if isinstance(cached, str):
+            return cached
+    return None
 
 
 def timm_model(name: str, pretrained: bool) -> Foreign:
-    """With `pretrained`, timm downloads the weights from the Hugging Face hub, once."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    with needing_extra("timm"):
-        import timm
+    """Builds one of timm's models. With `pretrained`, timm downloads its weights, once."""
+    timm = _import_timm()
     if not timm.is_model(name):
-        close = timm.list_models(f"*{name.partition('.')[0][:8]}*")[:6]
-        raise InputError(
-            f"timm has no model {name!r}" + (f"; it has {', '.join(close)}…" if close else "")
-        )
+        similar = timm.list_models(f"*{name.partition('.')[0][:8]}*")[:6]
+        hint = f"; it has {', '.join(similar)}…" if similar else ""
+        raise InputError(f"timm has no model {name!r}{hint}")
     try:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            local = {"file": file} if pretrained and (file := downloaded(name)) else None
-            module = timm.create_model(name, pretrained, pretrained_cfg_overlay=local).eval()
+        module = _create_timm_model(name, pretrained)
     except Exception as error:
         remedy = "; its weights come from the Hugging Face hub" if pretrained else ""
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"cannot get timm:{name} ({type(error).__name__}: {reason}){remedy}"
         ) from None
-    facts: Any = module.pretrained_cfg
-    licence = facts.get("license") or "not stated"
-    credit = f"{facts.get('hf_hub_id') or name} (licence: {licence})" if pretrained else ""
+    config: Any = module.pretrained_cfg
+    licence = config.get("license") or "not stated"
     return Foreign(
-        module, tuple(facts["input_size"]), pretrained, facts["mean"], facts["std"], credit
+        module,
+        input=tuple(config["input_size"]),
+        trained=pretrained,
+        mean=config["mean"],
+        std=config["std"],
+        credit=f"{config.get('hf_hub_id') or name} (licence: {licence})" if pretrained else "",
+        saw_imagenet=pretrained and saw_imagenet(name),
     )
+
+
+def saw_imagenet(name: str) -> bool:
+    """Returns whether a timm model's weights were trained on ImageNet's images, labelled or not."""
+    config = _pretrained_config(name)
+    return config is not None and _IMAGENET_TAGS.search(config.tag or "") is not None
+
+
+def _create_timm_model(name: str, pretrained: bool) -> nn.Module:
+    options: dict[str, Any] = {}
+    if pretrained and (file := downloaded(name)):
+        # `custom_load` describes the publisher's own file, and not the hub's copy of it.
+        options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
+    if getattr(_pretrained_config(name), "num_classes", None) == 0:
+        options["num_classes"] = _BACKBONE_CLASSES
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        module: nn.Module = _import_timm().create_model(name, pretrained, **options)
+    return module.eval()
+
+
+def _pretrained_config(name: str) -> Any:
+    """Returns timm's description of a model's weights, or None if it has no such weights."""
+    try:
+        return _import_timm().get_pretrained_cfg(name)
+    except RuntimeError:  # The architecture exists, but the tag after the dot does not.
+        return None
+
+
+def _import_timm() -> Any:
+    # The hub's library reads this variable once, when timm first imports it.
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    with needing_extra("timm"):
+        import timm
+        from huggingface_hub import constants
+    if os.environ["HF_HUB_DISABLE_TELEMETRY"] == "1":  # The user's program may have imported it.
+        constants.HF_HUB_DISABLE_TELEMETRY = True
+    return timm
