@@ -13,7 +13,7 @@ from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
 OPSET = 18
-IR_VERSION = 10  # the onnx package's default is newer than runtimes accept
+IR_VERSION = 8  # This is the oldest that has opset 18, so that old runtimes load the file.
 INPUT, OUTPUT = "input", "logits"
 
 _SAME_NAME = {
