@@ -80,10 +80,11 @@ def test_clutter_changes_nothing(photos, dataset, tmp_path):
     (root / "empty").mkdir()
     messy = load_dataset(root)
     assert_same(messy, dataset)
-    assert messy.notes == [f"Skipped 1 unreadable image(s): {CLASSES[0]}/broken.jpg"]
+    assert "damaged" in dict(messy.skipped)[f"{CLASSES[0]}/broken.jpg"]
+    assert any(f"1 unreadable image(s): {CLASSES[0]}/broken.jpg" in note for note in messy.notes)
 
 
-def test_given_splits_are_kept_and_their_leaks_reported(tmp_path):
+def test_given_splits_are_kept_and_their_leaks_left_out(tmp_path):
     rng = np.random.default_rng(0)
     for split, count in (("Train", 10), ("valid", 2), ("test", 3)):
         write_folder(tmp_path / split, ["a", "b"], count, rng)
@@ -91,8 +92,9 @@ def test_given_splits_are_kept_and_their_leaks_reported(tmp_path):
     data = load_dataset(tmp_path)
     for part, folder in ((data.train, "Train"), (data.val, "valid"), (data.test, "test")):
         assert {example.name.split("/")[0] for example in part.examples} == {folder}
-    (note,) = data.notes
-    assert note.startswith("1 of the given test") and "test/a/copy.png and Train/a/0.png" in note
+    assert [len(part) for part in data.parts.values()] == [19, 4, 7]
+    ((path, reason),) = data.skipped
+    assert path == "Train/a/0.png" and "test/a/copy.png" in reason and path in data.notes[0]
 
 
 def test_a_class_may_be_called_train(tmp_path):
@@ -171,7 +173,12 @@ def test_resizing_held_images_matches_resizing_originals():
 
 def test_demo_data_and_its_shoes_which_all_point_one_way():
     data = load_dataset("demo")
-    assert (len(data.train), len(data.val), len(data.test)) == (8500, 1500, 2000)
+    assert (len(data.train) + len(data.skipped), len(data.val), len(data.test)) == (
+        8500,
+        1500,
+        2000,
+    )
+    assert len(data.skipped) < 85  # Fashion-MNIST has some products in both of its splits
     handed = [name for name, may in zip(data.classes, data.mirrorable, strict=True) if not may]
     assert handed == ["Sandal", "Sneaker", "Ankle boot"]
 

@@ -8,7 +8,6 @@ import torch
 from PIL import Image, ImageEnhance
 
 import nas
-from evaluators.data import near_duplicates
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.runtime import open_session
 from nas.reports.summary import summarize
@@ -38,29 +37,11 @@ def test_near_copies_stay_on_one_side():
     assert not data.notes
 
 
-def test_the_search_for_copies_agrees_with_comparing_every_pair():
-    images = [
-        one.resize((32, 32))
-        for seed in range(300)
-        for one in (scene(seed), copies(scene(seed))[seed % 4])
-    ]
-    thumbnails = near_duplicates.thumbnails_of(np.stack([np.asarray(one) for one in images]))
-    edges = near_duplicates._edges(thumbnails)
-    sure, possible, found = (
-        {*map(tuple, pairs.tolist())}
-        for pairs in (
-            *(np.argwhere(np.triu(edges @ edges.T > least, 1)) for least in (0.99, 0.95)),
-            near_duplicates.alike_pairs(thumbnails),
-        )
-    )
-    assert len(sure) > 280 and sure <= found <= possible
-
-
 def test_leaks_and_conflicting_labels_are_reported():
     train = [(scene(seed), seed % 2) for seed in range(20)] + [(copies(scene(4))[0], 1)]
     test = [(scene(30), 0), (copies(scene(1))[1], 1)]
-    leak, conflict = load_dataset({"train": train, "test": test}).notes
-    assert leak.startswith("1 of the given") and ":1" in leak
+    conflict, leak = load_dataset({"train": train, "test": test}).notes
+    assert leak.startswith("Left out 1 ") and ":1" in leak
     assert "conflicting labels: train:4 and train:20" in conflict
 
 

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from evaluators.data.examples import TEST, TRAIN, VAL, Example, some_of
-from evaluators.data.store import Store
+from evaluators.data.decoding import Decoded
+from evaluators.data.examples import Example, some_of
+from evaluators.data.near_duplicates import Links
 
 _LARGEST_LIKENESS, _LIKENESS_SHARE = 12, 0.1  # images, or of a class if that is more
 
@@ -13,15 +14,16 @@ _LARGEST_LIKENESS, _LIKENESS_SHARE = 12, 0.1  # images, or of a class if that is
 class Groups(NamedTuple):
     """For each row, the least digest of those that it goes with."""
 
-    same: list[str]  # identical and near-identical images
-    together: list[str]  # those, and the user's groups
+    copies: list[str]  # identical and near-identical images
+    keys: list[str]  # those, and the user's groups
     notes: list[str]
 
 
-def group(examples: Sequence[Example], store: Store, classes: int) -> Groups:
-    digests, notes = store.digests, []
-    links = [(digests[a], digests[b]) for a, b in store.alike.tolist() if digests[a] and digests[b]]
-    roots = _joined(links)
+def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) -> Groups:
+    digests, notes = decoded.digests, []
+    classes = len({example.label for example in examples})
+    pairs = links.pairs.tolist()
+    roots = _joined((digests[a], digests[b]) for a, b in pairs if digests[a] and digests[b])
     # Pictures from one fixed camera all look alike, and joining them would leave nothing to split.
     most = max(_LARGEST_LIKENESS, _LIKENESS_SHARE * len(digests) / classes)
     if crowds := {root: size for root, size in Counter(roots.values()).items() if size > most}:
@@ -55,34 +57,9 @@ def _joined(links: Iterable[tuple[str, str]]) -> dict[str, str]:
     return {key: root(key) for key in parents}
 
 
-def warnings(examples: Sequence[Example], groups: Groups, sides: dict[str, list[int]]) -> list[str]:
-    return [*groups.notes, *_leaks(examples, groups, sides), *_conflicts(examples, groups.same)]
-
-
-def _leaks(
-    examples: Sequence[Example], groups: Groups, sides: dict[str, list[int]]
+def conflicting_labels(
+    examples: Sequence[Example], decoded: Decoded, same: Sequence[str]
 ) -> Iterator[str]:
-    for earlier, later, word in (
-        (sides[TRAIN], VAL, "training"),
-        (sides[VAL] + sides[TRAIN], TEST, "training or validation"),
-    ):
-        twins = {groups.same[row]: row for row in earlier}
-        copies = [row for row in sides[later] if groups.same[row] in twins]
-        if copies:
-            pairs = (
-                f"{examples[row].name} and {examples[twins[groups.same[row]]].name}"
-                for row in copies[:3]
-            )
-            yield (
-                f"{len(copies):,} of the given {later} images are the same as {word} images, or "
-                f"nearly, which flatters the accuracy: {some_of([*pairs], 2)}"
-            )
-        named = {examples[row].group for row in earlier} - {None}
-        if shared := sum(examples[row].group in named for row in sides[later]):
-            yield f"{shared:,} of the given {later} images share a group with {word} images."
-
-
-def _conflicts(examples: Sequence[Example], same: Sequence[str]) -> Iterator[str]:
     repeated = {key for key, count in Counter(same).items() if key and count > 1}
     names = defaultdict[str, dict[str, str]](dict)
     for example, key in zip(examples, same, strict=True):

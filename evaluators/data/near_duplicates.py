@@ -5,12 +5,14 @@ likely pairs together, so the time grows with the number of images and not with 
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-THUMBNAIL = (16, 16, 3)
+THUMBNAIL_SIDE = 32
+SIGNATURE_BYTES = 40
 
 # A distance is 1 less the cosine between two thumbnails' edges.
 _ALWAYS, _NEVER = 0.01, 0.05
@@ -22,14 +24,27 @@ _NEIGHBOURS = 6
 _CHUNK = 8192
 
 
-def thumbnails_of(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """The images are stacked into one, so that Pillow is called once."""
-    count, _, width, channels = pixels.shape
-    stacked = Image.fromarray(
-        pixels.reshape(-1, width, channels).squeeze(2 if channels == 1 else ())
-    )
-    small = stacked.resize((THUMBNAIL[1], THUMBNAIL[0] * count), Image.Resampling.BOX)
-    return np.asarray(small.convert("RGB")).reshape(count, *THUMBNAIL)
+class Links(NamedTuple):
+    pairs: NDArray[np.int64]  # each row holds two positions, the lower first
+    distances: NDArray[np.float32]
+
+
+def thumbnail_of(image: Image.Image) -> NDArray[np.uint8]:
+    small = image.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR)
+    return np.asarray(small.convert("L", (1 / 3, 1 / 3, 1 / 3, 0)))
+
+
+def find_copies(thumbnails: NDArray[np.uint8]) -> Links:
+    pairs = alike_pairs(thumbnails)
+    return Links(pairs, np.zeros(len(pairs), np.float32))
+
+
+def signatures_of(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.zeros((0, SIGNATURE_BYTES), np.uint8)
+
+
+def recognised(thumbnails: NDArray[np.uint8], signatures: NDArray[np.uint8]) -> NDArray[np.int64]:
+    return np.zeros((0, 2), np.int64)
 
 
 def alike_pairs(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
@@ -49,8 +64,8 @@ def alike_pairs(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
 
 def _edges(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
     """Of length 1, or 0 for a blank image. Plain backgrounds count for nothing in them."""
-    grey = thumbnails.astype(np.float32) @ np.ones(3, np.float32)
-    size = THUMBNAIL[0] * (THUMBNAIL[1] - 1)
+    grey = thumbnails.astype(np.float32).reshape(-1, 16, 2, 16, 2).sum((2, 4))
+    size = 16 * 15
     edges = np.hstack([np.diff(grey, axis=axis).reshape(-1, size) for axis in (1, 2)])
     return np.asarray(edges / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-6))
 
@@ -70,7 +85,7 @@ def _likely(codes: NDArray[np.uint8]) -> Iterator[NDArray[np.int64]]:
 def _are_alike(pairs: NDArray[np.uint8], others: NDArray[np.float32]) -> NDArray[np.bool_]:
     first, second = pairs
     change = first.mean((1, 2)) - second.mean((1, 2))
-    is_same_colour = (np.ptp(change, axis=1) < 2 * _TINT) & (abs(change.mean(1)) < _BRIGHTNESS)
+    is_same_colour = abs(change) < _BRIGHTNESS
     ours, theirs, rank = _edges(first), _edges(second), min(_NEAREST_OTHERS, len(others) - 1)
     usual = np.partition(1 - (ours + theirs) / 2 @ others.T, rank, axis=1)[:, rank]
     allowed = (_MUCH_NEARER * usual).clip(_ALWAYS, _NEVER)

@@ -1,60 +1,96 @@
 """A listing's decoded images, which are kept on disk for as long as its files stay the same."""
 
+import json
 import os
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 import PIL
-from numpy.typing import NDArray
 
 from evaluators.cache import cached, is_writable
-from evaluators.data.decoding import decode
+from evaluators.data.decoding import Decoded, decode, value_range_of
 from evaluators.data.examples import Listing, Report
-from evaluators.data.near_duplicates import alike_pairs
+from evaluators.data.near_duplicates import Links, find_copies
+from evaluators.data.resizing import ValueRange
 from search_spaces.graph.ops import Shape
 
-_VERSION = 1  # of decoding, digests and likeness
-_RETRIED = 50
+_VERSION = 2  # it changes with decoding, with digests and with the search for copies
+_RETRIED = 50  # of the images that could not be read
 _WORTH_KEEPING = 300  # images
 
 
 class Store(NamedTuple):
-    pixels: NDArray[np.uint8]  # N×H×W×C, in the listing's order
-    digests: list[str]  # empty where an image could not be read
-    alike: NDArray[np.int64]  # pairs of rows
+    decoded: Decoded  # in the listing's order
+    links: Links
 
 
-def open_store(listing: Listing, subject: str, shape: Shape, report: Report) -> Store:
-    """`subject` names the data, so that an outdated copy of it can be deleted."""
+def open_store(listing: Listing, shape: Shape, value_range: ValueRange, report: Report) -> Store:
+    """Returns the images from the cache, where they are put first if they are missing or damaged.
 
-    def made(file: Path | None = None) -> Store:
-        decoded = decode(listing.examples, shape, exact=False, file=file, report=report)
+    Without a `value_range`, images of more than 8 bits are scaled by one that suits them.
+    """
+    examples = listing.examples
+
+    def build(file: Path | None = None) -> Store:
+        scale = value_range or value_range_of(examples)
+        decoded = decode(examples, shape, scale, exact=False, file=file, report=report)
         report("Looking for near-identical images")
-        return Store(decoded.pixels, decoded.digests, alike_pairs(decoded.thumbnails))
+        return Store(decoded, find_copies(decoded.thumbnails))
 
+    if listing.stamp is None or len(examples) < _WORTH_KEEPING or not is_writable():
+        return build()
     is_new = False
 
     def fill(folder: Path) -> None:
         nonlocal is_new
         is_new = True
-        store = made(folder / "pixels.npy")
-        with (folder / "index.npz").open("wb") as file:
-            np.savez(file, digests=np.array(store.digests, "S16"), alike=store.alike)
-            os.fsync(file.fileno())
+        _write_index(build(folder / "pixels.npy"), folder)
 
-    if listing.stamp is None or len(listing.examples) < _WORTH_KEEPING or not is_writable():
-        return made()
-    version = f"{_VERSION} {PIL.__version__} {listing.stamp} {len(listing.examples)}"
-    folder = cached("images", f"{subject} {shape}", version, fill)
-    with np.load(folder / "index.npz") as index:
-        digests, alike = index["digests"].astype(str).tolist(), index["alike"]
-    # A fault of the disk may have passed, or a plugin for their format been installed.
-    unread = [one for one, digest in zip(listing.examples, digests, strict=True) if not digest]
-    if not is_new and any(
-        decode(unread[:: 1 + len(unread) // _RETRIED], shape, exact=False).digests
-    ):
-        shutil.rmtree(folder)
-        return open_store(listing, subject, shape, report)
-    return Store(np.load(folder / "pixels.npy", mmap_mode="r"), digests, alike)
+    subject = f"{listing.subject} {shape}"
+    version = f"{_VERSION} {PIL.__version__} {listing.stamp} {len(examples)} {value_range}"
+    folder = cached("images", subject, version, fill)
+    if is_new:
+        return _read(folder)
+    try:
+        store = _read(folder)
+    except (OSError, ValueError, EOFError, KeyError, BadZipFile):
+        pass
+    else:
+        # A fault of the disk may have passed, or a plugin for their format been installed.
+        unread = [examples[row] for row in store.decoded.faults]
+        if not any(decode(unread[:: 1 + len(unread) // _RETRIED], shape, exact=False).digests):
+            return store
+    shutil.rmtree(folder, ignore_errors=True)
+    return build() if folder.exists() else _read(cached("images", subject, version, fill))
+
+
+def _write_index(store: Store, folder: Path) -> None:
+    decoded = store.decoded
+    details = {"faults": list(decoded.faults.items()), "value_range": decoded.value_range}
+    with (folder / "index.npz").open("wb") as file:
+        np.savez(
+            file,
+            digests=np.array(decoded.digests, "S16"),
+            thumbnails=decoded.thumbnails,
+            details=np.array(json.dumps(details), "S"),
+            pairs=store.links.pairs,
+            distances=store.links.distances,
+        )
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _read(folder: Path) -> Store:
+    with (folder / "index.npz").open("rb") as file, np.load(file) as index:
+        details = json.loads(index["details"].item())
+        decoded = Decoded(
+            np.load(folder / "pixels.npy", mmap_mode="r"),
+            index["digests"].astype(str).tolist(),
+            index["thumbnails"],
+            dict(details["faults"]),
+            tuple(details["value_range"]) if details["value_range"] else None,
+        )
+        return Store(decoded, Links(index["pairs"], index["distances"]))
