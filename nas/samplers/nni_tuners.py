@@ -3,17 +3,14 @@
 import logging
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import redirect_stdout
+from itertools import count
 from typing import Any
 from warnings import catch_warnings
 
-from nas.samplers.history import Known, Outcome, single_objective
-from nas.samplers.random_choices import completed
-from search_spaces.spaces.space import Choices, Space
+from nas.samplers.suggesting import START_UP, LibrarySampler, Positions, Problem
 from search_spaces.user_code import needing_extra
-
-_POPULATION = 8
 
 
 def tuner_modules() -> tuple[Any, Any]:
@@ -24,39 +21,46 @@ def tuner_modules() -> tuple[Any, Any]:
     return tpe_tuner, evolution_tuner
 
 
-def nni_proposals(
-    sampler: str, space: Space, history: Sequence[Outcome], rng: random.Random
-) -> Iterator[Choices]:
-    sizes, known = single_objective(space, history, rng)
-    table = {name: {"_type": "choice", "_value": [*range(size)]} for name, size in sizes.items()}
-    ask = _ask_tpe if sampler == "nni-tpe" else _ask_evolution
-    while True:
-        positions = ask(table, known, rng.getrandbits(31))
-        yield completed(
-            space, {name: space.decisions[name][positions[name]] for name in sizes}, rng
-        )
+class NniTpe(LibrarySampler):
+    def __init__(self) -> None:
+        self._module = tuner_modules()[0]
+
+    def suggest(self, problem: Problem, rng: random.Random) -> Iterator[Positions]:
+        tuner = self._module.TpeTuner("maximize", rng.getrandbits(31), {"n_startup_jobs": 0})
+        tuner.update_search_space(_search_space(problem))
+        tuner.import_data([{"parameter": at, "value": lead} for at, _, lead in problem.results])
+        return map(tuner.generate_parameters, count())
 
 
-def _ask_tpe(table: dict[str, Any], known: Known, seed: int) -> Any:
-    tuner = tuner_modules()[0].TpeTuner("maximize", seed, {"n_startup_jobs": 0})
-    tuner.update_search_space(table)
-    tuner.import_data([{"parameter": positions, "value": value} for positions, value in known])
-    return tuner.generate_parameters(0)
+class NniEvolution(LibrarySampler):
+    def __init__(self) -> None:
+        self._module = tuner_modules()[1]
+
+    def suggest(self, problem: Problem, rng: random.Random) -> Iterator[Positions]:
+        """This tuner ignores imported data, so it is handed the fittest as its population."""
+        fittest = sorted(problem.results, key=lambda result: -result.lead)[:START_UP]
+        while True:
+            tuner = self._module.EvolutionTuner("maximize", START_UP)
+            tuner.update_search_space(_search_space(problem))
+            tuner.random_state.seed(rng.getrandbits(31))
+            tuner.population = [
+                self._module.Individual(
+                    {name: {"_index": at, "_value": at} for name, at in positions.items()},
+                    result=lead,
+                )
+                for positions, _, lead in fittest
+            ]
+            global_state = random.getstate()
+            random.seed(rng.getrandbits(31))  # The tuner also draws from the global generator.
+            try:
+                child = tuner.generate_parameters(0)
+            finally:
+                random.setstate(global_state)
+            yield child
 
 
-def _ask_evolution(table: dict[str, Any], known: Known, seed: int) -> Any:
-    """This tuner ignores imported data, so it is handed the fittest as its population."""
-    module = tuner_modules()[1]
-    tuner = module.EvolutionTuner("maximize", _POPULATION)
-    tuner.update_search_space(table)
-    tuner.random_state.seed(seed)
-    tuner.population = [
-        module.Individual({k: {"_index": at, "_value": at} for k, at in one.items()}, result=value)
-        for one, value in sorted(known, key=lambda pair: -pair[1])[:_POPULATION]
-    ]
-    callers = random.getstate()
-    random.seed(seed)  # it also draws from the global generator
-    try:
-        return tuner.generate_parameters(0)
-    finally:
-        random.setstate(callers)
+def _search_space(problem: Problem) -> dict[str, Any]:
+    return {
+        name: {"_type": "choice", "_value": list(range(len(options)))}
+        for name, options in problem.decisions.items()
+    }

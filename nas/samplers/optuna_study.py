@@ -12,12 +12,9 @@ from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.study import StudyDirection
 
 from nas.runs.record import Candidate
-from nas.samplers.history import Outcome
-from nas.samplers.random_choices import draw
+from nas.samplers.suggesting import START_UP, LibrarySampler, Positions, Problem
 from search_spaces.graph.costs import Costs
-from search_spaces.spaces.space import Choices, Option, Space
-
-START_UP = 8  # trials before a sampler has anything to learn from
+from search_spaces.spaces.space import Option
 
 Options = Mapping[str, Sequence[Option]]
 
@@ -60,44 +57,39 @@ def results_study(
     return study
 
 
-def optuna_proposals(
-    sampler: str, space: Space, history: Sequence[Outcome], metrics: Sequence[str], rng: Random
-) -> Iterator[Choices]:
-    """Endless choices from one of Optuna's samplers, not yet fitted to any limit."""
-    # Samplers see positions, so that they know that a width of 0.5 is near one of 0.53.
-    distributions = {name: _positions(options) for name, options in space.decisions.items()}
-    study = _empty_study(metrics, _engine(sampler, rng.getrandbits(32)))
-    for number, one in enumerate(history):
-        # Unused decisions are filled at random: they then carry no signal, yet can be crossed.
-        choices = draw(space, rng) | one.choices
-        study.add_trial(
+class OptunaSampler(LibrarySampler):
+    """One of Optuna's samplers, with accuracy and each cost as objectives."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def suggest(self, problem: Problem, rng: Random) -> Iterator[Positions]:
+        # Numbers are given as ranges, so that the sampler knows that a width of 0.5 is near 0.53.
+        distributions: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(range(len(options)))
+            if isinstance(options[0], str | bool)
+            else IntDistribution(0, len(options) - 1)
+            for name, options in problem.decisions.items()
+        }
+        study = _empty_study(problem.metrics, self._engine(rng.getrandbits(32)))
+        study.add_trials(
             optuna.trial.create_trial(
-                params={name: space.decisions[name].index(choices[name]) for name in distributions},
+                params=positions,
                 distributions=distributions,
-                values=_values(one.value, one.costs, metrics),
+                values=_values(outcome.value, outcome.costs, problem.metrics),
                 system_attrs={"NSGAIISampler:generation": number // START_UP},
             )
+            for number, (positions, outcome, _) in enumerate(problem.results)
         )
-    while True:
-        with quiet():
-            positions = study.ask(distributions).params
-        yield {name: space.decisions[name][at] for name, at in positions.items()}
+        while True:
+            with quiet():
+                positions = study.ask(distributions).params
+            yield positions
 
-
-def _engine(sampler: str, seed: int) -> BaseSampler:
-    with catch_warnings(action="ignore", category=ExperimentalWarning):
-        match sampler:
-            case "tpe":
-                return TPESampler(
-                    n_startup_trials=0, seed=seed, multivariate=True, constant_liar=False
-                )
-            case "nsga2":
+    def _engine(self, seed: int) -> BaseSampler:
+        with catch_warnings(action="ignore", category=ExperimentalWarning):
+            if self._name == "nsga2":
                 return NSGAIISampler(population_size=START_UP, seed=seed)
-            case _:
+            if self._name == "gp":
                 return GPSampler(n_startup_trials=0, seed=seed)
-
-
-def _positions(options: Sequence[Option]) -> BaseDistribution:
-    if isinstance(options[0], str | bool):
-        return CategoricalDistribution(range(len(options)))
-    return IntDistribution(0, len(options) - 1)
+            return TPESampler(n_startup_trials=0, seed=seed, multivariate=True, constant_liar=False)

@@ -1,6 +1,7 @@
 """Random choices that look like designed networks, and small changes to them."""
 
 import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 from random import Random
 
@@ -52,10 +53,14 @@ def mutate(space: Space, choices: Choices, used: Choices, rng: Random) -> Choice
 
 
 def completed(space: Space, used: Choices, rng: Random) -> Choices:
-    """Every decision of a known network. Blocks that it lacks repeat the one before them."""
+    return filled_in(space.decisions, used, rng)
+
+
+def filled_in(decisions: Mapping[str, Sequence[Option]], used: Choices, rng: Random) -> Choices:
+    """Returns a choice for every decision. Blocks that `used` lacks repeat the one before them."""
     latest: dict[str, Option] = {}
     choices = {}
-    for name, options in space.decisions.items():
+    for name, options in decisions.items():
         choice = used.get(name, latest.get(role(name)))
         if choice is None or choice not in options:
             choice = rng.choice(options)

@@ -1,6 +1,6 @@
 """Proposals from Ray Tune's searchers, which are told the history anew each time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from io import StringIO
 from itertools import count
@@ -8,15 +8,15 @@ from random import Random
 from typing import Any
 from warnings import catch_warnings
 
-from nas.samplers.history import Outcome, single_objective
 from nas.samplers.optuna_study import quiet
-from nas.samplers.random_choices import completed
+from nas.samplers.suggesting import LibrarySampler, Positions, Problem
 from nas.workers.ray_session import import_ray
 from search_spaces.errors import InputError
-from search_spaces.spaces.space import Choices, Space
 
 _METRIC = "lead"
 _SEEDS = ("seed", "random_state", "random_state_seed")  # each searcher takes one of these
+
+_Told = list[tuple[dict[str, float], float]]  # each point, with its lead
 
 
 def check_searcher(name: str) -> None:
@@ -25,24 +25,22 @@ def check_searcher(name: str) -> None:
         _searcher(name, {"x": 2}, [], seed=0)
 
 
-def tune_proposals(
-    name: str, space: Space, history: Sequence[Outcome], rng: Random
-) -> Iterator[Choices]:
-    sizes, known = single_objective(space, history, rng)
-    # Searchers read a slash or a dot as nesting. Some take real numbers alone.
-    keys = {decision: f"x{number}" for number, decision in enumerate(sizes)}
-    ranges = {keys[decision]: size for decision, size in sizes.items()}
-    # Each is a little off its middle, as some refuse to be told of one point twice.
-    told = [
-        ({keys[k]: at + rng.uniform(0.4, 0.6) for k, at in one.items()}, lead)
-        for one, lead in known
-    ]
-    for point in _suggestions(name, ranges, told, rng.getrandbits(31)):
-        positions = {k: min(int(point[keys[k]]), size - 1) for k, size in sizes.items()}
-        yield completed(space, {k: space.decisions[k][at] for k, at in positions.items()}, rng)
+class TuneSampler(LibrarySampler):
+    def __init__(self, name: str) -> None:
+        check_searcher(name)
+        self._name = name
 
-
-_Told = list[tuple[dict[str, float], float]]
+    def suggest(self, problem: Problem, rng: Random) -> Iterator[Positions]:
+        # Searchers read a slash or a dot in a name as nesting, and some take only real numbers.
+        keys = {name: f"x{number}" for number, name in enumerate(problem.decisions)}
+        sizes = {keys[name]: len(options) for name, options in problem.decisions.items()}
+        # Each point is moved off its option's middle, as some refuse to be told of a point twice.
+        told = [
+            ({keys[name]: at + rng.uniform(0.4, 0.6) for name, at in positions.items()}, lead)
+            for positions, _, lead in problem.results
+        ]
+        for point in _suggestions(self._name, sizes, told, rng.getrandbits(31)):
+            yield {name: min(int(point[key]), sizes[key] - 1) for name, key in keys.items()}
 
 
 def _suggestions(name: str, ranges: dict[str, int], told: _Told, seed: int) -> Iterator[Any]:

@@ -19,11 +19,11 @@ class Points(NamedTuple):
     """One row for each candidate."""
 
     positions: Array  # of its choices among their options
-    cost: Array
+    cost: Array  # a column for each cost
     features: Array  # whatever else is known of it; there may be no columns
     prior: Array  # any guess that rises with accuracy
 
-    def take(self, rows: Array) -> "Points":
+    def take(self, rows: Array | slice) -> "Points":
         return Points(*(column[rows] for column in self))
 
     def then(self, other: "Points") -> "Points":
@@ -36,8 +36,9 @@ def is_ladder(options: Sequence[object]) -> bool:
 
 def log_cost(cost: Array) -> Array:
     """Softened near zero, where a few very cheap candidates would take up the whole scale."""
-    above = cost - min(0, cost.min())
-    return np.asarray(np.log(above + max(np.quantile(above, 0.2), 1e-9 * above.max(), 1e-30)))
+    above = cost - cost.min(0, initial=0)
+    softening = np.maximum(np.quantile(above, 0.2, axis=0), 1e-9 * above.max(0) + 1e-30)
+    return np.asarray(np.log(above + softening))
 
 
 class Encoding:
@@ -51,16 +52,16 @@ class Encoding:
     def views(self, points: Points) -> dict[str, Array]:
         """Each is centred, and has rows of unit length on average."""
         codes = [table[at] for table, at in zip(self._codes, points.positions.T, strict=True)]
-        nothing = np.empty((len(points.cost), 0))
+        nothing = np.empty((len(points.cost), 0), np.float32)
         # How often an option is used, wherever that is, says much and is learnt from few trials.
         counts = np.hstack([nothing, *(sum(codes[at] for at in group) for group in self._alike)])
         features = points.features
         views = {
-            "choices": np.hstack(codes),
+            "choices": np.hstack([nothing, *codes]),
             "counts": counts,
             "root counts": np.sqrt(counts),
             "presence": np.minimum(counts, 1),
-            "cost": log_cost(points.cost)[:, None],
+            "cost": log_cost(points.cost),
             "features": (features - features.mean(0)) / (features.std(0) + 1e-9),
             "prior": points.prior[:, None],
         }

@@ -8,8 +8,6 @@ from scipy.special import ndtr
 from nas.samplers.front.encoding import Array, Encoding, Points
 from nas.samplers.front.surrogate import posterior
 
-MIN_RESULTS = 2
-
 _MODELLED, _NEWEST = 128, 32  # trials; the model's time grows with the cube of their number
 _DEEPEST = 1.2  # below the median, after warping: how badly a network failed is of no interest
 _EARLY_OPTIMISM, _OPTIMISM_TRIALS = 1.3, 8
@@ -21,7 +19,7 @@ _COMPARISONS = 8_000_000  # of single choices, for one ranking
 class Aim(NamedTuple):
     """The front counts as the weighted sum of the best score under each ceiling of cost."""
 
-    ceilings: Array  # rising
+    ceilings: Array  # a row for each ceiling, and a column for each cost
     weights: Array
 
 
@@ -53,25 +51,28 @@ def ranked(
 
     levels, gain = _best_under(aim.ceilings, done.cost, scores), np.zeros(len(pool.cost))
     for level in np.unique(levels):
-        ceilings, weights = (column[levels == level] for column in aim)
-        rows = np.flatnonzero(pool.cost <= ceilings[-1])
-        raised = np.cumsum(weights[::-1])[::-1][np.searchsorted(ceilings, pool.cost[rows])]
-        gain[rows] += raised * _improvement(mean[rows], deviation[rows], limit - level)
+        raised = aim.weights[levels == level] @ is_under(aim.ceilings[levels == level], pool.cost)
+        rows = np.flatnonzero(raised)
+        gain[rows] += raised[rows] * _improvement(mean[rows], deviation[rows], limit - level)
     gain /= seconds
 
     order = np.lexsort((-mean, -gain))
-    leading = order[: max(64, _COMPARISONS // tried.positions.size)]
+    leading = order[: max(64, _COMPARISONS // max(1, tried.positions.size))]
     front = finished[behind <= _NEAR_FRONT * spread]
     gain[leading] *= _novelty(pool.positions[leading], tried.positions, front)
     leading[:] = leading[np.argsort(-gain[leading], kind="stable")]
     return order
 
 
+def is_under(ceilings: Array, cost: Array) -> Array:
+    """Returns, for each ceiling, which candidates are within it in every cost."""
+    return np.asarray((cost.T[:, None, :] <= ceilings.T[:, :, None]).all(0))
+
+
 def _best_under(ceilings: Array, cost: Array, scores: Array) -> Array:
     """A ceiling with nothing under it yet gets a poor score."""
-    order = np.argsort(cost)
-    best = np.append(np.quantile(scores, 0.1), np.maximum.accumulate(scores[order]))
-    return np.asarray(best[np.searchsorted(cost[order], ceilings, side="right")])
+    best = np.where(is_under(ceilings, cost), scores, -np.inf).max(1)
+    return np.asarray(np.where(np.isfinite(best), best, np.quantile(scores, 0.1)))
 
 
 def _improvement(mean: Array, deviation: Array, gap: float) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from math import isfinite
 from threading import Lock
@@ -14,18 +15,13 @@ from optuna.distributions import BaseDistribution
 from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from nas.samplers.front.encoding import UNUSED, Array, Encoding, Points, log_cost
-from nas.samplers.front.gain import MIN_RESULTS, Aim, ranked
+from nas.samplers.front.encoding import UNUSED, Array, Points, log_cost
 from nas.samplers.front.pool import Key, Pool
+from nas.samplers.front.strategy import Source, choose
 from nas.samplers.front.trials import Grid, History, Params
 from search_spaces.errors import InputError
 
 _SHORTLIST = 32  # candidates whose prior is asked for, in one proposal
-_LEADERS = 12
-_QUANTILES = np.linspace(0.1, 1, 24)  # of the costs within the budget, at which the front counts
-_FOCUS = 0.25  # each proposal cares most for a stretch of the front this wide
-_TILT = 0.6  # cheap candidates count under every ceiling, and would otherwise take most trials
-_GOLDEN = 0.618  # steps of it never land near where they have just been
 _REFRESHES = 20  # before a sampled space counts as used up
 _PROPOSING = Lock()  # not the sampler's own, so that it can be pickled
 
@@ -53,34 +49,41 @@ class FrontSampler(BaseSampler):
         if not space or not isfinite(budget):
             raise InputError("FrontSampler needs at least one distribution, and a finite budget")
         self._space, self._grid = dict(space), Grid(space)
-        self._encoding = Encoding(list(self._grid.options.values()))
         self._seed = np.random.SeedSequence(seed).generate_state(2).tolist()
         self._others = RandomSampler(seed)
-        self._cost = _Known(self._grid, cost)
-        self._features, self._prior, self._seconds = (
-            _Known(self._grid, one) if one else None for one in (features, prior, seconds)
-        )
-        self._pool = Pool([*map(len, self._grid.options.values())], self._cost.anew, budget)
+        self._known = _Known(self._grid, cost=cost, features=features, prior=prior, seconds=seconds)
+        sizes = [len(options) for options in self._grid.options.values()]
+        self._pool = Pool(sizes, partial(self._known.ask, "cost"), budget)
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
-        return self._space
+        return dict(self._space)  # `PartialFixedSampler` deletes from it.
 
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> Params:
-        rng, grid = np.random.default_rng([*self._seed, trial.number]), self._grid
+        rng = np.random.default_rng([*self._seed, trial.number])
+        # A wrapper such as `PartialFixedSampler` leaves out the params that it will set itself.
+        withheld = {
+            name: study.sampler.sample_independent(study, trial, name, distribution)
+            for name, distribution in self._space.items()
+            if name not in search_space
+        }
+        fixed = self._grid.given(trial, withheld)
         with _PROPOSING:
             if not self._pool.keys:
                 self._pool.open(rng)
-            history = grid.history(study, asking=trial.number)
+            history = self._grid.history(study, asking=trial.number)
             while True:
-                key = self._propose(history, self._focus(study, trial), grid.given(trial), rng)
-                grid.claim(study, trial, key)
-                # Another process may have claimed it meanwhile.
-                if key not in (history := grid.history(study, asking=trial.number)).keys:
-                    return grid.params(key)
+                source = _GridSource(self._known, self._pool, history, fixed, rng)
+                key = self._propose(source, trial.number, seeks_front=len(study.directions) > 1)
+                self._grid.claim(study, trial, key)
+                # Another process may have claimed the same candidate meanwhile.
+                history = self._grid.history(study, asking=trial.number)
+                if key not in history.keys:
+                    params = self._grid.params(key)
+                    return {name: params[name] for name in search_space}
 
     def sample_independent(
         self,
@@ -105,84 +108,79 @@ class FrontSampler(BaseSampler):
                 with suppress(RuntimeError):  # outside `optimize`, there is nothing to stop
                     study.stop()
 
-    def _focus(self, study: Study, trial: FrozenTrial) -> float | None:
-        """The quantile of cost that this proposal cares most for, if the study seeks a front."""
-        return (
-            0.1 + 0.9 * ((trial.number + 0.7) * _GOLDEN % 1) if len(study.directions) > 1 else None
-        )
-
-    def _propose(self, history: History, focus: float | None, fixed: Key, rng: Generator) -> Key:
-        pool, aim = self._pool, self._aim(focus)
-        priced = np.flatnonzero(np.isfinite(self._cost.of(history.keys)))
-        known, scores = [history.keys[at] for at in priced], history.scores[priced]
-        cost = self._cost.of(known)
-        is_starting = np.isfinite(scores).sum() < MIN_RESULTS
-
-        def best_first(rows: Array, prior: Array | None = None) -> Array:
-            keys = [pool.keys[row] for row in rows] if self._features or self._seconds else []
-            costs, count = np.append(cost, pool.cost[rows]), len(known)
-            both = Points(
-                np.concatenate([history.used[priced], pool.positions[rows]]),
-                costs,
-                self._features.of(known + keys) if self._features else np.empty((len(costs), 0)),
-                log_cost(costs) if prior is None else prior,
-            )
-            tried, fresh = map(both.take, np.split(np.arange(len(costs)), [count]))
-            seconds = self._seconds.of(keys) if self._seconds else 1.0
-            return np.asarray(rows[ranked(self._encoding, tried, scores, fresh, aim, seconds)])
-
-        for _ in range(1 if pool.is_listed else _REFRESHES):
-            pool.refresh(np.array([known[at] for at in _leaders(cost, scores, aim)]), fixed, rng)
-            rows = rng.permutation(len(pool.keys))
-            order = self._around(focus or 0.8, rows) if is_starting else best_first(rows)
-            # If nothing that fits agrees with what was enqueued, the user's choice still stands.
-            agrees = ((pool.positions[order] == fixed) | np.equal(fixed, UNUSED)).all(1)
-            untried = history.untried(pool, order[np.argsort(~agrees, kind="stable")])
-            wanted = _SHORTLIST if self._prior and max(fixed) == UNUSED else 1
-            if shortlist := list(islice(untried, wanted)):
-                break
-        else:
-            raise InputError("every candidate within the budget has been tried or is running")
-        if self._prior is None or len(shortlist) == 1:
-            return pool.keys[shortlist[0]]
-        prior = self._prior.of(known + [pool.keys[row] for row in shortlist])
-        prior = np.where(np.isfinite(prior), prior, min(prior[np.isfinite(prior)], default=0))
-        if is_starting:
-            return pool.keys[shortlist[prior[len(known) :].argmax()]]
-        return pool.keys[int(best_first(np.array(shortlist), prior)[0])]
-
-    def _aim(self, focus: float | None) -> Aim:
-        if focus is None:
-            return Aim(np.array([self._pool.budget]), np.ones(1))
-        ceilings = np.quantile(self._pool.usual_costs, _QUANTILES)
-        ceilings[-1] = self._pool.budget
-        return Aim(
-            ceilings, _QUANTILES**_TILT * np.exp(-0.5 * ((_QUANTILES - focus) / _FOCUS) ** 2)
-        )
-
-    def _around(self, quantile: float, rows: Array) -> Array:
-        """The rows in their order, but for those of about this cost, which come first."""
-        low, high = np.quantile(self._pool.cost, np.clip([quantile - 0.05, quantile + 0.05], 0, 1))
-        cost = self._pool.cost[rows]
-        return np.asarray(rows[np.argsort((cost < low) | (cost > high), kind="stable")])
+    def _propose(self, source: "_GridSource", number: int, seeks_front: bool) -> Key:
+        for _ in range(1 if self._pool.is_listed else _REFRESHES):
+            if (row := choose(source, number, seeks_front)) is not None:
+                return self._pool.keys[row]
+        raise InputError("every candidate within the budget has been tried or is running")
 
 
 class _Known:
-    """One of the user's functions, asked once about each candidate."""
+    """The user's functions, each of which is asked only once about a candidate."""
 
-    def __init__(self, grid: Grid, function: Callable[[Params], Any]) -> None:
-        self._grid, self._function = grid, function
-        self._values: dict[Key, Any] = {}
+    def __init__(self, grid: Grid, **functions: Callable[[Params], Any] | None) -> None:
+        self.grid = grid
+        self.functions = {name: function for name, function in functions.items() if function}
+        self._answers: dict[str, dict[Key, Any]] = {name: {} for name in self.functions}
 
-    def anew(self, key: Key) -> Any:
-        return self._function(self._grid.params(key))
+    def ask(self, name: str, key: Key) -> Any:
+        return self.functions[name](self.grid.params(key))
 
-    def of(self, keys: Sequence[Key]) -> Array:
-        self._values |= {key: self.anew(key) for key in keys if key not in self._values}
-        return np.array([self._values[key] for key in keys], float)
+    def of(self, name: str, keys: Sequence[Key]) -> Array:
+        answers = self._answers[name]
+        answers |= {key: self.ask(name, key) for key in keys if key not in answers}
+        return np.array([answers[key] for key in keys], float)
 
 
-def _leaders(cost: Array, scores: Array, aim: Aim) -> list[int]:
-    """The best trials under the ceiling that matters most now."""
-    under = np.flatnonzero(np.isfinite(scores) & (cost <= aim.ceilings[aim.weights.argmax()]))
-    return list(under[np.argsort(-scores[under])][: min(_LEADERS, 1 + len(under) // 5)])
+class _GridSource(Source):
+    """The pool's candidates, for one proposal."""
+
+    def __init__(self, known: _Known, pool: Pool, history: History, fixed: Key, rng: Generator):
+        self._known, self._pool, self._history = known, pool, history
+        self._fixed, self._rng = fixed, rng
+        priced = np.flatnonzero(np.isfinite(known.of("cost", history.keys)))
+        self._tried = [history.keys[row] for row in priced]
+        self._positions = history.used[priced]
+        self.encoding = known.grid.encoding
+        self.costs = known.of("cost", self._tried)[:, None]
+        self.scores = history.scores[priced]
+
+    def opening(self, focus: float) -> Array:
+        """Returns the rows in random order, but with those that cost about `focus` first."""
+        rows = self.varied([])
+        low, high = np.quantile(self._pool.cost, np.clip([focus - 0.05, focus + 0.05], 0, 1))
+        cost = self._pool.cost[rows]
+        return np.asarray(rows[np.argsort((cost < low) | (cost > high), kind="stable")])
+
+    def usual_costs(self) -> tuple[Array, Array]:
+        return self._pool.usual_costs[:, None], np.array([self._pool.budget])
+
+    def varied(self, parents: Sequence[int]) -> Array:
+        self._pool.refresh(np.array([self._tried[row] for row in parents]), self._fixed, self._rng)
+        return self._rng.permutation(len(self._pool.keys))
+
+    def points(self, rows: Array) -> Points:
+        cost = np.concatenate([self.costs, self._pool.cost[rows, None]])
+        features = np.empty((len(cost), 0))
+        if "features" in self._known.functions:
+            features = self._known.of("features", self._tried + self._keys(rows))
+        positions = np.concatenate([self._positions, self._pool.positions[rows]])
+        return Points(positions, cost, features, log_cost(cost)[:, 0])
+
+    def seconds(self, rows: Array) -> Array | float:
+        is_given = "seconds" in self._known.functions
+        return self._known.of("seconds", self._keys(rows)) if is_given else 1.0
+
+    def shortlist(self, rows: Array) -> Array:
+        # If nothing that fits agrees with what was enqueued, the user's choice still stands.
+        is_free = np.equal(self._fixed, UNUSED)
+        agrees = ((self._pool.positions[rows] == self._fixed) | is_free).all(1)
+        untried = self._history.untried(self._pool, rows[np.argsort(~agrees, kind="stable")])
+        size = _SHORTLIST if "prior" in self._known.functions and is_free.all() else 1
+        return np.array(list(islice(untried, size)), int)
+
+    def costly_priors(self, rows: Array) -> Array:
+        return self._known.of("prior", self._tried + self._keys(rows))
+
+    def _keys(self, rows: Array) -> list[Key]:
+        return [self._pool.keys[row] for row in rows]

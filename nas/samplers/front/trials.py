@@ -16,7 +16,7 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from nas.samplers.front.encoding import UNUSED, Array
+from nas.samplers.front.encoding import UNUSED, Array, Encoding
 from nas.samplers.front.pool import Key, Pool
 from search_spaces.errors import InputError
 
@@ -44,14 +44,15 @@ class History(NamedTuple):
 class Grid:
     def __init__(self, space: Mapping[str, BaseDistribution]) -> None:
         self.options = {name: _options(name, one) for name, one in space.items()}
-        self._finished: dict[tuple[str, int], tuple[Key, Key]] = {}
+        self.encoding = Encoding(list(self.options.values()))
+        self._finished: dict[int, tuple[FrozenTrial, tuple[Key, Key] | None]] = {}
 
     def params(self, key: Key) -> Params:
         return {name: one[at] for (name, one), at in zip(self.options.items(), key, strict=True)}
 
-    def given(self, trial: FrozenTrial) -> Key:
-        """What it has asked for so far, or was enqueued with."""
-        params = trial.system_attrs.get("fixed_params", {}) | trial.params
+    def given(self, trial: FrozenTrial, withheld: Params) -> Key:
+        """Returns what the trial has asked for so far, was enqueued with, or will be given."""
+        params = withheld | trial.system_attrs.get("fixed_params", {}) | trial.params
         return tuple(
             _position(params[name], options) if name in params else UNUSED
             for name, options in self.options.items()
@@ -69,19 +70,21 @@ class Grid:
         keys, used, scores = [], [], []
         # Under Hyperband, `study.get_trials` would give only one bracket.
         for trial in study._storage.get_all_trials(study._study_id, deepcopy=False):
-            identity = (study.study_name, trial.number)
-            found = self._finished.get(identity) or self._keys(trial, trial.number == ending)
-            if found and trial.number != asking:
+            # The whole trial is compared, because a sampler may be reused for another study.
+            remembered, place = self._finished.get(trial.number, (None, None))
+            if remembered is not trial and remembered != trial:
+                place = self._keys(trial, trial.number == ending)
                 if trial.state.is_finished():
-                    self._finished[identity] = found
-                keys.append(found[0])
-                used.append(found[1])
+                    self._finished[trial.number] = trial, place
+            if place and trial.number != asking:
+                keys.append(place[0])
+                used.append(place[1])
                 scores.append(sign * trial.values[0] if trial.state == TrialState.COMPLETE else nan)
         positions = np.array(used, np.int16).reshape(-1, len(self.options))
         return History(keys, positions, np.array(scores))
 
     def _keys(self, trial: FrozenTrial, is_ending: bool) -> tuple[Key, Key] | None:
-        given, proposed = self.given(trial), trial.system_attrs.get(_PROPOSAL, ())
+        given, proposed = self.given(trial, {}), trial.system_attrs.get(_PROPOSAL, ())
         if len(proposed) != len(given):
             if max(given) == UNUSED:
                 return None
