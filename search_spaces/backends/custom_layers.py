@@ -26,6 +26,13 @@ class LayerNorm2d(nn.LayerNorm):
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+class ResponseNorm(nn.LocalResponseNorm):
+    """Computes in float32, since PyTorch has no CPU kernel for this in half precision."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.float()).type_as(x)
+
+
 class ChannelConv(nn.Conv1d):
     """One filter, slid along the channels of a C×1×1 map."""
 
@@ -34,6 +41,37 @@ class ChannelConv(nn.Conv1d):
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.flatten(1)[:, None]).view_as(x)
+
+
+class ThinStridedConv(nn.Conv2d):
+    """A strided 1×1 convolution on few channels, which never runs in channels-last order.
+
+    In that order, the CPU kernel for the weights' gradient writes past its buffer (torch 2.14).
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.clone(memory_format=torch.contiguous_format)
+        weight = self.weight.clone(memory_format=torch.contiguous_format)
+        return self._conv_forward(x, weight, self.bias)
+
+
+class AdaptivePool(nn.Module):
+    """Adaptive average pooling that also runs on Apple's GPUs, whose kernel needs equal windows."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.height, self.width = height, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        if isinstance(x, Tensor) and x.is_mps:  # Under torch.fx, `x` is a proxy with no device.
+            return self.by_matrix_products(x)
+        return nn.functional.adaptive_avg_pool2d(x, (self.height, self.width))
+
+    def by_matrix_products(self, x: Tensor) -> Tensor:
+        # Pooling an identity matrix, on the CPU, gives each pixel's share of each window.
+        rows = nn.functional.adaptive_avg_pool1d(torch.eye(x.shape[2], device="cpu"), self.height)
+        columns = nn.functional.adaptive_avg_pool1d(torch.eye(x.shape[3], device="cpu"), self.width)
+        return rows.T.to(x) @ x @ columns.to(x)
 
 
 class Gain(nn.Module):
@@ -109,11 +147,12 @@ class Join(nn.Module):
         self.drop = drop
 
     def forward(self, *paths: Tensor) -> Tensor:
-        if self.training:
-            draws = torch.rand(len(paths)).tolist()
-            least = min(self.drop, max(draws))
-            paths = tuple(path for path, draw in zip(paths, draws, strict=True) if draw >= least)
-        return sum(paths[1:], paths[0]) / len(paths)
+        if not self.training:
+            return sum(paths[1:], paths[0]) / len(paths)
+        draws = torch.rand_like(paths[0].new_empty(len(paths)))
+        kept = draws >= draws.max().clamp(max=self.drop)
+        terms = [path * kept[index] for index, path in enumerate(paths)]
+        return sum(terms[1:], terms[0]) / kept.sum()
 
 
 class Slice(nn.Module):

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from search_spaces.backends.torch_layers import Layer, torch_form
+from search_spaces.backends.torch_layers import Layer, is_thin_and_strided, torch_form
 from search_spaces.graph.network import Network
-
-_WIDEST_REGISTER = 16  # floats
 
 
 class NetworkModule(nn.Module):
@@ -40,9 +38,11 @@ class NetworkModule(nn.Module):
         for parameter in self.parameters():
             if parameter.ndim == 4:
                 parameter.data = parameter.data.to(memory_format=torch.channels_last)
-        for layer in self.modules():
-            if type(layer) is nn.Conv2d and _SamplingConv.suits(layer):
-                layer.__class__ = _SamplingConv
+        for node in self.network.nodes[1:]:
+            if is_thin_and_strided(node.op, self.network.source_shape(node)):
+                layer = self.get_submodule(node.name)
+                if type(layer) is nn.Conv2d:
+                    layer.__class__ = _SamplingConv
         return self
 
     def use_batch_statistics(self) -> "NetworkModule":
@@ -71,11 +71,6 @@ class _SamplingConv(nn.Conv2d):
     In channels-last order, and with fewer input channels than a register holds, oneDNN's own
     writes past its buffer while it finds the weights' gradient (torch 2.14).
     """
-
-    @staticmethod
-    def suits(layer: nn.Conv2d) -> bool:
-        is_strided = layer.kernel_size == (1, 1) != layer.stride and layer.padding == (0, 0)
-        return is_strided and layer.in_channels // layer.groups < _WIDEST_REGISTER
 
     def forward(self, input: Tensor) -> Tensor:
         sampled = input[:, :, :: self.stride[0], :: self.stride[1]]

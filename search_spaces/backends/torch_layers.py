@@ -12,6 +12,8 @@ from search_spaces.backends import custom_layers as custom
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
+_WIDEST_REGISTER = 16  # An AVX-512 register holds this many floats.
+
 _ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "relu6": nn.ReLU6,
@@ -45,6 +47,13 @@ def torch_form(network: Network, node: Node) -> Layer | Operator:
         return _operator(node.op, ["{}"] * len(node.inputs))
     kind, arguments = _layer(node.op, network.source_shape(node))
     return Layer(kind, arguments)
+
+
+def is_thin_and_strided(op: ops.Op, source: ops.Shape) -> bool:
+    """Returns whether oneDNN overflows when it trains this layer in channels-last order."""
+    if not isinstance(op, ops.Conv) or op.kernel != (1, 1) or op.padding != (0, 0):
+        return False
+    return op.stride != (1, 1) and source[0] // op.groups < _WIDEST_REGISTER
 
 
 def _operator(op: ops.Op, slots: list[str]) -> Operator:
@@ -93,7 +102,7 @@ def _layer(op: ops.Op, source: ops.Shape) -> tuple[type[nn.Module], dict[str, An
         case ops.GroupNorm(groups, eps):
             return nn.GroupNorm, {"num_groups": groups, "num_channels": channels, "eps": eps}
         case ops.ResponseNorm(size, alpha, beta, k):
-            return nn.LocalResponseNorm, {"size": size, "alpha": alpha, "beta": beta, "k": k}
+            return custom.ResponseNorm, {"size": size, "alpha": alpha, "beta": beta, "k": k}
         case ops.Mask():
             return custom.Mask, {"size": source[1:]}
         case ops.Gain():
@@ -133,8 +142,8 @@ def _layer(op: ops.Op, source: ops.Shape) -> tuple[type[nn.Module], dict[str, An
             return nn.AdaptiveMaxPool2d if kind == "max" else nn.AdaptiveAvgPool2d, {
                 "output_size": 1
             }
-        case ops.AdaptivePool(size):
-            return nn.AdaptiveAvgPool2d, {"output_size": _square(size)}
+        case ops.AdaptivePool((height, width)):
+            return custom.AdaptivePool, {"height": height, "width": width}
         case ops.Resize(size, True, aligned):
             return nn.Upsample, {"size": size, "mode": "bilinear", "align_corners": aligned}
         case ops.Resize(size):

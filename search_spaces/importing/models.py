@@ -16,7 +16,10 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
-from search_spaces.importing.normalization import with_input_normalization
+from search_spaces.importing.normalization import (
+    with_input_normalization,
+    with_merged_normalization,
+)
 from search_spaces.importing.tracing import logits_of, trace
 from search_spaces.user_code import blamed, needing_extra
 
@@ -52,7 +55,10 @@ def checked_copy(module: nn.Module, shape: Shape) -> NetworkModule:
     """Refuses a module unless the copy gives its outputs, on other images than the traced one."""
     with torch.random.fork_rng(devices=[]), torch.no_grad(), _in_eval_mode(module):
         torch.default_generator.manual_seed(0)  # for lazy layers
-        ours = _module(*trace(module, shape))
+        network, weights = trace(module, shape)
+        if hasattr(module, "feature_maps"):  # It came from `run.module()` or from an export.
+            network, weights = with_merged_normalization(network, weights)
+        ours = _module(network, weights)
         images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
         found = ours(images)
         with blamed("the model"):
@@ -93,7 +99,9 @@ def own_model(load: Callable[[], Any], name: str) -> Foreign:
     trained = _is_trained(module, _seeded(model, name, seed=1) if is_factory else module)
     if any((one.device.type, one.dtype) != ("cpu", torch.float32) for one in module.parameters()):
         module = copy.deepcopy(module).cpu().float()
-    return Foreign(module, (input_channels(module), _USUAL_SIDE, _USUAL_SIDE), trained)
+    network = getattr(module, "network", None)  # `run.module()` knows its own input size.
+    sides = network.input[1:] if isinstance(network, Network) else (_USUAL_SIDE, _USUAL_SIDE)
+    return Foreign(module, (input_channels(module), *sides), trained)
 
 
 def _seeded(make: Callable[[], Any], name: str, seed: int) -> Any:

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from search_spaces.errors import InputError
 from search_spaces.graph import ops
-from search_spaces.graph.builder import start
-from search_spaces.graph.network import Network
-from search_spaces.graph.rewriting import replayed
+from search_spaces.graph.builder import Replay, Value, start
+from search_spaces.graph.network import Network, Node
+from search_spaces.graph.rewriting import replayed, spliced
 
 PerChannel = float | Sequence[float]
 
@@ -44,6 +44,28 @@ def with_input_normalization(
 def starts_with_normalization(network: Network) -> bool:
     """Returns whether a normalisation layer is all that reads the image."""
     return isinstance(network.nodes[1].op, ops.Normalize) and network.readers()[0] == [1]
+
+
+def with_merged_normalization(
+    network: Network, weights: Mapping[str, Tensor]
+) -> tuple[Network, dict[str, Tensor]]:
+    """Merges a traced `(image - mean) / std` into the network's own normalisation layer.
+
+    Tracing records it as a bias and a gain, which would count as parameters and be trained.
+    """
+    kinds = [type(node.op) for node in network.nodes[1:4]]
+    is_chain = network.readers()[:3] == [[1], [2], [3]]
+    if kinds != [ops.Normalize, ops.Bias, ops.Gain] or not is_chain:
+        return network, dict(weights)
+    bias, gain = traced = network.nodes[2:4]
+    others = dict(weights)
+    mean, std = -others.pop(f"{bias.name}.bias"), 1 / others.pop(f"{gain.name}.weight")
+
+    def skip_traced(replay: Replay, node: Node, inputs: list[Value]) -> Value:
+        return inputs[0] if node in traced else replay.add(node.name, node.op, inputs)
+
+    merged = spliced(network, skip_traced)
+    return with_input_normalization(merged, others, mean.tolist(), std.tolist())
 
 
 def _per_channel(statistic: PerChannel, channels: int) -> Tensor:

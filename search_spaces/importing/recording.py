@@ -79,7 +79,8 @@ def _names(nodes: tuple[Node, ...], places: list[Place]) -> tuple[list[str], dic
     """Each node's name, and each scope's kind. A call that made one node gives it its name."""
     sizes = Counter(call for place in places for call in place)
     scopes: dict[Any, str] = {}
-    taken, kinds, names = {"input"}, {}, []
+    taken = {"input", "classes", "preprocess"}  # An exported model has the last two itself.
+    kinds, names = {}, []
 
     def claim(prefix: str, wanted: str) -> str:
         name = base = prefix + _identifier(wanted)

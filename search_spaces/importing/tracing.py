@@ -25,7 +25,7 @@ _QUESTIONS = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "stride", "dtype"),
     *("device", "layout", "is_contiguous", "is_floating_point", "requires_grad", "is_cuda"),
     *("is_nested", "is_meta", "is_quantized", "is_sparse", "new_zeros", "new_ones", "new_empty"),
-    *("new_tensor", "repr", "format"),
+    *("is_mps", "new_tensor", "repr", "format"),
 }
 _COPIES = {"contiguous", "clone", "detach", "data", "float", "to", "type", "type_as", "cpu"}
 _MOVES = {

@@ -1,6 +1,7 @@
 """Merging the blocks of one kind into a class, whose parameters are what differs among them."""
 
 import builtins
+import keyword
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -112,7 +113,7 @@ def _covers(body: Scope, block: Scope) -> bool:
     return (
         kept == [(step.name, step.callee, [*step.arguments], step.inputs) for step in block.steps]
         and tuple(passed.get(ref, ref) for ref in body.outputs) == block.outputs
-        and body.arity == block.arity
+        and (body.arity, body.takes_list) == (block.arity, block.takes_list)
     )
 
 
@@ -213,6 +214,7 @@ class _Parameters:
         return {name: self.defaults[name] for name in order}
 
     def _add(self, name: str, column: Column, default: str | None) -> str:
-        name = _unused(name, {*self.columns, "self", "nn", "torch", "super", *_TAKEN})
+        # In lower case, a parameter cannot hide one of the classes that its constructor calls.
+        name = _unused(name.lower(), {*self.columns, "self", *keyword.kwlist, *_TAKEN})
         self.columns[name], self.defaults[name] = column, default
         return name

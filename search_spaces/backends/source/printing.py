@@ -14,8 +14,9 @@ from search_spaces.backends.source.scopes import (
     Scope,
     Step,
     scope_tree,
+    source_form,
 )
-from search_spaces.backends.torch_layers import Layer, torch_form
+from search_spaces.backends.torch_layers import Layer
 from search_spaces.graph.network import Network
 
 LINE_LENGTH = 100
@@ -28,11 +29,16 @@ _POSITIONAL = {
     "out_features",
     "num_features",
 }
+# PyTorch's default lets the signal fade through layers that have no norm, as in VGG.
+_INITIALIZATION = """
+layers = [layer for layer in self.modules() if isinstance(layer, (nn.Conv2d, nn.Linear))]
+for layer in layers[:-1]:  # All but the classifier get He initialisation.
+    nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")"""
 
 
 def to_source(network: Network) -> str:
     """Class definitions. They need `OrderedDict`, `torch`, `Tensor` and `nn` in scope."""
-    forms = (torch_form(network, node) for node in network.nodes[1:])
+    forms = (source_form(network, node) for node in network.nodes[1:])
     kinds = dict.fromkeys(form.kind for form in forms if isinstance(form, Layer))
     definitions = [
         getsource(kind).rstrip() for kind in kinds if kind.__module__ == custom_layers.__name__
@@ -50,23 +56,28 @@ def _block_class(block: BlockClass) -> str:
     ]
     methods = [_constructor(body, parameters, conditions)]
     if not body.is_chain:
-        inputs = ", ".join(f"{name}: Tensor" for name in _input_names(body))
+        names, lines = _input_names(body), _forward(body, conditions)
+        inputs = ", ".join(f"{name}: Tensor" for name in names)
+        if body.takes_list:
+            inputs = "maps: list[Tensor]"
+            lines.insert(0, f"{', '.join(names)} = maps")
         returns = " -> Tensor" if len(body.outputs) == 1 else ""
-        methods.append(_method(f"forward(self, {inputs}){returns}", _forward(body, conditions)))
+        methods.append(_method(f"forward(self, {inputs}){returns}", lines))
     return _class(block.name, "nn.Sequential" if body.is_chain else "nn.Module", methods)
 
 
 def _model_class(root: Scope, class_count: int) -> str:
     stages = [step for step in root.steps if step.spatial and step.callee != "Normalize"]
     backbone = root.steps[: root.steps.index(stages[-1]) + 1] if stages else []
-    maps = ['"""The output of each stage, by name: for use as a backbone."""', "maps = {}"]
+    maps = ['"""Returns the output of each stage by name, for use as a backbone."""', "maps = {}"]
     for step, (target, expression) in zip(backbone, _assignments(root, {}), strict=False):
         maps.append(f"{target} = {expression}")
         if step in stages:
             maps.append(f'maps["{step.name}"] = {target}')
     methods = [
         '"""Maps a batch of images in [0, 1] to logits."""',
-        _constructor(root, [f"{NUM_CLASSES}: int = {class_count}"], {}),
+        _constructor(root, [f"{NUM_CLASSES}: int = {class_count}"], {})
+        + indent(_INITIALIZATION, TAB),
         _method("forward(self, x: Tensor) -> Tensor", _forward(root, {})),
         _method("feature_maps(self, x: Tensor) -> dict[str, Tensor]", [*maps, "return maps"]),
     ]
@@ -147,7 +158,9 @@ def _assignments(scope: Scope, conditions: dict[str, str]) -> list[tuple[str, st
     assignments = []
     for step in scope.steps:
         reads = [live[ref] for ref in step.inputs]
-        if not step.is_operator:
+        if step.takes_list:
+            expression = f"self.{step.name}([{', '.join(reads)}])"
+        elif not step.is_operator:
             expression = f"self.{step.name}({', '.join(reads)})"
         elif step.name in conditions:
             expression = f"{step.callee.format(*reads)} if self.{step.name} else {reads[0]}"

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from search_spaces.backends import custom_layers
-from search_spaces.backends.torch_layers import Layer, torch_form
-from search_spaces.graph.network import Network
+from search_spaces.backends.torch_layers import Layer, Operator, is_thin_and_strided, torch_form
+from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Activation
 
 Ref = tuple[str, int]  # a step's name ("" for the scope's inputs), and which of its results
 
 ACTIVATION = "activation"  # the callee of every activation: which one is an argument
 NUM_CLASSES = "num_classes"
+_HEAD = "head"
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Step:
     defaults: dict[str, str] = field(default_factory=dict)  # the callee's own
     scope: "Scope | None" = None
     spatial: bool = False  # its result is one feature map
+    takes_list: bool = False  # Its inputs are passed as one list.
 
     @property
     def is_operator(self) -> bool:
@@ -39,6 +41,7 @@ class Scope:
     outputs: tuple[Ref, ...]
     in_channels: int
     out_channels: int
+    takes_list: bool = False  # Its inputs are passed as one list.
 
     @property
     def is_chain(self) -> bool:
@@ -52,13 +55,15 @@ def scope_tree(network: Network) -> Scope:
     nodes = network.nodes
     last_reader = network.last_readers()
 
-    def boundary(span: list[int]) -> tuple[list[int], list[int]]:
+    def boundary(span: list[int], path: list[str]) -> tuple[list[int], list[int]]:
         read = dict.fromkeys(source for at in span for source in nodes[at].inputs)
         inputs = [source for source in read if source < span[0]]
+        if path == [_HEAD]:
+            inputs.sort()
         return inputs, [at for at in span if last_reader.get(at, len(nodes)) > span[-1]]
 
     def read_scope(span: list[int], path: list[str]) -> Scope:
-        inputs, outputs = boundary(span)
+        inputs, outputs = boundary(span, path)
         refs = {source: ("", index) for index, source in enumerate(inputs)}
         steps = []
         for name, group in groupby(span, lambda at: nodes[at].name.split(".")[len(path)]):
@@ -68,9 +73,10 @@ def scope_tree(network: Network) -> Scope:
                 step = Step(name, tuple(refs[source] for source in reads))
                 _describe_call(step, network, inner[0])
             else:
-                reads, writes = boundary(inner)
+                reads, writes = boundary(inner, [*path, name])
                 step = Step(name, tuple(refs[source] for source in reads), len(writes))
                 step.scope = read_scope(inner, [*path, name])
+                step.takes_list = step.scope.takes_list
             step.spatial = len(writes) == 1 and len(nodes[writes[0]].shape) == 3
             refs.update({at: (name, index) for index, at in enumerate(writes)})
             steps.append(step)
@@ -81,9 +87,19 @@ def scope_tree(network: Network) -> Scope:
             tuple(refs[at] for at in outputs),
             nodes[inputs[0]].shape[0],
             nodes[outputs[0]].shape[0],
+            # A head has one argument, so that `nn.Identity()` can always take its place.
+            takes_list=path == [_HEAD] and len(inputs) > 1,
         )
 
     return read_scope(list(range(1, len(nodes))), [])
+
+
+def source_form(network: Network, node: Node) -> Layer | Operator:
+    """Returns the node's PyTorch form, made safe for whatever memory order a user trains in."""
+    form = torch_form(network, node)
+    if isinstance(form, Layer) and is_thin_and_strided(node.op, network.source_shape(node)):
+        return form._replace(kind=custom_layers.ThinStridedConv)
+    return form
 
 
 def is_width(argument: str) -> bool:
@@ -92,7 +108,7 @@ def is_width(argument: str) -> bool:
 
 def _describe_call(step: Step, network: Network, position: int) -> None:
     node = network.nodes[position]
-    form = torch_form(network, node)
+    form = source_form(network, node)
     if not isinstance(form, Layer):
         step.callee = form.template
         return
