@@ -30,7 +30,8 @@ class ResponseNorm(nn.LocalResponseNorm):
     """Computes in float32, since PyTorch has no CPU kernel for this in half precision."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x.float()).type_as(x)
+        normalised: Tensor = super().forward(x.float())
+        return normalised.type_as(x)
 
 
 class ChannelConv(nn.Conv1d):
