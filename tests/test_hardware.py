@@ -30,7 +30,7 @@ NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def networks(seed, number):
-    return [one for _, one in islice(sample_networks(seed, 3e7, 1e6), number)]
+    return list(islice(sample_networks(seed, 3e7, 1e6), number))
 
 
 def test_targets_in_any_spelling():
