@@ -23,6 +23,10 @@ from search_spaces.graph.costs import costs
         ("0.6 GFLOPs", "macs", 300_000_000),
         ("3e8 MACs", "macs", 300_000_000),
         ("1,500,000 MACs", "macs", 1_500_000),
+        ("250,000 params", "params", 250_000),
+        ("1_500KB", "weight_bytes", 1_500_000),
+        ("1,234.5us", "latency_ms", 1.2345),
+        ("1.250ms", "latency_ms", 1.25),
         ("2M-params", "params", 2_000_000),
         ("4.1MB", "weight_bytes", 4_100_000),
         ("256KB-RAM", "peak_memory_bytes", 256_000),
@@ -44,7 +48,12 @@ def test_budget_spellings(text, metric, amount):
         ("300", "needs a unit"),
         ("0M-MACs", "more than zero"),
         ("0ms", "more than zero"),
-        ("1,5ms", "cannot read"),
+        ("5 furlongs", "needs a unit"),
+        *[
+            (text, "is ambiguous")
+            for text in ("0,250ms", "1,5ms", "1,500ms", "2,500MB", "0,125 params", "1.234,5us")
+        ],
+        *[(text, "whole number") for text in ("250.000 params", "1.5B", "1.500.000 MACs")],
         ("-3M-MACs", "cannot read"),
         ("1,5M-MACs", "cannot read"),
         ("1e-3G-MACs", "cannot read"),
@@ -57,13 +66,39 @@ def test_bad_budgets(text, reason):
         parse_cost(text)
 
 
+def test_a_number_in_any_countrys_style_is_read_rightly_or_refused():
+    """The exception is a lone point, which always marks decimals where there can be any."""
+    rng, read = Random(0), 0
+    styles = [("", "."), ("", ","), (",", "."), (".", ","), (" ", ","), ("'", "."), ("_", ".")]
+    for _ in range(2000):
+        thousands, decimal = rng.choice(styles)
+        places = rng.randrange(4)
+        value = rng.randrange(1, 10 ** rng.randrange(1, 9)) / 10**places
+        marks = str.maketrans({",": thousands, ".": decimal})
+        text = f"{value:,.{places}f}".translate(marks)
+        if thousands == "." and text.count(".") == 1 and not places:
+            continue
+        for parse, unit, factor in (
+            (lambda text: parse_cost(text)[1], "ms", 1),
+            (lambda text: parse_cost(text)[1], "KB", 1000),
+            (parse_duration, " min", 60),
+        ):
+            try:
+                assert parse(text + unit) == pytest.approx(value * factor), text
+                read += 1
+            except InputError as error:
+                assert "is ambiguous" in str(error) and (thousands, decimal) != ("", ".")
+    assert read > 2000
+
+
 def test_a_throughput_is_a_latency_for_one_batch():
     assert Budget.parse(["500 fps", "20ms"], batch=8).limits == {"latency_ms": 16}
 
 
 def test_durations_shapes_and_counts():
     assert [*map(parse_duration, ["90s", "2.5m", "1h30m", "5 mins", 7])] == [90, 150, 5400, 300, 7]
-    for bad in ("5", "5ms", "0s", "soon", -1):
+    assert parse_duration(" 1 h 30 min ") == 5400
+    for bad in ("5", "5ms", "0s", "soon", -1, "1 5m", "1h 3 0m"):
         with pytest.raises(InputError):
             parse_duration(bad)
     assert parse_shape("3X224x128") == (3, 224, 128)

@@ -32,16 +32,15 @@ METRICS = {
 }
 COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # the graph gives these
 
-_NUMBER = r"(\d+\.?\d*|\.\d+)(e\+?\d{1,2})?"
+_NUMBER = r"\.?\d(?:[\d.,_'\s]*\d)?\.?"  # with any separators, which `_plain_number` then judges
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _PREFIXES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30}
-#         spelling, metric, how much of the metric one unit is
-_UNITS = (
-    ("macs?|madds?", "macs", 1),
+_COUNTED_UNITS = (  # Each has its spelling, its metric, and how much of the metric one unit is.
+    ("macs?|madds?", "macs", Decimal(1)),
     ("flops?", "macs", Decimal("0.5")),
-    ("params?|parameters?", "params", 1),
-    ("(b|bytes?)(weights?)?", "weight_bytes", 1),
-    ("(b|bytes?)(ram|memory)", "peak_memory_bytes", 1),
+    ("params?|parameters?", "params", Decimal(1)),
+    ("(b|bytes?)(weights?)?", "weight_bytes", Decimal(1)),
+    ("(b|bytes?)(ram|memory)", "peak_memory_bytes", Decimal(1)),
 )
 _FRACTIONS = {"": Decimal(1000), "m": Decimal(1), **dict.fromkeys("uµμ", Decimal("0.001"))}
 _MEASURED_UNITS = {
@@ -57,25 +56,44 @@ _LONGEST_TEXT = 64
 
 
 def parse_cost(text: str) -> tuple[str, float]:
-    """The metric and the amount that a budget such as `300M-MACs` names."""
-    compact = re.sub(r"[\s_-]+(?=[^\d.\s_-])|[,_](?=\d{3}(?!\d))", "", text.strip().lower())
-    number = re.match(_NUMBER, compact)
-    if number and len(compact) <= _LONGEST_TEXT:
-        rest = compact[number.end() :]
-        for spelling, metric, factor in _UNITS:
-            if unit := re.fullmatch(f"({'|'.join(_PREFIXES)})(?:{spelling})", rest):
-                amount = int(Decimal(number[0]) * _PREFIXES[unit[1]] * factor)
-                if amount < 1:
-                    raise InputError(f"the budget {text!r} must be more than zero")
-                return metric, amount
-        if rest in _PREFIXES:
-            raise InputError(f"the budget {text!r} needs a unit, as in {_EXAMPLES}")
-        if rest in _MEASURED_UNITS:
-            metric, size = _MEASURED_UNITS[rest]
-            if not Decimal(number[0]):
-                raise InputError(f"the budget {text!r} must be more than zero")
-            return metric, float(Decimal(number[0]) * size)
-    raise InputError(f"cannot read the budget {text!r}; write it like {_EXAMPLES}")
+    """Returns the metric and the amount that a budget such as `300M-MACs` names."""
+    parts = re.fullmatch(rf"({_NUMBER})(e\+?\d\d?|)(\D*)", text.strip().lower())
+    if not parts or len(parts[0]) > _LONGEST_TEXT:
+        raise InputError(f"cannot read the budget {text!r}; write it like {_EXAMPLES}")
+    number, exponent, unit = parts.groups()
+    metric, size = _parse_unit(re.sub(r"[\s_-]", "", unit), text)
+    is_whole = metric in COUNTED and size <= 1 and not exponent
+    exact = Decimal(_plain_number(number, f"the budget {text!r}", is_whole) + exponent) * size
+    amount = int(exact) if metric in COUNTED else float(exact)
+    if amount <= 0:
+        raise InputError(f"the budget {text!r} must be more than zero")
+    return metric, amount
+
+
+def _parse_unit(unit: str, budget: str) -> tuple[str, Decimal]:
+    for spelling, metric, size in _COUNTED_UNITS:
+        if match := re.fullmatch(f"({'|'.join(_PREFIXES)})(?:{spelling})", unit):
+            return metric, _PREFIXES[match[1]] * size
+    if unit not in _MEASURED_UNITS:
+        raise InputError(f"the budget {budget!r} needs a unit, as in {_EXAMPLES}")
+    return _MEASURED_UNITS[unit]
+
+
+def _plain_number(number: str, subject: str, is_whole: bool = False) -> str:
+    """Removes thousands separators, and refuses a number that could be read in two ways.
+
+    `1,500` is 1.5 in much of the world, unless it counts whole things such as parameters.
+    """
+    decimals = "" if is_whole else r"(\.\d*)?"
+    is_grouped = re.fullmatch(rf"[1-9]\d?\d?([,_])\d\d\d(\1\d\d\d)*{decimals}", number)
+    if is_grouped and (is_whole or not re.fullmatch(r"\d+,\d+", number)):
+        return re.sub("[,_]", "", number)
+    if re.fullmatch(r"\d+(\.0?)?" if is_whole else r"\d*\.?\d*", number):
+        return number
+    advice = "a whole number" if is_whole else "any decimals after a point"
+    raise InputError(
+        f"cannot read {subject}: {number} is ambiguous; write {advice}, and no thousands separators"
+    )
 
 
 def parse_metric(name: str) -> str:
@@ -89,12 +107,15 @@ def parse_metric(name: str) -> str:
 
 
 def parse_duration(time: str | float) -> float:
-    """Seconds, from `90s`, `5m`, `1h30m` or a number of seconds."""
-    text = f"{time}s" if isinstance(time, int | float) else time.lower().replace(" ", "")
-    part = rf"(\d+(?:\.\d+)?|\.\d+)({'|'.join(sorted(_SECONDS, key=len, reverse=True))})"
-    part += r"(?:(?<=[a-z]{2})s)?"  # "mins", but not "ms"
+    """Returns the seconds in `90s`, `5m`, `1h30m` or a plain number of seconds."""
+    text = f"{time}s" if isinstance(time, int | float) else time.strip().lower()
+    part = rf"({_NUMBER})\s*({'|'.join(sorted(_SECONDS, key=len, reverse=True))})"
+    part += r"(?:(?<=[a-z]{2})s)?\s*"  # This allows "mins", but not "ms".
     if len(text) <= _LONGEST_TEXT and re.fullmatch(f"(?:{part})+", text):
-        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(part, text))
+        seconds = sum(
+            float(_plain_number(number, f"the time {time!r}")) * _SECONDS[unit]
+            for number, unit in re.findall(part, text)
+        )
         if seconds > 0:
             return seconds
     raise InputError(f"cannot read the time {time!r}; give it a unit, as in 90s, 5m or 1h30m")
