@@ -20,7 +20,7 @@ from evaluators.hardware.random_weights import noise
 from evaluators.hardware.regression import fit_predictor
 from evaluators.hardware.target import Target
 from evaluators.runtimes import RUNTIMES
-from evaluators.runtimes.onnx_runtime import onnxruntime, open_session
+from evaluators.runtimes.onnx_runtime import onnxruntime
 from nas.targets.samples import sample_networks
 from search_spaces.graph import ops
 from search_spaces.graph.costs import int8_costs, stage_costs
@@ -80,12 +80,10 @@ def test_each_runtime_measures_and_leaves_torchs_threads_alone(target):
     assert 0 < found.latency_ms <= found.p95_ms and torch.get_num_threads() == threads
 
 
-def test_stand_ins_keep_their_activations_in_a_normal_range():
+def test_random_weights_keep_activations_in_a_normal_range():
     for network in networks(0, 28):
-        (logits,) = open_session(ORT.random_weight_file(network, "fp32")).run(
-            None, {"input": noise(1, network.input)}
-        )
-        assert not abs(logits).max() < 1e-6
+        run = ORT.load(ORT.random_weight_file(network, "fp32"), 1)
+        assert 1e-6 < abs(run(noise(1, network.input))).max() < 1e30
 
 
 def test_int8_weight_bytes_are_those_in_the_file():

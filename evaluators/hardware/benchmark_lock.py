@@ -20,7 +20,8 @@ _LONGEST_WAIT = 10.0  # for a worker that is between steps, as when it validates
 class BenchmarkLock:
     """The side that measures. Without a `folder` there are no workers."""
 
-    folder: Path | None = None
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
 
     @contextmanager
     def kept(self) -> Iterator[None]:

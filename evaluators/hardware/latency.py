@@ -8,6 +8,7 @@ from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.stopwatch import Stopwatch
 from evaluators.hardware.target import Target
 from evaluators.runtimes import ConversionError, runtime_of
+from search_spaces.errors import InputError
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 from search_spaces.references.mobile import mobilenet_v2
@@ -34,8 +35,14 @@ class Benchmarker:
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
-        with using_threads(self.target.threads), self.runtime.conversion_errors("run here"):
-            return Stopwatch(self._warmed_up(drift_reference()), self._reference_ms)
+        """If its reference cannot run, no network is to blame, so that is a plain InputError."""
+        reference = drift_reference()
+        try:
+            self._check_size([reference])
+            with using_threads(self.target.threads), self.runtime.conversion_errors("run it"):
+                return Stopwatch(self._warmed_up(reference), self._reference_ms)
+        except ConversionError as error:
+            raise InputError(f"cannot time a small network on {self.target}: {error}") from error
 
     def measure(
         self,
@@ -48,9 +55,8 @@ class Benchmarker:
         results: list[Measurement | ConversionError] = []
         for first in range(0, len(networks), _GROUP_SIZE):
             group = networks[first : first + _GROUP_SIZE]
-            stopwatch = self.stopwatch  # If the reference fails, no network is to blame.
             try:
-                results += self._measure_together(group, stopwatch, turns, spare_turns, energy)
+                results += self._measure_together(group, turns, spare_turns, energy)
                 continue
             except ConversionError as error:
                 # A new error is kept, since the traceback would keep the networks in memory.
@@ -65,12 +71,12 @@ class Benchmarker:
     def _measure_together(
         self,
         networks: Sequence[Network],
-        stopwatch: Stopwatch,
         turns: int,
         spare_turns: int,
         energy: bool,
     ) -> list[Measurement]:
         self._check_size(networks)
+        stopwatch = self.stopwatch
         meter = self.meter if energy else None
         with using_threads(self.target.threads), self.runtime.conversion_errors("run this network"):
             calls = [self._warmed_up(network) for network in networks]

@@ -35,6 +35,11 @@ def measure_profile(
     """
     began = monotonic()
     benchmarker = Benchmarker(target)
+    if not benchmarker.runtime.can_time:
+        raise InputError(
+            f"{target.runtime} cannot be timed on this machine; give the device's profile as "
+            "--target (`nas profile --kit DIR` starts one)"
+        )
     hardware = benchmarker.runtime.describe_hardware()
     meter = benchmarker.meter if energy else None
     samples: list[Sample] = []

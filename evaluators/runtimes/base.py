@@ -46,6 +46,7 @@ class Runtime(ABC):
     aliases: tuple[str, ...] = ()
     qualifiers: tuple[str, ...] = ("cpu",)  # words that may accompany the name, and change nothing
     precisions: tuple[str, ...] = (FP32,)  # the first is the default
+    can_time: bool = True  # False if it only simulates a device, whose speed it cannot show
 
     @abstractmethod
     def version(self) -> str:
@@ -170,7 +171,7 @@ class Runtime(ABC):
         """Turns any error into a ConversionError, since libraries' errors share no other base."""
         try:
             yield
-        except InputError:
+        except ConversionError:
             raise
         except Exception as error:
             reason = f"{type(error).__name__}: {error}".strip(": \n").splitlines()[0]

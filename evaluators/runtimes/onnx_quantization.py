@@ -39,7 +39,17 @@ def quantized(model: onnx.ModelProto, images: NDArray[np.float32]) -> bytes:
             reduce_range=True,
             calibration_providers=["CPUExecutionProvider"],
         )
-        return result.read_bytes()
+        int8_model = onnx.load(result)
+    _drop_unused_opsets(int8_model)
+    return bytes(int8_model.SerializeToString())
+
+
+def _drop_unused_opsets(model: onnx.ModelProto) -> None:
+    """The quantiser declares every domain that it knows, and older runtimes refuse some."""
+    domains = {node.domain for node in model.graph.node}
+    for opset in list(model.opset_import):
+        if opset.domain not in domains:
+            model.opset_import.remove(opset)
 
 
 @contextmanager

@@ -37,7 +37,9 @@ class Deployment:
 
     @cached_property
     def benchmarker(self) -> Benchmarker | None:
-        """None for another device."""
+        """This is None if the target is another device, which cannot be timed from here."""
+        if not self.runtime.can_time:
+            return None
         if self.profile is None:
             return Benchmarker(self.target)
         try:
