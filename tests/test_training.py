@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import nas
 from evaluators.data.pixels import Mapped
-from evaluators.training import TrainingError, cuda_graphs, learner, trainer
+from evaluators.training import TrainingError, clock, cuda_graphs, learner, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Distillation
@@ -82,7 +82,7 @@ def test_continuing_and_resuming_are_exact(dataset, tmp_path, monkeypatch):
 
 def test_a_job_out_of_time_still_decays_and_ends(dataset, monkeypatch):
     ticks, rates, step = iter(range(10**6)), [], learner.Learner.step
-    monkeypatch.setattr(trainer, "monotonic", lambda: next(ticks) / 100)
+    monkeypatch.setattr(clock, "monotonic", lambda: next(ticks) / 100)
     monkeypatch.setattr(learner.Learner, "step", lambda *a: rates.append(a[-1]) or step(*a))
     result = train(Job(small_network(dataset.task), 10**9, seconds=1), dataset, CPU)
     assert result.images < 2000

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels
-from evaluators.hardware.device import total_memory
+from evaluators.hardware.device import available_memory
 from evaluators.tasks import CLASSIFY, Movement, Task
 
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
@@ -35,7 +35,7 @@ class Batches:
     ) -> None:
         """The `labels` are those of the `pixels`, and then of `more`."""
         self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
-        fits = sum(one.nbytes for one in self._parts) < _RESIDENT_SHARE * total_memory(device)
+        fits = sum(one.nbytes for one in self._parts) < _RESIDENT_SHARE * available_memory(device)
         # Reading all of a mapped file pays only for a training that gets past its first epoch.
         is_mapped = not all(isinstance(one, Tensor) for one in self._parts)
         self._resident_from = int(is_mapped) if fits and device.type != "cpu" else inf

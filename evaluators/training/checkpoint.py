@@ -24,7 +24,7 @@ class Checkpoint(NamedTuple):
     def first_whole(cls, paths: Iterable[Path]) -> "Checkpoint":
         """A missing or torn file costs only the training since the next, or since the start."""
         for path in paths:
-            with suppress(FileNotFoundError, SafetensorError):
+            with suppress(FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
                 return cls.read(path)
         return cls({}, 0)
 

@@ -80,12 +80,28 @@ class _Replayer(Stepper):
             ):
                 loss = self.learner.step(*inputs)
         except RuntimeError as error:
+            _reset_generator()
             if is_out_of_memory(error):
                 raise
             warn(f"training without a CUDA graph, which is slower: {error}", stacklevel=1)
             self.learner.parts.zero_grad()
         else:
             self._captured = graph, loss
+
+
+def _reset_generator() -> None:
+    """Gives the current GPU's random numbers a state that is not marked as being captured.
+
+    A failed capture leaves that mark in older releases of PyTorch (pytorch#171263), and every later
+    dropout in the process would raise an error.
+    """
+    generator = torch.cuda.default_generators[torch.cuda.current_device()]
+    generator.graphsafe_set_state(generator.clone_state())
+
+
+def set_up_steps(device: torch.device) -> int:
+    """Returns how many of a training's first steps are slowed by work that is done only once."""
+    return 1 if device.type == "cpu" else EAGER_STEPS + 1
 
 
 def stepper(learner: Learner, device: torch.device) -> Stepper:

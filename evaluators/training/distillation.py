@@ -11,6 +11,7 @@ from evaluators.tasks import Task
 from evaluators.training import ATTENTION, HINTS, SOFT
 from evaluators.training.inference import inference_batch
 from evaluators.training.model import Model
+from evaluators.training.placement import place
 from evaluators.training.precision import Precision
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
@@ -41,7 +42,7 @@ class Distiller:
     ) -> None:
         self._task = task
         self.method, self._precision = distillation.method, Precision.of(device)
-        self._teacher = distillation.teacher.module().channels_last().to(device)
+        self._teacher = place(distillation.teacher.module(), device)
         self._chunk = inference_batch(self._teacher.network, device)
         ours, theirs = stage_ends(student), stage_ends(self._teacher.network)
         count = min(len(ours), len(theirs), _PAIRED_STAGES) * (self.method in (HINTS, ATTENTION))

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from evaluators.data.pixels import Pixels
 from evaluators.tasks import CLASSIFY
+from evaluators.training.placement import as_input, place
+from evaluators.training.recovery import run_with_recovery
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
@@ -16,10 +18,6 @@ _BATCH_BYTES = 24_000_000  # of activations: larger batches fall out of the CPU'
 _GPU_BATCH_BYTES = 400_000_000
 
 Confusion = Sequence[tuple[int, int, int]]  # a label, an answer, and how often they met
-
-
-def as_input(pixels: Tensor, device: torch.device) -> Tensor:
-    return pixels.to(device) / 255
 
 
 def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
@@ -36,10 +34,17 @@ def inference_batch(network: Network, device: torch.device) -> int:
 
 @torch.no_grad()
 def outputs_of(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
-    """Returns the network's raw outputs for these images, on the CPU."""
-    module.eval().channels_last().to(device)
-    batches = pixels.split(inference_batch(module.network, device))
-    return torch.cat([module(as_input(batch, device)).cpu() for batch in batches])
+    """Returns the network's raw outputs for these images, on the CPU.
+
+    If the device cannot run the network on even one image at a time, raises `TrainingError`.
+    """
+
+    def attempt(batch_size: int) -> Tensor:
+        place(module.eval(), device)
+        batches = pixels.split(batch_size)
+        return torch.cat([module(as_input(batch, device)).cpu() for batch in batches])
+
+    return run_with_recovery(attempt, inference_batch(module.network, device), 1, device)
 
 
 def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:

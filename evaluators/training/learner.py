@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
 from evaluators.tasks import CLASSIFY, Loss, Task
-from evaluators.training import HINTS
+from evaluators.training import HINTS, TrainingError
 from evaluators.training.adam import Adam
 from evaluators.training.distillation import LABEL_WEIGHT, Distillation, Distiller
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.model import State
 from evaluators.training.muon import Muon
+from evaluators.training.placement import place
 from evaluators.training.precision import Precision
 from evaluators.training.weight_sharing import inherit
 from search_spaces.backends.custom_layers import Join
@@ -186,7 +187,14 @@ class Learner:
         return snapshot(self._live_state())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for key, value in self._live_state().items():
+        """Takes up a saved state, which must come from the same network and starting weights."""
+        live = self._live_state()
+        if _shapes(state) != _shapes(live):
+            raise TrainingError(
+                "its checkpoint does not match the network and the weights that it starts from; "
+                "if files of the run were deleted or replaced, put them back or use another --out"
+            )
+        for key, value in live.items():
             value.copy_(state[key])
 
 
@@ -228,7 +236,7 @@ def prepare(module: NetworkModule, device: torch.device, whiten: bool = True) ->
     """Puts a module in the form that trains best. Returns its classifier's weights."""
     _use_in_place_activations(module)
     weights = _classifier_weights(module, whiten)
-    module.channels_last().to(device)
+    place(module, device)
     return weights
 
 
@@ -253,6 +261,10 @@ def _use_in_place_activations(module: NetworkModule) -> None:
         if node.op == ops.Activation("relu") and reads.count(node.inputs[0]) == 1:
             in_place = isinstance(nodes[node.inputs[0]].op, ops.BatchNorm)
             module.set_submodule(node.name, nn.ReLU(inplace=in_place))
+
+
+def _shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
+    return {key: value.shape for key, value in state.items()}
 
 
 def snapshot(state: Mapping[str, Tensor]) -> State:

@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from evaluators.training.inference import trained_module
 from search_spaces.backends.module import NetworkModule
+from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import from_json, to_json
 
@@ -29,10 +30,17 @@ class Model(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "Model":
-        with safe_open(path, "pt") as file:
-            names = file.keys()
-            weights = {name: file.get_tensor(name).clone() for name in names}
-            return cls(from_json(file.metadata()["network"]), weights)
+        try:
+            with safe_open(path, "pt") as file:
+                names = file.keys()
+                weights = {name: file.get_tensor(name).clone() for name in names}
+                network = file.metadata()["network"]
+        except (FileNotFoundError, SafetensorError, KeyError, TypeError) as error:
+            raise InputError(
+                f"the weights in {path} are missing or damaged; "
+                "put the file back, or start again with another --out"
+            ) from error
+        return cls(from_json(network), weights)
 
 
 def layer_of(key: str) -> str:

@@ -1,27 +1,28 @@
 """The training loop."""
 
-import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf, nan, prod
-from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
 
 from evaluators.data.dataset import Dataset
 from evaluators.data.pixels import Pixels, resized, spread
-from evaluators.hardware.device import is_out_of_memory, total_memory
+from evaluators.hardware.device import total_memory
 from evaluators.tasks import CLASSIFY, Assessment, Task
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
-from evaluators.training.cuda_graphs import stepper
+from evaluators.training.clock import TrainingClock
+from evaluators.training.cuda_graphs import set_up_steps, stepper
 from evaluators.training.curve import KEY, Curve
 from evaluators.training.distillation import Distillation
-from evaluators.training.inference import Confusion, as_input, outputs_of
+from evaluators.training.inference import Confusion, outputs_of
 from evaluators.training.learner import RECOVERY, Learner, Supervision, Tuning
 from evaluators.training.model import State
+from evaluators.training.placement import as_input
+from evaluators.training.recovery import run_with_recovery
 from evaluators.training.sandwich import Sandwich
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
@@ -98,82 +99,46 @@ class Trained(_TrainedFields):
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
-    """Out of memory, it goes on from its last snapshot with half the batch."""
-    size, start = batch_size(job.network, len(data.train), device), job.start
+    """Trains and validates one network. If this network cannot be trained, raises `TrainingError`.
+
+    When memory runs out, the training goes on from its last snapshot with half the batch.
+    """
+    start = job.start
 
     def keep(snapshot: Checkpoint) -> None:
         nonlocal start
-        job.on_snapshot(start := snapshot)
+        start = snapshot
+        job.on_snapshot(snapshot)
 
-    while True:
-        try:
-            with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-                return _train(replace(job, start=start, on_snapshot=keep), data, device, size)
-        except (MemoryError, RuntimeError) as error:
-            if not is_out_of_memory(error):
-                raise
-        if (size := size // 2) < _SMALLEST_BATCH:
-            raise TrainingError("out of memory")
-        gc.collect()  # the failed attempt's tensors
+    def attempt(size: int) -> Trained:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            return _train(replace(job, start=start, on_snapshot=keep), data, device, size)
+
+    size = batch_size(job.network, len(data.train), device)
+    return run_with_recovery(attempt, size, _SMALLEST_BATCH, device)
 
 
 def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
-    began = saved = monotonic()
-    start = job.start or Checkpoint({}, 0)
-    if not start.progress and start.images - size > (1 - DECAY) * job.images:
-        # It comes from a longer job, and leaves this one no room to decay.
-        start = Checkpoint({}, 0)
-    shape = (
-        job.distillation.input_for(job.network, data.task.input)
-        if job.distillation
-        else job.network.input
-    )
+    start = _usable_start(job, size)
+    clock = TrainingClock(job.seconds - start.seconds, set_up_steps(device))
+    shape = job.network.input
+    if job.distillation:
+        shape = job.distillation.input_for(job.network, data.task.input)
     pixels = data.train.at(shape)
     batches = _batches(job, data, pixels, size, device)
     learner = _learner(job, data, pixels, device)
     if start.state:
-        learner.restore(start.state)
+        learner.restore({key: value for key, value in start.state.items() if key != KEY})
     curve = Curve(start.state.get(KEY))
 
-    def state() -> State:
-        return learner.state() | {KEY: curve.sums().clone()}
+    step = _run_steps(job, start, learner, batches, curve, clock)
+    points = curve.points()  # Reading the last losses waits for the device to finish.
+    training_seconds = start.seconds + clock.step_seconds
 
-    step, decaying = start.images // size, start.progress > 1 - DECAY
-    progress = max(start.progress, step * size / job.images)
-    job.constraint(learner.module, progress, 0)
-    steps, first_step = stepper(learner, device), step
-    set_up_seconds = monotonic() - began
-    while progress < 1:
-        if progress > 1 - DECAY and not decaying:
-            job.on_plateau_end(Checkpoint(state(), step * size))
-            decaying = True
-        if monotonic() - saved > SNAPSHOT_SECONDS:
-            spent = start.seconds + monotonic() - began
-            job.on_snapshot(Checkpoint(state(), step * size, progress, spent))
-            saved = monotonic()
-        images, labels = batches[step]
-        _seed_dropout(device, hash((job.seed, step)) % 2**32)
-        rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
-        rate *= (size / FULL_BATCH) ** 0.5
-        loss = steps.step(as_input(images, device), labels, rate)
-        step += 1
-        curve.add(step * size, loss)
-        # A job that runs late decays sooner, and so still ends with usable weights.
-        used = (monotonic() - began) / max(job.seconds - start.seconds, 1e-9)
-        progress = max(step * size / job.images, start.progress + (1 - start.progress) * used)
-        job.constraint(learner.module, progress, rate)
-        paused = monotonic()
-        job.on_progress(min(progress, 1))
-        began += monotonic() - paused  # it may have been held while latency was measured
-        if step == first_step + _TELLING_STEPS:
-            each = (monotonic() - began) / _TELLING_STEPS
-            steps.expect(min(job.seconds - start.seconds, each * (job.images / size - step)))
-    training_seconds = start.seconds + monotonic() - began - set_up_seconds
-    del steps  # a graph holds its activations
-
-    # Running averages lag behind the weights, and come from augmented images.
-    count = min(_STATISTICS_BATCHES, len(pixels) // size, step // 8 + (8 if job.inherited else 1))
-    plain = spread(pixels, count * size)
+    # Running averages lag behind the weights, and come from augmented images. A short training
+    # spends little on mending that, unless its weights came trained.
+    affordable = step // 8 + (8 if job.inherited else 1)
+    plain = spread(pixels, size * min(_STATISTICS_BATCHES, len(pixels) // size, affordable))
     learner.recalibrate_batch_norms(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
@@ -183,13 +148,70 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     return Trained(
         weights=weights,
         images=step * size,
-        seconds=start.seconds + monotonic() - began,
+        seconds=start.seconds + clock.elapsed,
         val_accuracy=validation.metrics.get("accuracy", nan),
-        curve=curve.points(),
+        curve=points,
         confusion=validation.details.get("confusion", ()),
         training_seconds=training_seconds,
         validation=validation,
     )
+
+
+def _run_steps(
+    job: Job,
+    start: Checkpoint,
+    learner: Learner,
+    batches: Batches,
+    curve: Curve,
+    clock: TrainingClock,
+) -> int:
+    """Trains to the end of the schedule. Returns the number of steps, with those before `start`."""
+
+    def state() -> State:
+        return learner.state() | {KEY: curve.sums().clone()}
+
+    size, device = batches.size, batches.device
+    step = start.images // size
+    progress = max(start.progress, step * size / job.images)
+    is_decaying = start.progress > 1 - DECAY
+    last_snapshot = 0.0
+    job.constraint(learner.module, progress, 0)
+    steps = stepper(learner, device)
+    clock.start_steps()
+    while progress < 1:
+        if progress > 1 - DECAY and not is_decaying:
+            job.on_plateau_end(Checkpoint(state(), step * size))
+            is_decaying = True
+        if clock.elapsed - last_snapshot > SNAPSHOT_SECONDS:
+            spent = start.seconds + clock.charged_seconds
+            job.on_snapshot(Checkpoint(state(), step * size, progress, spent))
+            last_snapshot = clock.elapsed
+        pixels, labels = batches[step]
+        _seed_dropout(device, hash((job.seed, step)) % 2**32)
+        rate = min(1, (step + 1) / WARM_UP_STEPS, (1 - progress) / DECAY)
+        rate *= (size / FULL_BATCH) ** 0.5
+        loss = steps.step(as_input(pixels, device), labels, rate)
+        step += 1
+        curve.add(step * size, loss)
+        clock.count_step()
+        # A job that runs late decays sooner, and so still ends with usable weights.
+        by_time = start.progress + (1 - start.progress) * clock.used_share
+        progress = max(step * size / job.images, by_time)
+        job.constraint(learner.module, progress, rate)
+        with clock.paused():  # The callback holds the training while a latency is measured.
+            job.on_progress(min(progress, 1))
+        if clock.steps == _TELLING_STEPS:
+            seconds_left = clock.step_seconds / clock.steps * (job.images / size - step)
+            steps.expect(min(job.seconds - start.seconds, seconds_left))
+    return step
+
+
+def _usable_start(job: Job, size: int) -> Checkpoint:
+    """A checkpoint from a much longer job is not used, as it leaves this one no room to decay."""
+    start = job.start
+    if start is None or (not start.progress and start.images - size > (1 - DECAY) * job.images):
+        return Checkpoint({}, 0)
+    return start
 
 
 def _learner(job: Job, data: Dataset, pixels: Pixels, device: torch.device) -> Learner:
