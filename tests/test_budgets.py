@@ -114,12 +114,14 @@ def test_durations_shapes_and_counts():
 def test_every_proposal_fits_and_they_differ(task, texts):
     space, budget, rng = named_space("mobile", task), Budget.parse(texts), Random(0)
     smallest = smallest_within(space, budget).choices
-    found = [fit(space, draw(space, rng), budget_usage(budget), smallest, rng) for _ in range(40)]
-    for proposal in found:
+    proposals = [
+        fit(space, draw(space, rng), budget_usage(budget), smallest, rng) for _ in range(40)
+    ]
+    for proposal in proposals:
         cost = costs(space.build(proposal.used).network)
         assert all(getattr(cost, metric) <= limit for metric, limit in budget.limits.items())
-    assert len({proposal.network.fingerprint for proposal in found}) >= 38
-    assert sorted(proposal.usage for proposal in found)[20] > 0.75
+    assert len({proposal.network.fingerprint for proposal in proposals}) >= 38
+    assert sorted(proposal.usage for proposal in proposals)[20] > 0.75
 
 
 def test_a_budget_just_above_the_floor_is_met_and_one_below_is_refused():
@@ -127,9 +129,11 @@ def test_a_budget_just_above_the_floor_is_met_and_one_below_is_refused():
     least, most = reachable(space, "macs")
     tight = Budget({"macs": int(1.2 * least)})
     smallest = smallest_within(space, tight).choices
-    found = [fit(space, draw(space, rng), budget_usage(tight), smallest, rng) for _ in range(30)]
-    assert max(proposal.costs.macs for proposal in found) <= 1.2 * least
-    assert len({proposal.network.fingerprint for proposal in found}) >= 20
+    proposals = [
+        fit(space, draw(space, rng), budget_usage(tight), smallest, rng) for _ in range(30)
+    ]
+    assert max(proposal.costs.macs for proposal in proposals) <= 1.2 * least
+    assert len({proposal.network.fingerprint for proposal in proposals}) >= 20
     with pytest.raises(InputError, match=f"{format_count(least)} MACs to {format_count(most)}"):
         smallest_within(space, Budget({"macs": least - 1}))
 

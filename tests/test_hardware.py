@@ -37,7 +37,8 @@ def test_targets_in_any_spelling():
     assert Target.parse("") == Target.parse("CPU") == Target("onnxruntime", "fp32", 1, 1)
     assert Target.parse("Batch = 8, INT8 ort,threads=2") == Target("onnxruntime", "int8", 2, 8)
     assert Target.parse("torch:cuda").runtime == "cuda"
-    assert Target.parse(str(target := Target("torch", "fp32", 3, 4))) == target
+    target = Target("torch", "fp32", 3, 4)
+    assert Target.parse(str(target)) == target
 
 
 class FakeTime:
@@ -76,8 +77,8 @@ def test_the_stopwatch_reports_drift_that_lasts(monkeypatch):
 )
 def test_each_runtime_measures_and_leaves_torchs_threads_alone(target):
     threads = torch.get_num_threads()
-    (found,) = Benchmarker(Target.parse(target)).measure([random_network(0, 0.2)], 2, 0)
-    assert 0 < found.latency_ms <= found.p95_ms and torch.get_num_threads() == threads
+    (measured,) = Benchmarker(Target.parse(target)).measure([random_network(0, 0.2)], 2, 0)
+    assert 0 < measured.latency_ms <= measured.p95_ms and torch.get_num_threads() == threads
 
 
 def test_random_weights_keep_activations_in_a_normal_range():
@@ -90,7 +91,7 @@ def test_int8_weight_bytes_are_those_in_the_file():
     for seed in range(3):
         network = random_network(seed, 0.5)
         tensors = onnx.load_from_string(ORT.random_weight_file(network, "int8")).graph.initializer
-        stored = sum(onnx.numpy_helper.to_array(one).nbytes for one in tensors)
+        stored = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in tensors)
         assert int8_costs(network).weight_bytes == pytest.approx(stored, rel=0.03)
 
 
@@ -107,8 +108,8 @@ def test_steps_are_what_onnx_runtime_is_left_with(tmp_path):
         )
         theirs = Counter(node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node)
         ours = Counter(
-            one.op if isinstance(one.op, str) else type(one.op).__name__
-            for one in steps(network, RuntimeTraits(block, False))
+            step.op if isinstance(step.op, str) else type(step.op).__name__
+            for step in steps(network, RuntimeTraits(block, False))
         )
         assert (ours["Conv"], ours["Add"]) == (theirs["Conv"], theirs["Add"])
         assert ours["reorder in"] == theirs["ReorderInput"]
@@ -123,34 +124,29 @@ def test_padding_counts_equal_brute_force():
                 sum(0 <= at + tap * dilation < side for tap in range(kernel)) for at in starts
             ]
             assert workload._taps_read(op, 0, side, len(starts)) == sum(inside)
-            assert workload._edge(op, side, len(starts)) == sum(one < kernel for one in inside)
+            assert workload._edge(op, side, len(starts)) == sum(taps < kernel for taps in inside)
 
 
 @pytest.fixture(scope="module")
 def profile():
     rng = Random(0)
-    samples = [
-        # One timing in 25 was disturbed.
-        (
-            one,
-            Measurement(
-                ms := simulated_ms(one) * (2 if at % 25 == 0 else rng.gauss(1, 0.01)),
-                noise=0.01,
-                energy_mj=3 * ms,
-            ),
-        )
-        for at, one in enumerate(networks(0, 250))
-    ]
+    samples = []
+    for index, network in enumerate(networks(0, 250)):
+        is_disturbed = index % 25 == 0
+        ms = simulated_ms(network) * (2 if is_disturbed else rng.gauss(1, 0.01))
+        samples.append((network, Measurement(ms, noise=0.01, energy_mj=3 * ms)))
     return Profile.fitted(Target(), "a board", samples)
 
 
 def test_a_fit_predicts_unseen_networks_and_states_its_error(profile):
-    errors = sorted(abs(profile.latency(one) / simulated_ms(one) - 1) for one in networks(1, 100))
+    errors = sorted(
+        abs(profile.latency(network) / simulated_ms(network) - 1) for network in networks(1, 100)
+    )
     assert errors[50] < 0.03 and errors[90] < 0.1
     assert 0.0067 < profile.latency.errors.median < 0.0067 + 2 * errors[50]  # the noise, and ours
     network = random_network(1, 0.5)
     assert profile.energy(network) == pytest.approx(3 * profile.latency(network), rel=0.01)
-    load = workload.workload(network, profile.latency.habits)
+    load = workload.workload(network, profile.latency.traits)
     assert profile.latency(network) == pytest.approx(
         sum(price * load[kind] for kind, price in profile.latency.prices.items())
     )
@@ -170,8 +166,10 @@ def test_a_fit_finds_out_whether_a_runtime_prunes_zero_edges():
             cell["x4"],
         ].count(3)
 
-    assert fit_predictor(built, [*map(needed_convolutions, cells)]).habits.prunes
-    assert not fit_predictor(built, [stage_costs(one)[2].macs + 1e7 for one in built]).habits.prunes
+    assert fit_predictor(built, [*map(needed_convolutions, cells)]).traits.prunes
+    assert not fit_predictor(
+        built, [stage_costs(network)[2].macs + 1e7 for network in built]
+    ).traits.prunes
 
 
 def test_a_profile_file_reads_back_and_outlives_the_kinds_of_work(profile, tmp_path):

@@ -1,1 +1,1 @@
-"""Measurements on this machine."""
+"""Measuring and predicting latency and energy, on this machine or on another device."""

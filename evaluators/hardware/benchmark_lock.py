@@ -1,7 +1,7 @@
 """Pausing the workers on this machine while latency is measured.
 
-It is done with file locks: the system frees those of a process that dies, and a worker on another
-machine does not find the folder.
+File locks suit this: the system frees the locks of a process that dies, and a worker on another
+machine does not find the folder, so it trains on.
 """
 
 import os
@@ -13,36 +13,38 @@ from time import monotonic
 from filelock import FileLock, Timeout
 
 _GATE = "gate.lock"
-_LOOK_EVERY = 0.03  # seconds
-_LONGEST_WAIT = 10.0  # for a worker that is between steps, as when it validates
+# Both were chosen by hand.
+_CHECK_SECONDS = 0.03  # between a worker's checks of the gate
+_TIMEOUT_SECONDS = 10.0  # for a worker that takes no steps, as when it validates
 
 
 class BenchmarkLock:
-    """The side that measures. Without a `folder` there are no workers."""
+    """The measuring process's lock. `folder` is shared with the workers, if there are any."""
 
     def __init__(self, folder: Path | None = None) -> None:
         self.folder = folder
 
     @contextmanager
     def kept(self) -> Iterator[None]:
+        """Waits until the workers have paused, and keeps them paused."""
         if self.folder is None:
             yield
             return
         with FileLock(self.folder / _GATE):
             for busy in self.folder.glob("*.busy"):
-                with suppress(Timeout), FileLock(busy, timeout=_LONGEST_WAIT):
+                with suppress(Timeout), FileLock(busy, timeout=_TIMEOUT_SECONDS):
                     pass
             yield
 
 
 class WorkerActivity:
-    """The side that trains. It is entered for a training, and gives way between steps."""
+    """A worker's side of the lock. Enter it for a training, and call `give_way` between steps."""
 
     def __init__(self, folder: Path | None) -> None:
         self._locks: tuple[FileLock, FileLock] | None = None
         if folder and folder.is_dir():
             self._locks = FileLock(folder / _GATE), FileLock(folder / f"{os.getpid()}.busy")
-        self._looked = 0.0
+        self._checked_at = 0.0
 
     def __enter__(self) -> "WorkerActivity":
         self.give_way()
@@ -53,9 +55,10 @@ class WorkerActivity:
             self._locks[1].release()
 
     def give_way(self) -> None:
-        if self._locks and monotonic() - self._looked > _LOOK_EVERY:
+        """Pauses for as long as a measurement is in progress."""
+        if self._locks and monotonic() - self._checked_at > _CHECK_SECONDS:
             gate, busy = self._locks
             busy.release()
             with gate.acquire(poll_interval=0.005):
                 busy.acquire()
-            self._looked = monotonic()
+            self._checked_at = monotonic()

@@ -13,35 +13,37 @@ REMEDY = (
 )
 
 
-class Counter(NamedTuple):
-    read: Callable[[], float]  # millijoules
+class EnergyCounter(NamedTuple):
+    read: Callable[[], float]  # returns millijoules
     wraps_at: float
 
 
 class Meter(NamedTuple):
-    counters: list[Counter]
-    window: float  # seconds: many times the counters' update interval
+    counters: list[EnergyCounter]
+    window: float  # in seconds; chosen by hand, to span many of the counters' updates
 
     def millijoules(self, call: Callable[[], object]) -> float:
-        """For one call, and for the whole chip: idle power and other programs' work are in it."""
-        before, began, calls = [one.read() for one in self.counters], perf_counter(), 0
+        """Measures the whole chip during one call, with idle power and other programs' work."""
+        starts = [counter.read() for counter in self.counters]
+        began = perf_counter()
+        calls = 0
         while perf_counter() - began < self.window:
             call()
             calls += 1
-        pairs = zip(self.counters, before, strict=True)
-        return sum((one.read() - start) % one.wraps_at for one, start in pairs) / calls
+        pairs = zip(self.counters, starts, strict=True)
+        return sum((counter.read() - start) % counter.wraps_at for counter, start in pairs) / calls
 
 
 def cpu_meter() -> Meter | None:
-    def counter(zone: Path) -> Counter:
+    def counter(zone: Path) -> EnergyCounter:
         def read(name: str = "energy_uj") -> float:
             return int((zone / name).read_text()) / 1000
 
-        read()
-        return Counter(read, read("max_energy_range_uj"))
+        read()  # This fails now if the counter is not readable.
+        return EnergyCounter(read, read("max_energy_range_uj"))
 
     try:
-        # Other zones are parts of a package, or hold them all.
+        # Other zones are parts of a package or contain them all, and would count energy twice.
         names = sorted(POWERCAP.glob("intel-rapl:*/name"))
         counters = [
             counter(name.parent) for name in names if name.read_text().startswith("package")
@@ -62,7 +64,7 @@ def gpu_meter() -> Meter | None:
         pynvml.nvmlInit()
         uuid = torch.cuda.get_device_properties(torch.cuda.current_device()).uuid
         handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
-        counter = Counter(
+        counter = EnergyCounter(
             lambda: float(pynvml.nvmlDeviceGetTotalEnergyConsumption(handle)), 2.0**64
         )
         counter.read()

@@ -29,7 +29,8 @@ class Kit(NamedTuple):
     def open(cls, folder: Path) -> "Kit":
         try:
             index = json.loads((folder / INDEX).read_bytes())
-            version, target = index["format"], Target.parse(index["target"])
+            version = index["format"]
+            target = Target.parse(index["target"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise InputError(
                 f"{folder} is not a kit; give --kit the folder that `nas profile --kit` wrote"

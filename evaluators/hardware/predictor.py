@@ -5,14 +5,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from evaluators.hardware.execution import RuntimeTraits, Step, steps, steps_by_node
-from evaluators.hardware.workload import network_amounts, step_amounts, weights
+from evaluators.hardware.workload import network_amounts, step_amounts, weight_counts
 from search_spaces.graph.network import Network
 
-MIN_NETWORKS = 20  # to fit one on
+MIN_NETWORKS = 20  # the fewest that a predictor is fitted to; chosen by hand
 
 
 class Errors(NamedTuple):
-    """Of predictions for networks that the fit had not seen, as shares of the measurement."""
+    """Relative errors of the predictions for networks that were held out of the fit."""
 
     networks: int
     median: float
@@ -21,24 +21,36 @@ class Errors(NamedTuple):
 
 
 class Predictor:
-    def __init__(self, habits: RuntimeTraits, prices: Mapping[str, float], errors: Errors) -> None:
-        self.habits, self.prices, self.errors = habits, prices, errors
-        self._priced = lru_cache(maxsize=1 << 16)(self._price)
+    """A linear model. `prices` holds the time or energy of one unit of each kind of work."""
+
+    def __init__(self, traits: RuntimeTraits, prices: Mapping[str, float], errors: Errors) -> None:
+        self.traits = traits
+        self.prices = prices
+        self.errors = errors
+        self._step_totals = lru_cache(maxsize=1 << 16)(self._uncached_step_totals)
+
+    @property
+    def habits(self) -> RuntimeTraits:
+        """This is the former name of `traits`."""
+        return self.traits
 
     def __call__(self, network: Network) -> float:
-        found = [*map(self._priced, steps(network, self.habits))]
-        total, *sizes = map(sum, zip(*found, strict=True))
-        overall = network_amounts(len(found), *sizes)
-        return float(total + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
+        by_step = [self._step_totals(step) for step in steps(network, self.traits)]
+        cost, *weights = map(sum, zip(*by_step, strict=True))
+        overall = network_amounts(len(by_step), *weights)
+        return float(cost + sum(self.prices.get(kind, 0) * amount for kind, amount in overall))
 
     def shares(self, network: Network) -> dict[str, float]:
-        """Of the time, by node."""
-        found = steps_by_node(network, self.habits)
-        spent = {name: sum(self._priced(step)[0] for step in own) for name, own in found}
+        """Returns each node's share of the predicted cost."""
+        spent = {
+            name: sum(self._step_totals(step)[0] for step in node_steps)
+            for name, node_steps in steps_by_node(network, self.traits)
+        }
         total = sum(spent.values())
         return {name: round(amount / total, 5) for name, amount in spent.items() if amount}
 
-    def _price(self, step: Step) -> tuple[float, int, int, int]:
-        price = self.prices.get
-        amounts = step_amounts(step, self.habits.block)
-        return sum([price(kind, 0) * amount for kind, amount in amounts]), *weights(step)
+    def _uncached_step_totals(self, step: Step) -> tuple[float, int, int, int]:
+        """Returns the step's cost, followed by its `weight_counts`."""
+        amounts = step_amounts(step, self.traits.block)
+        cost = sum(self.prices.get(kind, 0) * amount for kind, amount in amounts)
+        return cost, *weight_counts(step)

@@ -20,8 +20,8 @@ from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import from_json, to_json
 
 FORMAT = 1
-_LARGEST_FILE = 32_000_000
-_LARGEST_SAMPLES = 400_000_000  # once unpacked
+_MAX_FILE_BYTES = 32_000_000
+_MAX_SAMPLE_BYTES = 400_000_000  # once unpacked
 
 Sample = tuple[Network, Measurement]
 
@@ -31,11 +31,12 @@ class Profile:
     target: Target
     hardware: str
     latency: Predictor  # milliseconds for one batch
-    energy: Predictor | None  # millijoules, likewise
-    noise: float | None  # between repeats of one timing, as a share
-    samples: str  # packed; a release with other kinds of work fits them again
-    reference_ms: float | None = None  # only where nas itself measured, like the next
-    seconds: float | None = None
+    energy: Predictor | None  # millijoules for one batch
+    noise: float | None  # the typical relative difference between repeats of one timing
+    samples: str  # compressed; a release that counts other kinds of work fits them again
+    # A profile that was fitted to a CSV of timings lacks these two.
+    reference_ms: float | None = None  # the usual time of the stopwatch's reference network
+    seconds: float | None = None  # the time that profiling was given
 
     def __repr__(self) -> str:
         return f"<Profile of {self.target} on {self.hardware}>"
@@ -44,15 +45,18 @@ class Profile:
     def fitted(cls, target: Target, hardware: str, samples: Sequence[Sample]) -> "Profile":
         from evaluators.hardware.regression import fit_predictor
 
-        latency = fit_predictor([one for one, _ in samples], [one.latency_ms for _, one in samples])
-        metered = {network: one.energy_mj for network, one in samples if one.energy_mj}
+        networks = [network for network, _ in samples]
+        measurements = [measurement for _, measurement in samples]
+        latency = fit_predictor(networks, [measured.latency_ms for measured in measurements])
+        metered = {
+            network: measured.energy_mj for network, measured in samples if measured.energy_mj
+        }
         energy = None
         if len(metered) >= MIN_NETWORKS:
             energy = fit_predictor([*metered], [*metered.values()])
-        noises = [one.noise for _, one in samples if one.noise is not None]
-        lines = "\n".join(f"{json.dumps(one)}\t{to_json(network)}" for network, one in samples)
-        packed = base64.b64encode(zlib.compress(lines.encode())).decode()
-        return cls(target, hardware, latency, energy, median(noises) if noises else None, packed)
+        noises = [measured.noise for measured in measurements if measured.noise is not None]
+        noise = median(noises) if noises else None
+        return cls(target, hardware, latency, energy, noise, _packed(samples))
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -68,19 +72,19 @@ class Profile:
     def to_bytes(self) -> bytes:
         predictors = {"latency": self.latency, "energy": self.energy}
         stored = {
-            name: {"habits": one.habits, "prices": one.prices}
-            for name, one in predictors.items()
-            if one
+            name: {"habits": predictor.traits, "prices": predictor.prices}
+            for name, predictor in predictors.items()
+            if predictor
         }
         head = {"format": FORMAT, "kinds": VERSION, **self.summary()}
         return json.dumps(head | stored | {"samples": self.samples}, indent=1).encode()
 
     @classmethod
     def read(cls, path: Path) -> "Profile":
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise InputError(f"{path} is over 32 MB, too large for a hardware profile")
         try:
-            return _profile(json.loads(path.read_bytes()))
+            return _from_document(json.loads(path.read_bytes()))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error):
@@ -89,13 +93,15 @@ class Profile:
             ) from None
 
 
-def _profile(document: dict[str, Any]) -> Profile:
+def _from_document(document: dict[str, Any]) -> Profile:
     if document["format"] != FORMAT:
         raise InputError(f"profile format {document['format']!r} needs a newer release of nas")
-    target, hardware = Target.parse(document["target"]), str(document["hardware"])
+    target = Target.parse(document["target"])
+    hardware = str(document["hardware"])
     if document["kinds"] == VERSION:
         energy = _predictor(document, "energy") if "energy" in document else None
-        latency, noise = _predictor(document, "latency"), _optional(document["noise"])
+        latency = _predictor(document, "latency")
+        noise = _optional(document["noise"])
         profile = Profile(target, hardware, latency, energy, noise, str(document["samples"]))
     else:
         profile = Profile.fitted(target, hardware, _unpacked(document["samples"]))
@@ -105,24 +111,31 @@ def _profile(document: dict[str, Any]) -> Profile:
 
 def _predictor(document: dict[str, Any], name: str) -> Predictor:
     block, prunes = document[name]["habits"]
-    prices = {kind: _amount(price) for kind, price in document[name]["prices"].items()}
-    errors = {key: _amount(value) for key, value in document[f"{name}_errors"].items()}
+    prices = {kind: _non_negative(price) for kind, price in document[name]["prices"].items()}
+    errors = {key: _non_negative(value) for key, value in document[f"{name}_errors"].items()}
     if not any(prices.values()):
         raise ValueError("no prices")
-    return Predictor(RuntimeTraits(int(_amount(block)), bool(prunes)), prices, Errors(**errors))
+    return Predictor(
+        RuntimeTraits(int(_non_negative(block)), bool(prunes)), prices, Errors(**errors)
+    )
 
 
-def _amount(value: Any) -> Any:
+def _non_negative(value: Any) -> Any:
     if not (isfinite(value) and value >= 0):
         raise ValueError(value)
     return value
 
 
 def _optional(value: Any) -> float | None:
-    return None if value is None else float(_amount(value))
+    return None if value is None else float(_non_negative(value))
+
+
+def _packed(samples: Sequence[Sample]) -> str:
+    lines = [f"{json.dumps(measured)}\t{to_json(network)}" for network, measured in samples]
+    return base64.b64encode(zlib.compress("\n".join(lines).encode())).decode()
 
 
 def _unpacked(packed: str) -> list[Sample]:
-    text = zlib.decompressobj().decompress(base64.b64decode(packed), _LARGEST_SAMPLES).decode()
+    text = zlib.decompressobj().decompress(base64.b64decode(packed), _MAX_SAMPLE_BYTES).decode()
     rows = (line.split("\t") for line in text.splitlines())
     return [(from_json(network), Measurement(*json.loads(numbers))) for numbers, network in rows]

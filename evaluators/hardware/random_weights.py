@@ -23,17 +23,19 @@ def noise_pixels(count: int, shape: ops.Shape) -> torch.Tensor:
 
 @cache
 def _pool() -> NDArray[np.float32]:
-    """Tiling is far quicker than drawing. The length is prime, so no two layers are equal."""
+    """Tiling these numbers is far quicker than drawing new ones for every layer."""
     return np.random.default_rng(0).uniform(-1, 1, 1_000_003).astype(np.float32)
 
 
 def random_weights(network: Network) -> dict[str, torch.Tensor]:
-    """They keep activations from fading to denormals, which are slow on some processors."""
-    weights, offset = {}, 0
+    """Their scale keeps activations from fading to denormals, which some processors run slowly."""
+    weights = {}
+    offset = 0
     for node in network.nodes[1:]:
         for role, shape in _shapes(network, node).items():
-            count, offset = prod(shape), (offset + 7919) % 500_000
-            values = np.resize(_pool()[offset : offset + count], shape)
+            # Each tensor starts elsewhere in the pool, since a runtime may merge equal ones.
+            offset = (offset + 7919) % 500_000
+            values = np.resize(_pool()[offset : offset + prod(shape)], shape)
             if role == "weight" and len(shape) > 1:
                 values *= (3 / prod(shape[1:])) ** 0.5
             else:
@@ -44,8 +46,9 @@ def random_weights(network: Network) -> dict[str, torch.Tensor]:
 
 
 def _shapes(network: Network, node: Node) -> dict[str, ops.Shape]:
-    op, source = node.op, network.source_shape(node)
-    if isinstance(op, ops.Conv):  # too varied to cache, and too many to construct
+    op = node.op
+    source = network.source_shape(node)
+    if isinstance(op, ops.Conv):  # These vary too much for the cache, and are slow to construct.
         weight = (op.channels, source[0] // op.groups, *op.kernel)
         return {"weight": weight} | ({"bias": (op.channels,)} if op.bias else {})
     form = torch_form(network, node)

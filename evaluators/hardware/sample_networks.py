@@ -1,4 +1,8 @@
-"""The networks that a profile is measured on. Any first part of them is a fair sample."""
+"""The networks that a profile is measured on.
+
+The sources take turns, so the sample is varied wherever a profile's time cuts it off. Every list
+and probability here was chosen by hand, to cover what searches and users' models contain.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -23,48 +27,28 @@ from search_spaces.spaces.space import Choices, Space, TaskShape
 
 DrawChoices = Callable[[Space, Random], Choices]
 
-PRIMITIVES, REFERENCE = "primitives", "reference"
+PRIMITIVES = "primitives"
+REFERENCE = "reference"
 
-_TURNS = (
+# The default space, "mobile", has the most turns.
+_SOURCES = (
     *("mobile", "plain", "residual", "hybrid", "mobile", "inception", "dense", PRIMITIVES),
     *("mobile", "shuffle", "regnet", REFERENCE, "mobile", "residual", "plain", "nb201"),
-    *(
-        "mobile",
-        "inception",
-        "shuffle",
-        "dense",
-        "hybrid",
-        "regnet",
-        PRIMITIVES,
-        "macro",
-        "mobile",
-        "nb201",
-        PRIMITIVES,
-        REFERENCE,
-    ),
+    *("mobile", "inception", "shuffle", "dense", "hybrid", "regnet", PRIMITIVES, "macro"),
+    *("mobile", "nb201", PRIMITIVES, REFERENCE),
 )
 _TASKS = (
     *(TaskShape((1, 28, 28), 10), TaskShape((3, 32, 32), 10), TaskShape((3, 96, 96), 100)),
     *(TaskShape((3, 120, 160), 5), TaskShape((3, 224, 224), 10), TaskShape((3, 224, 224), 1000)),
 )
 _REFERENCES = (
-    *(
-        "resnet18",
-        "resnet34",
-        "lenet5",
-        "alexnet_2012",
-        "vgg11",
-        "nin",
-        "googlenet",
-        "resnet18",
-        "resnet20",
-        "resnet50",
-    ),
+    *("resnet18", "resnet34", "lenet5", "alexnet_2012", "vgg11", "nin", "googlenet", "resnet18"),
+    *("resnet20", "resnet50"),
     *("resnext50_32x4d", "squeezenet1_1", "mobilenet_v1", "mobilenet_v2", "mobilenet_v3_small"),
     *("shufflenet_v1", "shufflenet_v2_x1_0", "efficientnet_b0"),
 )
-# Those that only imported and users' networks have.
-_RARE: tuple[ops.Op, ...] = (
+# No built-in space has these operations, but users' networks may.
+_RARE_OPS: tuple[ops.Op, ...] = (
     *(ops.LayerNorm(), ops.GroupNorm(4), ops.Gain(), ops.Power(0.5), ops.Softmax(), ops.ELU()),
     *(ops.PReLU(), ops.LeakyReLU(), ops.Pad((0, 1), (1, 0)), ops.Resize((24, 24)), ops.Shuffle(4)),
     *(
@@ -80,21 +64,22 @@ _TRIES = 12
 def varied_networks(
     draw_choices: DrawChoices,
     seed: int,
-    most_macs: float,
-    most_params: float,
-    least_macs: float = 2e5,
+    max_macs: float,
+    max_params: float,
+    min_macs: float = 2e5,
 ) -> Iterator[Network]:
-    """Endless, of MACs over several orders of magnitude, and each with where it came from."""
-    rng, seen = Random(seed), set()
+    """Yields distinct networks without end, with MACs over several orders of magnitude."""
+    rng = Random(seed)
+    seen = set()
     for number in count():
-        source = _TURNS[number % len(_TURNS)]
-        macs = least_macs * (most_macs / least_macs) ** rng.random() ** 0.7
+        source = _SOURCES[number % len(_SOURCES)]
+        # This is log-uniform, but for a lean towards large networks.
+        macs = min_macs * (max_macs / min_macs) ** rng.random() ** 0.7
         for _ in range(_TRIES):
-            if (
-                network := _drawn(source, macs, rng, draw_choices)
-            ) and network.fingerprint not in seen:
+            network = _drawn(source, macs, rng, draw_choices)
+            if network and network.fingerprint not in seen:
                 cost = costs(network)
-                if cost.macs <= most_macs and cost.params <= most_params:
+                if cost.macs <= max_macs and cost.params <= max_params:
                     seen.add(network.fingerprint)
                     yield network
                     break
@@ -126,7 +111,7 @@ def _from_reference(task: TaskShape, macs: float, rng: Random) -> Network | None
     build, published = REFERENCES[rng.choice(_REFERENCES)]
     try:
         network = adapted(deepened(build(published), rng.choice((0.3, 0.5, 1))), task.input)
-        if rng.random() < 0.4:  # with its strides kept, the last maps have only a few pixels
+        if rng.random() < 0.4:  # With its strides kept, the last maps have only a few pixels.
             network = retargeted(
                 network, task.at(max(task.input[1:]) // rng.choice((2, 4, 7))), None
             )
@@ -136,11 +121,13 @@ def _from_reference(task: TaskShape, macs: float, rng: Random) -> Network | None
 
 
 def _of_primitives(rng: Random) -> Network:
-    side, channels = rng.choice((8, 16, 28, 48)), rng.choice((16, 32, 64, 96))
-    x, chosen = start((3, side, side)), rng.sample(_RARE, 2)
+    side = rng.choice((8, 16, 28, 48))
+    channels = rng.choice((16, 32, 64, 96))
+    chosen = rng.sample(_RARE_OPS, 2)
+    x = start((3, side, side))
     for number in range(rng.randint(2, 6)):
         x = conv_norm(x, f"conv{number}", channels, activation="relu")
-        if rng.random() < 0.3:  # ragged widths take slower kernels
+        if rng.random() < 0.3:  # Widths that fill no register take slower kernels.
             x = conv_norm(x, f"narrow{number}", rng.randrange(3, 32), rng.choice((1, 3)))
             x = conv_norm(x, f"ragged{number}", channels, rng.choice((1, 3, 3)), activation="relu")
         if rng.random() < 0.3:

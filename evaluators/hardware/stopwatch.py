@@ -7,10 +7,14 @@ from statistics import median
 from time import perf_counter
 from typing import NamedTuple
 
-DRIFT = 0.06  # the reference may be this much slower than usual
-# The least calls and milliseconds. After another network, one of many layers needs over ten calls.
-_WARM_UP, _TIMED = (4, 5.0), (2, 1.5)
-_MAX_CALLS, _MAX_MS = 24, 30.0
+# All of these were chosen by hand.
+DRIFT = 0.06  # A turn is redone if the reference is this much slower than usual.
+# Each pair is the fewest calls, and the least milliseconds. The second and third calls after
+# another network were measured up to a quarter slow, and a deep network needs over ten to settle.
+_WARM_UP = (4, 5.0)
+_TIMED = (2, 1.5)
+_MAX_CALLS = 24
+_MAX_MS = 30.0
 
 
 class Timing(NamedTuple):
@@ -24,35 +28,41 @@ class Stopwatch:
     """Calls take turns, with a reference between turns. Turns that it shows as slow are redone."""
 
     def __init__(self, reference: Callable[[], object], usual_ms: float | None = None) -> None:
-        self._reference, self._given_ms = reference, usual_ms
+        self._reference = reference
+        self._given_ms = usual_ms
         self._readings = [self._read_reference() for _ in range(5)]
 
     @property
     def usual_ms(self) -> float:
-        """The reference's time on the undisturbed machine."""
+        """This is the reference's time on the undisturbed machine."""
         return self._given_ms or sorted(self._readings)[len(self._readings) // 3]
 
     def time(
         self, calls: Sequence[Callable[[], object]], turns: int, spare_turns: int
     ) -> list[Timing]:
-        taken: list[tuple[float, list[list[float]]]] = []
+        """Gives each call `turns` turns, and up to `spare_turns` more to replace disturbed ones."""
+        # Each round has the reference's slower time around it, and every call's samples.
+        rounds: list[tuple[float, list[list[float]]]] = []
         self._readings.append(self._read_reference())
-        while len(taken) < turns + spare_turns:
+        while len(rounds) < turns + spare_turns:
             samples = [_turn(call) for call in calls]
             self._readings.append(self._read_reference())
-            taken.append((max(self._readings[-2:]), samples))
-            if sum(ms <= (1 + DRIFT) * self.usual_ms for ms, _ in taken) >= turns:
+            rounds.append((max(self._readings[-2:]), samples))
+            if sum(ms <= (1 + DRIFT) * self.usual_ms for ms, _ in rounds) >= turns:
                 break
-        kept = sorted(taken, key=lambda turn: turn[0])[:turns]
-        drift = median(ms for ms, _ in kept) / self.usual_ms - 1
-        return [_summed_up([turn[at] for _, turn in kept], drift) for at in range(len(calls))]
+        calmest = sorted(rounds, key=lambda pair: pair[0])[:turns]
+        drift = median(ms for ms, _ in calmest) / self.usual_ms - 1
+        return [
+            _summary([samples[index] for _, samples in calmest], drift)
+            for index in range(len(calls))
+        ]
 
     def _read_reference(self) -> float:
         return median(_turn(self._reference))
 
 
 def _turn(call: Callable[[], object]) -> list[float]:
-    """Milliseconds for each call, once the network is back in the caches."""
+    """Returns the milliseconds of each repeat, once the network is back in the caches."""
     _repeated(call, *_WARM_UP)
     return _repeated(call, *_TIMED)
 
@@ -70,8 +80,9 @@ def _repeated(call: Callable[[], object], calls: int, ms: float) -> list[float]:
     return samples
 
 
-def _summed_up(turns: list[list[float]], drift: float) -> Timing:
-    medians, samples = [median(turn) for turn in turns], sorted(sum(turns, []))  # noqa: RUF017
-    middle = median(medians)
-    noise = sum(abs(one / middle - 1) for one in medians) / max(1, len(medians) - 1)
-    return Timing(middle, samples[int(0.95 * len(samples))], noise, drift)
+def _summary(turns: list[list[float]], drift: float) -> Timing:
+    medians = [median(turn) for turn in turns]
+    samples = sorted(ms for turn in turns for ms in turn)
+    overall = median(medians)
+    noise = sum(abs(ms / overall - 1) for ms in medians) / max(1, len(medians) - 1)
+    return Timing(overall, samples[int(0.95 * len(samples))], noise, drift)

@@ -11,7 +11,7 @@ __all__ = ["FP32", "INT8", "ONNX", "Target"]
 
 ONNX = "onnxruntime"  # the default runtime
 
-_MAX_COUNTS = {"threads": 1024, "batch": 4096}  # chosen by hand, to catch typing mistakes
+_MAX_COUNTS = {"threads": 1024, "batch": 4096}  # chosen by hand
 
 
 class Target(NamedTuple):

@@ -1,6 +1,7 @@
-"""Steps as amounts of each kind of work. A weighted sum of those is a latency, or an energy.
+"""The latency predictor's features: how much of each kind of work a network's steps do.
 
-The kinds overlap, and are many: a fit gives no weight to those that a device does not feel.
+A weighted sum of these amounts is a latency, or an energy. The kinds are many and overlap, and a
+fit gives no weight to those that make no difference on a device. Profiles store their names.
 """
 
 from collections import Counter
@@ -12,49 +13,53 @@ from search_spaces.graph import ops
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 
-VERSION = 1  # of the kinds; a profile with another is fitted again from its measurements
+VERSION = 1  # Raise it when a kind changes, and older profiles are fitted again as they are read.
 GENERAL_KINDS = ("run", "call", "macs", "elements")
 
 Amounts = Iterator[tuple[str, float]]
 
-# Numbers in one tensor, and in all of a network's weights, past which a cache may overflow.
-_TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)
+# These thresholds were chosen by hand, to span the usual sizes of caches. Each gives a kind of
+# work that begins there, and a fit finds out which of them matter on a device.
+_TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)  # numbers in one tensor
 _WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 7_000_000, 14_000_000)
 _CALL_COUNTS = (40, 100, 200)
-_FILTER_BLOCKS = 4  # computed together
-_POINTWISE_INPUTS = 128  # summed in one pass
+# These two describe ONNX Runtime's blocked convolutions on x86.
+_FILTER_BLOCKS = 4  # blocks of filters that are computed together
+_POINTWISE_INPUTS = 128  # input channels that are summed in one pass
 
 
-def workload(network: Network, habits: RuntimeTraits) -> Counter[str]:
-    found, total = steps(network, habits), Counter[str]()
-    for step, count in Counter(found).items():
-        for kind, amount in step_amounts(step, habits.block):
+def workload(network: Network, traits: RuntimeTraits) -> Counter[str]:
+    network_steps = steps(network, traits)
+    total = Counter[str]()
+    for step, count in Counter(network_steps).items():
+        for kind, amount in step_amounts(step, traits.block):
             total[kind] += count * amount  # type: ignore[assignment]
-    sizes = [sum(column) for column in zip(*map(weights, found), strict=True)]
-    total.update(dict(network_amounts(len(found), *sizes)))
+    sizes = [sum(column) for column in zip(*map(weight_counts, network_steps), strict=True)]
+    total.update(dict(network_amounts(len(network_steps), *sizes)))
     return total
 
 
-def weights(step: Step) -> tuple[int, int, int]:
-    """Those that a convolution reads, those that it leaves unread, and a linear layer's."""
+def weight_counts(step: Step) -> tuple[int, int, int]:
+    """Counts the weights that a convolution reads, those it never reads, and a linear layer's."""
     op, source, shape, blocked = step
     count = op.params(source) if isinstance(op, ops.Conv | ops.Linear) else 0
     if not isinstance(op, ops.Conv):
         return 0, 0, count
-    read = (
-        round(count * _share_read(op, source, shape)) if blocked and shape[1:] == (1, 1) else count
-    )
+    read = count
+    if blocked and shape[1:] == (1, 1):  # Taps that fall only on padding are never loaded.
+        read = round(count * _share_read(op, source, shape))
     return read, count - read, 0
 
 
 def network_amounts(calls: int, kernels: int, unread: int, matrices: int) -> Amounts:
+    """Yields the work that depends on the whole network, from its summed `weight_counts`."""
     yield "run", 1
     yield "unread kernels", unread
     for size in _WEIGHT_SIZES:
         overflow = min(1, max(0, (kernels + matrices) / size - 1))
         yield f"kernels past {size}", kernels * overflow
         yield f"matrices past {size}", matrices * overflow
-        yield f"calls past {size}", calls * overflow  # each step's own code and data are pushed out
+        yield f"calls past {size}", calls * overflow  # Each step's code and data leave the cache.
     for count in _CALL_COUNTS:
         yield f"calls past {count} calls", max(0, calls - count)
 
@@ -70,19 +75,23 @@ def step_amounts(step: Step, block: int) -> Amounts:
     yield "call", 1
     if isinstance(op, ops.Conv):
         yield "macs", op.macs(source, shape) * (_share_read(op, source, shape) if blocked else 1)
-        yield from _blocked(op, source, shape, block) if blocked else _plain(op, source, shape)
+        if blocked:
+            yield from _blocked_conv(op, source, shape, block)
+        else:
+            yield from _plain_conv(op, source, shape)
         return
     name = op.function if isinstance(op, ops.Activation) else type(op).__name__
     size = prod(shape) if isinstance(op, ops.Slice) else max(prod(source), prod(shape))
     if isinstance(op, ops.Pool):
-        name, size = f"{op.kind} pool" + " blocked" * blocked, prod(shape)
+        name = f"{op.kind} pool blocked" if blocked else f"{op.kind} pool"
+        size = prod(shape)
         yield f"{name} window", size * prod(op.kernel)
     elif isinstance(op, ops.Linear):
         size = op.macs(source, shape)
-    elif isinstance(op, ops.BatchNorm | ops.GlobalPool):
-        name += " blocked" * blocked
-    elif isinstance(op, ops.AdaptivePool):
-        name += " uneven" * bool(source[1] % shape[1] or source[2] % shape[2])
+    elif isinstance(op, ops.BatchNorm | ops.GlobalPool) and blocked:
+        name += " blocked"
+    elif isinstance(op, ops.AdaptivePool) and (source[1] % shape[1] or source[2] % shape[2]):
+        name += " uneven"
     yield name, size
     yield f"{name} call", 1
     if len(source) == 3:
@@ -93,14 +102,16 @@ def step_amounts(step: Step, block: int) -> Amounts:
 
 
 def _traffic(name: str, size: int, times: int = 1) -> Amounts:
-    for room in _TENSOR_SIZES:
-        if 2 * size > room:
-            yield f"{name} past {room}", times * size * min(1, size / room - 0.5)
+    """Yields how much of a tensor misses a cache of each size."""
+    for cache_size in _TENSOR_SIZES:
+        if 2 * size > cache_size:
+            yield f"{name} past {cache_size}", times * size * min(1, size / cache_size - 0.5)
 
 
-def _plain(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
-    """A matrix product for each group, on the input unfolded into columns."""
-    taps, pixels = prod(op.kernel), prod(shape[1:])
+def _plain_conv(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
+    """An unblocked convolution is a matrix product for each group, on the unfolded input."""
+    taps = prod(op.kernel)
+    pixels = prod(shape[1:])
     kind = "depthwise" if op.is_depthwise(source) else "grouped" if op.groups > 1 else "dense"
     name = f"plain {kind} {min(op.kernel[1], 5) if kind == 'depthwise' else taps > 1}"
     yield "plain macs", op.macs(source, shape)
@@ -119,16 +130,15 @@ def _plain(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
         yield f"plain {kind} rows", source[0] * taps * shape[1]
 
 
-def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
+def _blocked_conv(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
     """Rows of padding are skipped, and pixels that touch a padded column are done one by one."""
     _, height, width = shape
-    row_taps, edge = (
-        _taps_read(op, 0, source[1], height) * op.kernel[1],
-        _edge(op, source[2], width),
-    )
+    row_taps = _taps_read(op, 0, source[1], height) * op.kernel[1]
+    edge = _edge(op, source[2], width)
     across = _taps_read(op, 1, source[2], width) / op.kernel[1]  # in whole pixels' worth
     if op.is_depthwise(source):
-        name, channels = "depthwise", _blocks(op.channels, block) * block
+        name = "depthwise"
+        channels = _blocks(op.channels, block) * block
         yield f"{name} {min(op.kernel[1], 5)} macs", channels * row_taps * (width - edge)
         yield f"{name} edge macs", channels * row_taps * edge
         yield f"{name} rows", channels * height
@@ -137,10 +147,14 @@ def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
         inputs = source[0] // op.groups
         inputs = inputs if name == "first" else _blocks(inputs, block) * block
         if name == "pointwise" and op.stride == (1, 1):
-            row_taps, height, width, across = 1, 1, height * width, height * across
+            # The whole map is treated as one long row.
+            width *= height
+            across *= height
+            row_taps = height = 1
         full, rest = divmod(_blocks(op.channels // op.groups, block), _FILTER_BLOCKS)
         for filters, count in ((_FILTER_BLOCKS, full), (rest, rest > 0)):
-            if work := op.groups * count * inputs * row_taps:
+            work = op.groups * count * inputs * row_taps
+            if work:
                 yield f"{name} {filters} macs", work * (width - edge)
                 yield f"{filters} macs", work * (width - edge)
                 yield f"{filters} edge macs", work * edge
@@ -152,7 +166,7 @@ def _blocked(op: ops.Conv, source: Shape, shape: Shape, block: int) -> Amounts:
         yield f"{name} accumulated", prod(shape) * passes
         yield from _traffic(f"{name} reread", prod(source), sets)
     yield f"{name} call", 1
-    yield f"{name} weights", weights(Step(op, source, shape, True))[0]
+    yield f"{name} weights", weight_counts(Step(op, source, shape, True))[0]
     for role, size in (("written", prod(shape)), ("read", prod(source))):
         yield f"{name} {role}", size
         yield from _traffic(f"{name} {role}", size)
@@ -163,7 +177,7 @@ def _blocks(channels: int, block: int) -> int:
 
 
 def _share_read(op: ops.Conv, source: Shape, shape: Shape) -> float:
-    """Of the kernel's taps, those that fall on the map and not on its padding."""
+    """Returns the share of the kernel's taps that fall on the map and not on its padding."""
     if op.padding == (0, 0):
         return 1
     taps = _taps_read(op, 0, source[1], shape[1]) * _taps_read(op, 1, source[2], shape[2])
@@ -171,8 +185,9 @@ def _share_read(op: ops.Conv, source: Shape, shape: Shape) -> float:
 
 
 def _taps_read(op: ops.Conv, axis: int, side: int, count: int) -> int:
-    """Along one axis and over all outputs, how many of the kernel's taps fall on the map."""
-    stride, total = op.stride[axis], 0
+    """Counts the kernel's taps that fall on the map, along one axis and over `count` outputs."""
+    stride = op.stride[axis]
+    total = 0
     for tap in range(op.kernel[axis]):
         offset = tap * op.dilation[axis] - op.padding[axis]
         total += max(0, min(count, (side - 1 - offset) // stride + 1) - max(0, -(offset // stride)))
@@ -180,7 +195,7 @@ def _taps_read(op: ops.Conv, axis: int, side: int, count: int) -> int:
 
 
 def _edge(op: ops.Conv, side: int, count: int) -> int:
-    """How many pixels in a row of the output read padding."""
+    """Counts the pixels in one row of the output that read padding."""
     stride, padding = op.stride[1], op.padding[1]
     last = (side - 1 + padding - op.dilation[1] * (op.kernel[1] - 1)) // stride
     return count - max(0, min(count, last + 1) + (-padding // stride))

@@ -18,16 +18,18 @@ _BATCH = 16
 
 
 def quantized(model: onnx.ModelProto, images: NDArray[np.float32]) -> bytes:
-    """Static, in QDQ form, with each activation's range taken from `images`.
+    """Quantises statically, in QDQ form, with each activation's range taken from `images`.
 
     Weights get 7 bits and a scale per channel: with 8, x86 processors without VNNI overflow.
     """
     tools = onnxruntime("quantization")
-    feeds = iter([{INPUT: images[at : at + _BATCH]} for at in range(0, len(images), _BATCH)])
+    feeds = ({INPUT: images[first : first + _BATCH]} for first in range(0, len(images), _BATCH))
     with TemporaryDirectory() as folder, _quiet():
-        plain, folded, result = (Path(folder, f"{name}.onnx") for name in ("a", "b", "c"))
+        plain, folded, result = (
+            Path(folder, f"{name}.onnx") for name in ("fp32", "folded", "int8")
+        )
         onnx.save(model, plain)
-        tools.quant_pre_process(plain, folded, skip_symbolic_shape=True)  # folds the batch norms
+        tools.quant_pre_process(plain, folded, skip_symbolic_shape=True)  # This folds batch norms.
         tools.quantize_static(
             folded,
             result,

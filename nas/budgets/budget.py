@@ -28,7 +28,7 @@ class Budget:
         return {metric: getattr(costs, metric) / limit for metric, limit in self.limits.items()}
 
     def usage(self, costs: Costs) -> float:
-        """The used share of the tightest limit: at most 1 for a network within the budget."""
+        """Returns the used share of the tightest limit, which is at most 1 within the budget."""
         return max(self.shares(costs).values(), default=0)
 
     def __str__(self) -> str:

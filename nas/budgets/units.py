@@ -17,7 +17,7 @@ class Metric(NamedTuple):
 
 
 LATENCY, ENERGY = "latency_ms", "energy_mj"
-THROUGHPUT = "fps"  # a budget only: the target's batch turns it into a latency
+THROUGHPUT = "fps"  # This is only a budget. The target's batch turns it into a latency.
 
 METRICS = {
     metric.key: metric
@@ -30,7 +30,7 @@ METRICS = {
         Metric(ENERGY, "energy", "mJ", " mJ"),
     )
 }
-COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # the graph gives these
+COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # from the graph alone
 
 _NUMBER = r"\.?\d(?:[\d.,_'\s]*\d)?\.?"  # with any separators, which `_plain_number` then judges
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
@@ -52,13 +52,13 @@ _MEASURED_UNITS = {
 _EXAMPLES = "300M-MACs, 0.6GFLOPs, 2M-params, 5ms, 500fps, 4MB (of weights), 256KB-RAM or 20mJ"
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
-_LONGEST_TEXT = 64
+_MAX_CHARACTERS = 64
 
 
 def parse_cost(text: str) -> tuple[str, float]:
     """Returns the metric and the amount that a budget such as `300M-MACs` names."""
     parts = re.fullmatch(rf"({_NUMBER})(e\+?\d\d?|)(\D*)", text.strip().lower())
-    if not parts or len(parts[0]) > _LONGEST_TEXT:
+    if not parts or len(parts[0]) > _MAX_CHARACTERS:
         raise InputError(f"cannot read the budget {text!r}; write it like {_EXAMPLES}")
     number, exponent, unit = parts.groups()
     metric, size = _parse_unit(re.sub(r"[\s_-]", "", unit), text)
@@ -97,7 +97,10 @@ def _plain_number(number: str, subject: str, is_whole: bool = False) -> str:
 
 
 def parse_metric(name: str) -> str:
-    if name.strip().lower() in (THROUGHPUT, "throughput"):  # the most of it is the least latency
+    if name.strip().lower() in (
+        THROUGHPUT,
+        "throughput",
+    ):  # The most throughput is the least latency.
         return LATENCY
     for metric in METRICS.values():
         if name.strip().lower() in (metric.key, metric.name, metric.label.lower()):
@@ -111,7 +114,7 @@ def parse_duration(time: str | float) -> float:
     text = f"{time}s" if isinstance(time, int | float) else time.strip().lower()
     part = rf"({_NUMBER})\s*({'|'.join(sorted(_SECONDS, key=len, reverse=True))})"
     part += r"(?:(?<=[a-z]{2})s)?\s*"  # This allows "mins", but not "ms".
-    if len(text) <= _LONGEST_TEXT and re.fullmatch(f"(?:{part})+", text):
+    if len(text) <= _MAX_CHARACTERS and re.fullmatch(f"(?:{part})+", text):
         seconds = sum(
             float(_plain_number(number, f"the time {time!r}")) * _SECONDS[unit]
             for number, unit in re.findall(part, text)
@@ -133,7 +136,7 @@ def parse_shape(shape: str | Shape) -> Shape:
 
 
 def format_count(count: float) -> str:
-    """Three significant digits: 300M, 3.5M, 12.4K."""
+    """Writes three significant digits, as in 300M, 3.5M or 12.4K."""
     count = float(f"{count:.3g}")
     step = min(4, floor(log10(count) / 3)) if count >= 1 else 0
     return f"{count / 1000**step:g}{['', 'K', 'M', 'G', 'T'][step]}"
@@ -148,7 +151,7 @@ def _digits(metric: str, amount: float) -> str:
 
 
 def format_amount(metric: str, amount: float) -> str:
-    """For a column that already names the metric."""
+    """Leaves out the metric's name, for a column that is headed with it."""
     return _digits(metric, amount) + ("B" if metric.endswith("bytes") else "")
 
 

@@ -20,15 +20,17 @@ from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
-_MIN_MARGIN, MAX_MARGIN = 0.05, 0.25
-_NOISE_MARGIN = 4  # times the typical difference between repeats
+# These were chosen by hand. studies/latency_budgets.py shows how picks then fill their budgets.
+_MIN_MARGIN = 0.05
+MAX_MARGIN = 0.25
+_NOISE_MARGIN = 4  # times the typical difference between repeated timings
 
 
 @dataclass(frozen=True)
 class Deployment:
     target: Target
     profile: Profile | None = None
-    metered: bool = False  # energy is measured too, which takes far longer
+    metered: bool = False  # whether energy is measured too, which takes far longer
     benchmark_lock: BenchmarkLock = field(default_factory=BenchmarkLock)
 
     @property
@@ -44,7 +46,7 @@ class Deployment:
             return Benchmarker(self.target)
         try:
             here = self.runtime.describe_hardware()
-        except InputError:  # it is for a GPU, and there is none
+        except InputError:  # The runtime cannot run here, as when there is no GPU.
             return None
         if not self.profile.reference_ms or processor(here) != processor(self.profile.hardware):
             return None
@@ -54,7 +56,7 @@ class Deployment:
         )
 
     def costs(self, network: Network) -> Costs:
-        """Latency and energy are predicted, where there is a profile."""
+        """Returns the counted costs, with predicted latency and energy if there is a profile."""
         counted = self.runtime.costs(network, self.target.precision)
         if self.profile is None:
             return counted
@@ -82,21 +84,20 @@ class Deployment:
         return measurements
 
     def margin(self, metric: str) -> float:
-        """The share of a budget that is left for noise or, unmeasured, for a prediction's error."""
+        """Returns the share of a budget to leave free for noise, or for a prediction's error."""
         if metric not in (LATENCY, ENERGY) or self.profile is None:
             return 0
         predictor = self.profile.energy if metric == ENERGY else self.profile.latency
         assert predictor
-        doubt = _NOISE_MARGIN * (self.profile.noise or 0)
+        uncertainty = _NOISE_MARGIN * (self.profile.noise or 0)
         if self.benchmarker is None or metric == ENERGY:
-            doubt = max(doubt, predictor.errors.p95)
-        return min(MAX_MARGIN, max(_MIN_MARGIN, doubt))
+            uncertainty = max(uncertainty, predictor.errors.p95)
+        return min(MAX_MARGIN, max(_MIN_MARGIN, uncertainty))
 
     def aim(self, budget: Budget) -> Budget:
-        limits = budget.limits.items()
-        return Budget(
-            {key: limit * (1 - m) if (m := self.margin(key)) else limit for key, limit in limits}
-        )
+        """Returns the budget less its margins, which is what proposals are scaled to."""
+        margins = {metric: self.margin(metric) for metric in budget.limits}
+        return Budget({key: limit * (1 - margins[key]) for key, limit in budget.limits.items()})
 
     def describe(self) -> dict[str, Any]:
         if self.profile and self.benchmarker is None:

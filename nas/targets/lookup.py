@@ -11,14 +11,14 @@ TargetName = str | os.PathLike[str] | Profile | None
 
 
 def find_target(name: TargetName) -> tuple[Target, Profile | None]:
-    """A profile or its file, or else words that say how this machine will run the network."""
-    if not isinstance(name, Profile) and name is not None and names_file(name):
-        if not Path(name).is_file():
-            raise InputError(f"there is no profile at {name}; `nas profile --out FILE` writes one")
-        name = Profile.read(Path(name))
-    return (
-        (name.target, name) if isinstance(name, Profile) else (Target.parse(str(name or "")), None)
-    )
+    """Reads a profile, its file, or words that say how this machine will run the network."""
+    if isinstance(name, Profile):
+        return name.target, name
+    if name is None or not names_file(name):
+        return Target.parse(str(name or "")), None
+    if not Path(name).is_file():
+        raise InputError(f"there is no profile at {name}; `nas profile --out FILE` writes one")
+    return find_target(Profile.read(Path(name)))
 
 
 def names_file(name: str | os.PathLike[str], folder: Path = Path()) -> bool:
