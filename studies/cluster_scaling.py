@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic
 from unittest.mock import patch
 
-import nas  # before PyTorch, as in the command: it sets how threads wait
+import nas  # It comes before PyTorch, as in the command, because it sets how threads wait.
 
 # isort: split
 import stand_in_trainers
@@ -29,8 +29,9 @@ class TrialsOver(Exception):
 
 
 def rate(trials, trainer=workbench.train, **options):
-    """Trials a second, and images a second."""
-    ends, end = [], workbench.Workbench._end
+    """Runs a search's trials, and returns the trials and the images trained a second."""
+    ends = []
+    end = workbench.Workbench._end
 
     def noted(bench, evaluation, title, ending):
         end(bench, evaluation, title, ending)
@@ -46,7 +47,8 @@ def rate(trials, trainer=workbench.train, **options):
         options = {"space": "mobile", "budget": "5M-MACs", "time": "10m"} | options
         nas.search(trials=trials, out=out, quiet=True, **options)
     assert len(ends) == trials
-    first, *later = ends[ends[0][2] - 1 :]  # by then every worker has started
+    _, _, workers = ends[0]
+    first, *later = ends[workers - 1 :]  # By then every worker has started.
     seconds = later[-1][0] - first[0]
     return len(later) / seconds, sum(images for _, images, _ in later) / seconds
 
@@ -56,8 +58,9 @@ def on_nodes(nodes, trials, cpus=1, **options):
         return rate(trials, ray=cluster.address, **options)
 
 
-def show(name, found):
-    print(f"| {name} | {found[0]:.2f} trials/s | {found[1]:,.0f} images/s |", flush=True)
+def show(name, rates):
+    trials, images = rates
+    print(f"| {name} | {trials:.2f} trials/s | {images:,.0f} images/s |", flush=True)
 
 
 def real():
@@ -95,7 +98,9 @@ def busy():
 
 
 if __name__ == "__main__":
-    os.environ["PYTHONPATH"] = os.path.dirname(os.path.abspath(__file__))  # for the workers
+    os.environ["PYTHONPATH"] = os.path.dirname(
+        os.path.abspath(__file__)
+    )  # Workers import the trainers.
     for part in (real, local, sleeping, driver, busy):
         if part.__name__ in sys.argv or not sys.argv[1:]:
             part()

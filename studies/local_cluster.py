@@ -9,14 +9,16 @@ from nas.workers.ray_session import NO_ACCELERATOR_LOOK_UP, confined, import_ray
 
 @contextmanager
 def local_cluster(folder, nodes, cpus=1, gpus=0, pinned=False):
-    """With `pinned`, each node has one core to itself. It needs Linux."""
+    """Starts the nodes. With `pinned`, each node has one core to itself. It needs Linux."""
     with confined():
-        cluster, cores = import_ray("ray.cluster_utils").Cluster(), sorted(os.sched_getaffinity(0))
+        cluster = import_ray("ray.cluster_utils").Cluster()
+        cores = sorted(os.sched_getaffinity(0))
         try:
             for number in range(nodes):
-                (own := Path(folder, f"node{number}")).mkdir(parents=True, exist_ok=True)
+                node_folder = Path(folder, f"node{number}")
+                node_folder.mkdir(parents=True, exist_ok=True)
                 os.sched_setaffinity(0, [cores[number]] if pinned else cores)
-                with chdir(own):
+                with chdir(node_folder):
                     cluster.add_node(
                         num_cpus=cpus,
                         num_gpus=gpus,

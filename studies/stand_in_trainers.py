@@ -11,11 +11,11 @@ from nas.workers.work import Training
 
 def sleeping(seconds, job, data, device):
     sleep(seconds)
-    weights = {"stand-in": torch.zeros(25_000)}  # as large as a small network's
+    weights = {"stand-in": torch.zeros(25_000)}  # These are as large as a small network's.
     accuracy = Random(job.network.fingerprint).random()
     return Trained(weights, job.images, seconds, accuracy, (), [(0, 0, 1)])
 
 
 def unscored(trainer, job, scored):
-    """Scoring is a worker's job, but here it would take the driver's cores."""
+    """Leaves out the training-free scores, which here would take the driver's cores."""
     return Training(trainer, job)

@@ -31,17 +31,25 @@ def tiny(x, choose, classes):
 
 
 def of_each_process(read):
-    """This one and those below it, but for any that ends meanwhile."""
-    found = []
+    """Joins the lists that `read` gives for this process and its living descendants."""
+    results = []
     for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
         with suppress(psutil.NoSuchProcess):
-            found += read(process)
-    return found
+            results += read(process)
+    return results
+
+
+def is_actor(process):
+    return "ray::Worker" in "".join(process.cmdline())
 
 
 def trial_weights(run):
     file = run.folder.weights_file
-    return {one.fingerprint: file(one.trial.id).read_bytes() for one in run.records if one.trial}
+    return {
+        record.fingerprint: file(record.trial.id).read_bytes()
+        for record in run.records
+        if record.trial
+    }
 
 
 def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, monkeypatch):
@@ -51,12 +59,12 @@ def test_a_local_ray_keeps_to_itself_and_serves_a_users_tuner(photos, tmp_path, 
         sockets = of_each_process(psutil.Process.net_connections)
         commands = " ".join(of_each_process(psutil.Process.cmdline))
         settings, *_ = of_each_process(
-            lambda one: [one.environ()] if one.name() == "raylet" else []
+            lambda process: [process.environ()] if process.name() == "raylet" else []
         )
         resources = ray_session.import_ray().nodes()[0]["Resources"]
     assert best["val_accuracy"] > 0.8 and best["epochs"] in (1, 3, 9)
-    assert sum(one.status == psutil.CONN_LISTEN for one in sockets) > 3
-    for end in (end for one in sockets for end in (one.laddr, one.raddr) if end):
+    assert sum(link.status == psutil.CONN_LISTEN for link in sockets) > 3
+    for end in (end for link in sockets for end in (link.laddr, link.raddr) if end):
         assert ipaddress.ip_address(end.ip.removeprefix("::ffff:")).is_loopback
     assert "dashboard/dashboard.py" not in commands and "TPU" not in resources
     assert (settings["RAY_AUTH_MODE"], settings["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
@@ -89,7 +97,7 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
     options |= {"sampler": "random", "trials": 10, "time": "10m"}
     monkeypatch.setattr("nas.study.funnel.MAX_EPOCHS", 10)
     monkeypatch.setattr("nas.study.funnel.Funnel._run_promotions", lambda _: None)
-    monkeypatch.setattr(workbench, "_GRACE_SECONDS", 100)  # a hurried training has other weights
+    monkeypatch.setattr(workbench, "_GRACE_SECONDS", 100)  # A hurried training would differ.
     here = nas.search(**options, out=tmp_path / "here", quiet=True)
     begin = workbench.Workbench._begin
 
@@ -97,11 +105,11 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
         begin(bench, evaluation, deadline)
         if evaluation.id == 1:
             while bench.dispatcher.runner.free < 2:
-                bench.dispatcher.runner.attend(1)
+                bench.dispatcher.runner.poll(1)
         if evaluation.id == 2:
-            desks = of_each_process(lambda one: [one] * ("ray::Desk" in "".join(one.cmdline())))
-            desks[0].kill()
-        if evaluation.id == 6:  # it goes to a worker on one node, and its predecessor to the other
+            actors = of_each_process(lambda process: [process] if is_actor(process) else [])
+            actors[0].kill()
+        if evaluation.id == 6:  # This trial goes to one node, and its predecessor to the other.
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=True)
 
     monkeypatch.setattr(workbench.Workbench, "_begin", sabotaged)
@@ -110,6 +118,7 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
     ours, theirs = trial_weights(here), trial_weights(there)
     assert len(theirs) == 10 and there.facts["plan"]["slots"] == 2
     assert "failed" not in set(there.candidates.state)
-    assert len(both := ours.keys() & theirs.keys()) >= 8
-    assert all(ours[one] == theirs[one] for one in both)
+    both = ours.keys() & theirs.keys()
+    assert len(both) >= 8
+    assert all(ours[fingerprint] == theirs[fingerprint] for fingerprint in both)
     assert capfd.readouterr().out == ""

@@ -16,7 +16,7 @@ class WorkerConfig(NamedTuple):
 
     @property
     def own_device(self) -> str:
-        """The driver's. It may lack the GPUs of its cluster."""
+        """Returns the driver's device. The driver may lack the GPUs that its cluster has."""
         return AUTO if self.ray and self.device == "cuda" else self.device
 
     def checked(self) -> "WorkerConfig":

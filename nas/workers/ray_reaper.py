@@ -1,34 +1,36 @@
 """Ends a local Ray's agents when the driver ends. It learns of that from its stdin.
 
 The system kills the raylet with a killed driver, but its agents then spend minutes trying to
-report the death.
+report the death. The driver's id is an argument, because in a Windows venv the parent of this
+process is a launcher.
 """
 
-import os
 import sys
 from contextlib import suppress
-from itertools import count
 from threading import Thread
+from time import monotonic
 
 import psutil
 
-_STARTING_LOOKS, _OFTEN, _SELDOM = 150, 0.2, 5.0  # the last two in seconds
+_STARTING_SECONDS = 30.0  # The agents start within this time, so it is when we look most often.
 
 
-def main() -> None:
-    driver, seen = psutil.Process(os.getppid()), set[psutil.Process]()
-    (waiting := Thread(target=sys.stdin.read, args=[1])).start()
-    for look in count():
+def main(driver: psutil.Process) -> None:
+    agents = set[psutil.Process]()
+    began = monotonic()
+    reader = Thread(target=sys.stdin.read, args=[1])
+    reader.start()
+    while reader.is_alive():
         with suppress(psutil.Error):
-            for raylet in (one for one in driver.children() if one.name().startswith("raylet")):
-                seen.update(raylet.children())
-        waiting.join(_OFTEN if look < _STARTING_LOOKS else _SELDOM)
-        if not waiting.is_alive():
-            break
-    for process in seen:
-        with suppress(psutil.Error):  # psutil checks that the id is still that process's
-            process.kill()
+            for child in driver.children():
+                if child.name().startswith("raylet"):
+                    agents.update(child.children())
+        reader.join(0.2 if monotonic() - began < _STARTING_SECONDS else 5.0)
+    for agent in agents:
+        with suppress(psutil.Error):  # psutil checks that the id is still that process's.
+            agent.kill()
 
 
 if __name__ == "__main__":
-    main()
+    with suppress(psutil.NoSuchProcess):  # The driver was killed before it started Ray.
+        main(psutil.Process(int(sys.argv[1])))

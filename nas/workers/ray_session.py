@@ -20,13 +20,13 @@ from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from nas.workers import OWN_PROCESS_GROUP
 from nas.workers.config import AUTO, LOCAL
 from search_spaces.errors import InputError
 
-NO_ACCELERATOR_LOOK_UP = {"TPU": 0}  # counting TPUs asks Google's metadata service
+NO_ACCELERATOR_LOOK_UP = {"TPU": 0}  # Counting TPUs asks Google's metadata service.
 
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_PRINTS = "_worker_logs_enabled"
 _REAPER = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "ray_reaper.py")]
 _CONNECT_SECONDS = 5
 
@@ -40,7 +40,7 @@ def import_ray(module: str = "ray") -> Any:
 def confined() -> Iterator[None]:
     """Any Ray that is started inside listens on loopback, wants a token, and contacts nothing."""
     settings = {
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, it acts on Linux too.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
     }
@@ -53,8 +53,8 @@ def confined() -> Iterator[None]:
                 "install the version that nas asks for"
             )
         with (
-            patch.object(constants, "ENABLE_RAY_CLUSTER", False),  # Ray may have been imported
-            patch.object(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # it would download
+            patch.object(constants, "ENABLE_RAY_CLUSTER", False),  # Ray reads it on import.
+            patch.object(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),  # It would download.
             # The dashboard's process makes its look-ups even when the dashboard is off.
             patch.object(node, "start_api_server", lambda *_, **__: None),
         ):
@@ -64,7 +64,7 @@ def confined() -> Iterator[None]:
 
 
 def _read_settings_again() -> None:
-    """Ray's compiled core keeps the settings and the token that it first saw."""
+    """Resets Ray's compiled core, which keeps the settings and the token that it first saw."""
     core = import_ray("ray._raylet")
     core.Config.initialize("")
     core.AuthenticationTokenLoader.instance().reset_cache()
@@ -72,38 +72,40 @@ def _read_settings_again() -> None:
 
 @contextmanager
 def local_ray(**options: Any) -> Iterator[None]:
-    """A Ray on this machine alone, for your own Tuner. The options are those of `ray.init`."""
+    """Starts a Ray on this machine alone, for your own Tuner. It takes `ray.init`'s options."""
     with confined():
         if import_ray().is_initialized():
             raise InputError('Ray is running in this process already; to use it, give ray="auto"')
         resources = NO_ACCELERATOR_LOOK_UP | options.pop("resources", {})
-        reaper = subprocess.Popen(_REAPER, stdin=subprocess.PIPE, start_new_session=True)
+        command = [*_REAPER, str(os.getpid())]
+        reaper = subprocess.Popen(command, stdin=subprocess.PIPE, **OWN_PROCESS_GROUP)
         try:
             with _session(address=LOCAL, include_dashboard=False, resources=resources, **options):
                 yield
         finally:
-            reaper.communicate(b".")  # closing is not enough: a forked child may hold the pipe
+            reaper.communicate(b".")  # Closing is not enough: a forked child may hold the pipe.
 
 
 @contextmanager
 def connected(address: str, cores: int) -> Iterator[None]:
-    """A connection that the caller made is used, and left open."""
+    """Starts or joins Ray. A connection that the caller made is used, and left open."""
     with ExitStack() as stack:
         # Ray tells of lost workers on stdout, which is for results. The study tells of them too.
-        stack.enter_context(patch.object(import_ray("ray._private.worker"), _PRINTS, False))
+        driver = import_ray("ray._private.worker")
+        stack.enter_context(patch.object(driver, "_worker_logs_enabled", False))
         if address == LOCAL:
             stack.enter_context(local_ray(num_cpus=cores, **_QUIET))
         elif not import_ray().is_initialized():
-            if address != AUTO and _reached(address).is_loopback:
-                # Or Ray would dial this machine's network address instead.
+            if address != AUTO and _reach_head(address).is_loopback:
+                # Ray would otherwise dial this machine's network address instead.
                 constants = import_ray("ray._private.ray_constants")
                 stack.enter_context(patch.object(constants, "ENABLE_RAY_CLUSTER", False))
             stack.enter_context(_session(address=address, **_QUIET))
         yield
 
 
-def _reached(address: str) -> IPv4Address | IPv6Address:
-    """Ray itself tries for many minutes."""
+def _reach_head(address: str) -> IPv4Address | IPv6Address:
+    """Returns the head's IP address, or refuses at once where Ray would try for minutes."""
     try:
         parts = urlsplit(f"//{address}")
         with socket.create_connection((parts.hostname, parts.port or 0), _CONNECT_SECONDS) as link:
@@ -114,7 +116,8 @@ def _reached(address: str) -> IPv4Address | IPv6Address:
 
 @contextmanager
 def _session(**options: Any) -> Iterator[None]:
-    ray, on_terminate = import_ray(), signal.getsignal(signal.SIGTERM)
+    ray = import_ray()
+    on_terminate = signal.getsignal(signal.SIGTERM)
     try:
         try:
             ray.init(**options)
@@ -125,5 +128,5 @@ def _session(**options: Any) -> Iterator[None]:
     finally:
         ray.shutdown()
         if threading.current_thread() is threading.main_thread():
-            with suppress(TypeError):  # it was not set from Python
+            with suppress(TypeError):  # The handler was not set from Python.
                 signal.signal(signal.SIGTERM, on_terminate)

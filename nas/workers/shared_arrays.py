@@ -15,7 +15,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def to_arrays(data: Dataset, unlabelled: Pixels | None) -> Arrays:
-    """No worker is told which the test images are, or their labels."""
+    """Returns the arrays for workers, which name neither the test images nor their labels."""
     arrays = {"mirrorable": data.mirrorable.numpy()}
     arrays |= {"train_labels": data.train.labels.numpy(), "val_labels": data.val.labels.numpy()}
     for name, pixels in (
@@ -23,7 +23,7 @@ def to_arrays(data: Dataset, unlabelled: Pixels | None) -> Arrays:
         ("val", data.val.pixels),
         ("more", unlabelled),
     ):
-        if isinstance(pixels, Mapped):  # the data's parts have one store
+        if isinstance(pixels, Mapped):  # The training and validation images share one store.
             arrays |= {_store(name): pixels.store, f"{name}_rows": pixels.rows}
         elif pixels is not None:
             arrays[name] = pixels.permute(0, 2, 3, 1).contiguous().numpy()
@@ -31,16 +31,17 @@ def to_arrays(data: Dataset, unlabelled: Pixels | None) -> Arrays:
 
 
 def from_arrays(arrays: Arrays) -> tuple[Dataset, Pixels | None]:
-    """Without copies."""
+    """Rebuilds the dataset and the unlabelled images, without copying the arrays."""
 
     def tensor(name: str) -> Tensor:
-        with catch_warnings(action="ignore"):  # that it is read-only
+        with catch_warnings(action="ignore"):  # PyTorch warns that the array is read-only.
             return torch.from_numpy(arrays[name])
 
     def pixels(name: str) -> Pixels:
         if name in arrays:
             return tensor(name).permute(0, 3, 1, 2)
-        return Mapped(store := arrays[_store(name)], arrays[f"{name}_rows"], store.shape[1:3])
+        store = arrays[_store(name)]
+        return Mapped(store, arrays[f"{name}_rows"], store.shape[1:3])
 
     train, val = (Images((), pixels(name), tensor(f"{name}_labels")) for name in ("train", "val"))
     classes = [str(number) for number in range(len(arrays["mirrorable"]))]

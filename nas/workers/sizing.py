@@ -1,8 +1,9 @@
-"""How many workers to have, with how many threads each, and opening their runner."""
+"""How many workers to have, with how many threads each, and opening their pool."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import cycle, islice
 from math import ceil
 from pathlib import Path
 
@@ -14,85 +15,87 @@ from evaluators.hardware.benchmark_lock import BenchmarkLock
 from evaluators.hardware.device import describe_device, total_memory, usable_cores, using_threads
 from evaluators.training.speed import Speed
 from nas.workers.config import LOCAL, WorkerConfig
-from nas.workers.pool import InProcess, WorkerPool
-from nas.workers.processes import Processes
+from nas.workers.pool import InProcess, RemotePool, WorkerPool
+from nas.workers.process_pool import ProcessPool
 from nas.workers.ray_session import connected
 from nas.workers.shared_arrays import to_arrays
 from nas.workers.work import WorkerContext, WorkerResources
 
-_START_SECONDS = 4.0  # workers spend these importing PyTorch
-_MIN_SECONDS = 60.0  # a shorter search could not win back the time of choosing
-_WORKER_BYTES = 2_000_000_000  # PyTorch and a batch's activations
-_FOR_ONE_GPU = 2
+# These figures were chosen by hand.
+_START_SECONDS = 4.0  # Workers spend about this long importing PyTorch.
+_MIN_SECONDS = 60.0  # A shorter search could not win back the time spent on choosing.
+_WORKER_BYTES = 2_000_000_000  # This holds PyTorch and a batch's activations.
+_USABLE_MEMORY = 0.8
+_MIN_GAIN_FROM_SHARING_A_GPU = 1.3
 
 
 def own_cores() -> int:
     return min(torch.get_num_threads(), usable_cores())
 
 
-def fastest_worker_count(site: WorkerContext, seconds: float, gain: Callable[[int], float]) -> int:
-    """The number of workers. `gain` is how much faster than one of them that many would be."""
+def fastest_worker_count(
+    context: WorkerContext, seconds: float, gain: Callable[[int], float]
+) -> int:
+    """Chooses the number of workers. `gain(n)` is how much faster n of them are than one."""
     memory = min(total_memory(torch.device("cpu")), psutil.virtual_memory().available)
-    room = int(0.8 * memory / (_WORKER_BYTES + min(HELD_BYTES, site.data.train.pixels.nbytes)))
+    worker_bytes = _WORKER_BYTES + min(HELD_BYTES, context.data.train.pixels.nbytes)
     cores = own_cores()
-    if seconds < _MIN_SECONDS or min(room, cores) < 2:
+    max_workers = min(cores, int(_USABLE_MEMORY * memory / worker_bytes))
+    if seconds < _MIN_SECONDS or max_workers < 2 or context.device.type not in ("cpu", "cuda"):
         return 1
-    if site.device.type == "cuda":
+    if context.device.type == "cuda":
         # A trial is mostly set-up on the CPU, which a second worker's training overlaps.
-        gpus = len(_devices(site.device))
-        return min(gpus * (_FOR_ONE_GPU if gain(2 * gpus) > 1.3 * gain(gpus) else 1), room, cores)
-    if site.device.type != "cpu":
-        return 1
+        gpus = len(_devices(context.device))
+        per_gpu = 2 if gain(2 * gpus) > _MIN_GAIN_FROM_SHARING_A_GPU * gain(gpus) else 1
+        return min(gpus * per_gpu, max_workers)
 
-    def worth(workers: int) -> float:
+    def work_done(workers: int) -> float:
         with using_threads(cores // workers):
-            speed = Speed.measure(site.device)
-        return gain(workers) * (seconds - _START_SECONDS * (workers > 1)) / speed.typical
+            speed = Speed.measure(context.device)
+        training_seconds = seconds - _START_SECONDS if workers > 1 else seconds
+        return gain(workers) * training_seconds / speed.typical
 
-    threads = [cores >> halvings for halvings in range(cores.bit_length())]
-    return max(sorted({min(room, cores // each) for each in threads}), key=worth)
+    thread_counts = [cores // 2**halvings for halvings in range(cores.bit_length())]
+    worker_counts = {min(max_workers, cores // threads) for threads in thread_counts}
+    return max(sorted(worker_counts), key=work_done)
 
 
 @contextmanager
 def open_pool(
-    worker_config: WorkerConfig, site: WorkerContext, quiet: BenchmarkLock
+    config: WorkerConfig, context: WorkerContext, benchmark_lock: BenchmarkLock
 ) -> Iterator[WorkerPool]:
-    """This process has a worker's threads meanwhile: it works only while a worker waits."""
-    workers = min(worker_config.workers or 1, usable_cores())
+    """Opens the pool. The driver keeps one worker's threads, as it works while a worker waits."""
+    workers = min(config.workers or 1, usable_cores())
     threads = max(1, own_cores() // workers)
     with ExitStack() as stack:
-        if worker_config.ray:
-            stack.enter_context(connected(worker_config.ray, max(own_cores(), workers)))
-        stack.enter_context(using_threads(1 if worker_config.ray else threads))
-        if workers == 1 and not worker_config.ray:
-            yield InProcess(site)
+        if config.ray:
+            stack.enter_context(connected(config.ray, max(own_cores(), workers)))
+        stack.enter_context(using_threads(1 if config.ray else threads))
+        if workers == 1 and not config.ray:
+            yield InProcess(context)
             return
-        scratch = tempfile.TemporaryDirectory(prefix="nas-", ignore_cleanup_errors=True)
-        quiet.folder = folder = Path(stack.enter_context(scratch))
-        stack.callback(setattr, quiet, "folder", None)
-        arrays = to_arrays(site.data, site.unlabelled)
-        if worker_config.ray:
-            from nas.workers.tune.pool import TunePool
+        temporary = tempfile.TemporaryDirectory(prefix="nas-", ignore_cleanup_errors=True)
+        benchmark_lock.folder = scratch = Path(stack.enter_context(temporary))
+        stack.callback(setattr, benchmark_lock, "folder", None)
+        arrays = to_arrays(context.data, context.unlabelled)
+        pool: RemotePool
+        if config.ray:
+            from nas.workers.ray_pool import RayPool
 
-            asked = worker_config.workers and (
-                workers if worker_config.ray == LOCAL else worker_config.workers
-            )
-            yield stack.enter_context(
-                closing(TunePool(asked, worker_config.device, arrays, folder))
-            )
+            requested = workers if config.workers and config.ray == LOCAL else config.workers
+            pool = RayPool(requested, config.device, arrays, scratch)
         else:
-            devices = _devices(site.device)
-            seats = [
-                WorkerResources(devices[at % len(devices)], threads, str(folder))
-                for at in range(workers)
-            ]
-            pool = Processes(seats, describe_device(site.device), arrays, folder)
-            pool.sharing = sharing(site.device, workers)
-            yield stack.enter_context(closing(pool))
+            devices = islice(cycle(_devices(context.device)), workers)
+            resources = [WorkerResources(device, threads, str(scratch)) for device in devices]
+            seat, per_gpu = describe_device(context.device), sharing(context.device, workers)
+            pool = ProcessPool(resources, seat, per_gpu, arrays, scratch)
+        stack.enter_context(closing(pool))
+        pool.poll(0)  # The workers start up while the driver plans.
+        yield pool
 
 
 def sharing(device: torch.device, workers: int) -> int:
-    """Those of this machine's workers that take turns on one GPU."""
+    """Returns how many of this machine's workers take turns on one GPU."""
     return 1 if device.type == "cpu" else ceil(workers / len(_devices(device)))
 
 

@@ -1,15 +1,16 @@
-import asyncio
 import pickle
 import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from functools import partial
 
 import psutil
 import pytest
 import stand_in_trainers
 import torch
+from safetensors.torch import save
 from samples import small_network
 
 import nas
@@ -27,57 +28,62 @@ from nas.workers import WorkerError, sizing
 from nas.workers.config import WorkerConfig
 from nas.workers.dispatcher import Assignment, Dispatcher
 from nas.workers.messages import Failed, Lost, Ready
-from nas.workers.pool import RemotePool
+from nas.workers.pool import RemotePool, WorkerHandle
+from nas.workers.ray_shares import Share, divide
 from nas.workers.shared_arrays import from_arrays, to_arrays
-from nas.workers.tune.desk import Desk
-from nas.workers.tune.shares import Share, divide
 from nas.workers.work import Training, WorkerContext, serve
 
 CPU = torch.device("cpu")
 
 
-class Simulated(RemotePool):
-    """Its workers finish, oldest first, only when nothing else can happen."""
+class SimulatedWorker(WorkerHandle):
+    name = "a simulated worker"
 
-    seat = "nothing"
+    def __init__(self, pool):
+        self.pool = pool
 
-    def __init__(self, slots, site=None, dying=False):
-        super().__init__()
-        self.slots, self.site, self.dying = slots, site, dying
-        self.orders, self.most = [], 0
-        for worker in range(slots):
-            self.inbox.put((worker, Ready()))
+    def send(self, job):
+        self.pool.jobs.append((self, job))
+        self.pool.most_at_once = max(self.pool.most_at_once, len(self.pool.jobs))
 
-    def _send(self, worker, order):
-        self.orders.append((worker, order))
-        self.most = max(self.most, len(self.orders))
+    def messages(self):
+        return iter(())
 
-    def _replace(self, worker):
-        self.inbox.put((worker + self.slots, Lost("again") if self.site is False else Ready()))
+    def kill(self):
+        pass
 
-    def attend(self, seconds):
-        if seconds and self.orders:
-            worker, order = self.orders.pop(0)
-            ending = Lost("killed") if self.dying else serve(order, self.site, lambda _: None)
-            self.inbox.put((worker, ending))
-            if not self.dying:
-                self.inbox.put((worker, Ready()))
-        super().attend(0)
+
+class SimulatedPool(RemotePool):
+    """Its workers finish, oldest first, only when nothing else can happen.
+
+    Without a context, every job kills its worker.
+    """
+
+    def __init__(self, slots, context=None, first_message=None):
+        super().__init__(slots, "nothing", 1)
+        self.context, self.first_message = context, first_message or Ready()
+        self.jobs, self.most_at_once = [], 0
+
+    def _launch(self):
+        worker = SimulatedWorker(self)
+        self._inbox.put((worker, self.first_message))
+        return worker
+
+    def poll(self, seconds):
+        if seconds and self.jobs:
+            worker, job = self.jobs.pop(0)
+            ending = serve(job, self.context, lambda _: None) if self.context else Lost("killed")
+            self._inbox.put((worker, ending))
+        return super().poll(0)
 
 
 @pytest.fixture
 def simulated(monkeypatch):
     pools = []
 
-    class open_pool:
-        def __init__(self, worker_config, site, quiet):
-            pools.append(Simulated(worker_config.workers, site))
-
-        def __enter__(self):
-            return pools[-1]
-
-        def __exit__(self, *_):
-            pass
+    def open_pool(config, context, benchmark_lock):
+        pools.append(SimulatedPool(config.workers, context))
+        return closing(pools[-1])
 
     monkeypatch.setattr(staffing, "open_pool", open_pool)
     return pools
@@ -90,89 +96,70 @@ def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, 
     monkeypatch.setattr("nas.study.searching.measure_front", lambda *_: None)
     options = {"budget": "300K-MACs", "time": "10m", "trials": 72, "workers": 64, "quiet": True}
     run = nas.search(data=photos, out=tmp_path, **options)
-    done = [one for candidate in run.records for one in candidate.finished]
-    trials, finals = ([one.candidate for one in done if one.phase == p] for p in ("trial", "final"))
-    assert simulated[0].most == 64
+    trainings = [training for candidate in run.records for training in candidate.finished]
+    trials = [training.candidate for training in trainings if training.phase == "trial"]
+    finals = [training.candidate for training in trainings if training.phase == "final"]
+    assert simulated[0].most_at_once == 64
     assert len(trials) == len(set(trials)) == 72
     assert len(finals) == len(set(finals)) > 32
 
 
 def test_a_training_that_kills_every_worker_fails_alone(monkeypatch):
-    monkeypatch.setattr("nas.workers.dispatcher._ONE_LOSS", 0)
-    heard, dispatcher = [], Dispatcher(Simulated(2, dying=True), Progress(quiet=True))
-    dispatcher.submit(Assignment(lambda: None, heard.append))
-    dispatcher.drain()
-    assert heard == [Failed("its worker died 5 times (killed)")]
+    monkeypatch.setattr("nas.workers.dispatcher._SAME_LOSS_SECONDS", 0)
+    heard = []
+    with closing(SimulatedPool(2)) as pool:
+        dispatcher = Dispatcher(pool, Progress(quiet=True))
+        dispatcher.submit(Assignment(lambda: None, heard.append))
+        dispatcher.drain()
+    assert heard == [Failed("its worker died 5 times (a simulated worker: killed)")]
 
 
 def test_a_training_outlives_a_node_whose_idle_workers_are_reported_one_by_one(monkeypatch):
     monkeypatch.setattr("nas.workers.dispatcher.monotonic", lambda: 0)
-    pool, heard = Simulated(9, dying=True), []
-    dispatcher = Dispatcher(pool, Progress(quiet=True))
-    dispatcher.submit(Assignment(lambda: None, heard.append))
-    for _ in range(8):
+    heard = []
+    with closing(SimulatedPool(9)) as pool:
+        dispatcher = Dispatcher(pool, Progress(quiet=True))
+        dispatcher.submit(Assignment(lambda: None, heard.append))
+        for _ in range(8):
+            dispatcher.wait_for_worker()
+            pool.poll(1)
         dispatcher.wait_for_worker()
-        pool.attend(1)
-    dispatcher.wait_for_worker()
-    assert heard == [] and [worker for worker, _ in pool.orders] == [8]
+    assert heard == [] and len(pool.jobs) == 1
 
 
 def test_workers_that_cannot_start_end_the_run():
-    dispatcher = Dispatcher(Simulated(1, site=False, dying=True), Progress(quiet=True))
-    with pytest.raises(WorkerError, match="keep dying"):
-        dispatcher.run(lambda: None, lambda _: None)
+    pool = SimulatedPool(1, first_message=Lost("no such device"))
+    with closing(pool), pytest.raises(WorkerError, match=r"keep dying.*no such device"):
+        Dispatcher(pool, Progress(quiet=True)).run(lambda: None, lambda _: None)
 
 
-def test_a_trial_that_has_ended_gets_no_order_though_it_said_ready_twice():
-    """After a restart of the desk, its second word can be overtaken by its result."""
-    pool = Simulated(1)
-    pool.serves_one_order = True
-    pool.attend(0)
-    pool.start(None, lambda _: None)
-    for message in (Failed("for a reason"), Ready()):
-        pool.inbox.put((0, message))
-    pool.attend(0)
-    assert pool.free == 0
-
-
-def test_a_trial_that_asks_again_after_a_broken_connection_gets_its_order():
-    async def ask_twice():
-        desk = Desk()
-        asked = [asyncio.create_task(desk.take("trial")) for _ in range(2)]
-        await desk.collect()
-        await desk.give("trial", b"order")
-        return await asyncio.wait_for(asyncio.gather(*asked), 5)
-
-    assert asyncio.run(ask_twice()) == [b"order"] * 2
-
-
-def test_an_order_gives_the_same_result_from_shared_arrays(dataset):
+def test_a_job_gives_the_same_result_from_shared_arrays(dataset):
     network, more = small_network(dataset.task), dataset.test.pixels
     distillation = Distillation(Model(network, train(Job(network, 320), dataset, CPU).weights))
     direct = train(
         Job(network, 960, distillation=distillation._replace(unlabelled=more)), dataset, CPU
     )
-    site = WorkerContext(*from_arrays(to_arrays(dataset, more)), CPU)
-    order = pickle.dumps(Training(train, Job(network, 960, distillation=distillation)))
-    assert serve(order, site, lambda _: None).weights == workbench.save(direct.weights)
-    assert len(site.data.test) == 0
+    context = WorkerContext(*from_arrays(to_arrays(dataset, more)), CPU)
+    job = pickle.dumps(Training(train, Job(network, 960, distillation=distillation)))
+    assert serve(job, context, lambda _: None).weights == save(direct.weights)
+    assert len(context.data.test) == 0
 
 
 def test_workers_pause_while_latency_is_measured(tmp_path):
-    quiet, steps, stop = BenchmarkLock(), [], threading.Event()
-    quiet.folder = tmp_path
+    lock, steps, stop = BenchmarkLock(), [], threading.Event()
+    lock.folder = tmp_path
 
     def work():
-        with WorkerActivity(tmp_path) as noise:
+        with WorkerActivity(tmp_path) as activity:
             while not stop.is_set():
                 time.sleep(0.01)
                 steps.append(None)
-                noise.give_way()
+                activity.give_way()
 
     (worker := threading.Thread(target=work)).start()
     while not steps:
         time.sleep(0.01)
-    with quiet.kept():
+    with lock.kept():
         before = len(steps)
         time.sleep(0.2)
         during = len(steps) - before
@@ -201,8 +188,8 @@ def test_the_default_split_is_the_quicker(dataset, monkeypatch, evaluator, speed
 
 def test_a_machine_keeps_its_first_speed_until_that_is_off_by_a_factor_of_two():
     first, near, far = Speed(1, 1), Speed(1.9, 1.9), Speed(2.1, 2.1)
-    found = [steadied(one, "a machine") for one in (first, near, far, near)]
-    assert found == [first, first, far, far]
+    kept = [steadied(speed, "a machine") for speed in (first, near, far, near)]
+    assert kept == [first, first, far, far]
     assert steadied(near, "another") == near
 
 
@@ -212,18 +199,21 @@ def test_workers_share_the_cores_and_map_one_copy_of_the_images(dataset, monkeyp
     job, heard = Job(small_network(dataset.task), 320), []
     with sizing.open_pool(
         WorkerConfig(8, None, "auto"), WorkerContext(dataset, None, CPU), BenchmarkLock()
-    ) as runner:
-        while runner.free < runner.slots:
-            runner.attend(1)
-        workers = [psutil.Process(one.pid) for one in runner._workers]
-        mapped = [{m.path for m in one.memory_maps() if "train.npy" in m.path} for one in workers]
-        done = Dispatcher(runner, Progress(quiet=True)).run(
+    ) as pool:
+        while pool.free < pool.slots:
+            pool.poll(1)
+        workers = [psutil.Process(worker._process.pid) for worker in pool._workers]
+        mapped = [
+            {region.path for region in worker.memory_maps() if "train.npy" in region.path}
+            for worker in workers
+        ]
+        done = Dispatcher(pool, Progress(quiet=True)).run(
             lambda: Training(train, job), heard.append
         )
     assert len(workers) == 2 and mapped[0] == mapped[1] != set()
     assert done.device == "1 CPU thread"
-    assert done.weights == workbench.save(train(job, dataset, CPU).weights)
-    assert not any(one.is_running() for one in workers)
+    assert done.weights == save(train(job, dataset, CPU).weights)
+    assert not any(worker.is_running() for worker in workers)
 
 
 @pytest.mark.parametrize(
@@ -269,3 +259,8 @@ def test_a_worker_is_spared_the_slow_imports():
         "print(*{'onnx', 'torch._dynamo', 'optuna'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"
+
+
+def test_a_worker_can_send_heartbeats_before_it_has_imported_torch():
+    code = "import sys, nas.workers.process_worker; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

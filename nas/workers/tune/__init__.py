@@ -1,1 +1,0 @@
-"""Trainings as Ray Tune trials."""
