@@ -102,6 +102,16 @@ def test_a_worker_that_freezes_while_idle_is_named(dataset, tmp_path, capfd):
     assert f"process {idle.pid}: it froze" in capfd.readouterr().err
 
 
+def test_a_worker_that_freezes_as_it_starts_is_replaced(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr("nas.workers.pool.MAX_MISSED_BEATS_AT_START", BEATS)
+    with opened("processes", dataset, tmp_path) as dispatcher:
+        dispatcher.drain()  # This launches the worker.
+        starting = psutil.Process(dispatcher.runner._workers[0]._process.pid)
+        starting.suspend()
+        assert worker_of(dispatcher) != starting
+        wait_until_dead(starting)
+
+
 def drive_and_suspend(arrays, folder):
     with closing(one_process(arrays, folder)) as pool, pytest.MonkeyPatch.context() as patch:
         patch.setattr("nas.workers.pool.MAX_MISSED_BEATS", BEATS)

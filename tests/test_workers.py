@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -207,6 +208,8 @@ def test_workers_share_the_cores_and_map_one_copy_of_the_images(dataset, monkeyp
             {region.path for region in worker.memory_maps() if "train.npy" in region.path}
             for worker in workers
         ]
+        # On Windows, a worker would hang in its imports if it read its jobs from descriptor 0.
+        assert {os.readlink(f"/proc/{worker.pid}/fd/0") for worker in workers} == {os.devnull}
         done = Dispatcher(pool, Progress(quiet=True)).run(
             lambda: Training(train, job), heard.append
         )
