@@ -31,7 +31,7 @@ from search_spaces.spaces.mobile import mobile_space
 from search_spaces.spaces.space import TaskShape
 
 DEVICE = choose_device()
-LOADERS = 4 * (DEVICE.type != "cpu")  # on a CPU, they take their time from the training threads
+LOADERS = 0 if DEVICE.type == "cpu" else 4  # On a CPU, they would slow the training threads.
 COMMON = {
     "resolution": 32,
     "depth": 1.0,
@@ -79,7 +79,7 @@ def ordinary(network, data, epochs, rate):
     model.normalize.mean[:, 0, 0], model.normalize.std[:, 0, 0] = map(torch.tensor, (MEAN, STD))
     model.to(DEVICE)
     feeding = {"num_workers": LOADERS, "persistent_workers": LOADERS > 0, "pin_memory": LOADERS > 0}
-    if LOADERS:  # in this spawned process, each would otherwise import torch again
+    if LOADERS:  # In this spawned process, each loader would otherwise import torch again.
         feeding["multiprocessing_context"] = "fork"
     loader = DataLoader(Photos(data.train), batch_size=128, shuffle=True, drop_last=True, **feeding)
     optimizer = torch.optim.SGD(
@@ -112,7 +112,7 @@ def contestant(trainer, name, cache, *arguments):
     first(torch.zeros(2, 3, 8, 8, device=DEVICE)).sum().backward()
     model, images, val, seconds = trainer(network, data, *arguments)
     test = accuracy(model, data.test.pixels, data.test.labels, DEVICE)
-    rate = 3 * costs(network).macs * images / seconds / 1e9  # backward is twice forward
+    rate = 3 * costs(network).macs * images / seconds / 1e9  # Backward costs twice forward.
     return {"val": val, "test": test, "seconds": seconds, "gmacs": rate}
 
 

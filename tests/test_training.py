@@ -117,11 +117,11 @@ def test_mapped_and_unlabelled_images_give_the_batches_that_one_tensor_does(devi
     store = torch.randint(256, (24, 16, 16, 3), dtype=torch.uint8)
     pixels, mapped = store.permute(0, 3, 1, 2), Mapped(store.numpy(), np.arange(16), (16, 16))
     rest = torch.arange(24) % 2, torch.tensor([True, False]), 8, 0
-    parted = Batches(mapped, *rest, torch.device(device), more=pixels[16:])
-    parted._resident_from = 1  # as on a GPU
+    parted = Batches(mapped, *rest, torch.device(device), unlabelled=pixels[16:])
+    parted._upload_epoch = 1  # This is what a GPU would get.
     for step in (0, 1, 7):
-        found, expected = parted[step], Batches(pixels, *rest, CPU)[step]
-        torch.testing.assert_close(found, expected, check_device=False)
+        expected = Batches(pixels, *rest, CPU)[step]
+        torch.testing.assert_close(parted[step], expected, check_device=False)
 
 
 @needs_gpu
@@ -194,7 +194,7 @@ def test_mixed_precision_gives_the_same_gradients_roughly(dataset, dtype):
         student.precision = precision
         student.backward(dataset.train.pixels[::3] / 255, dataset.train.labels[::3])
         precision.unscale(student.parts.parameters())
-        return torch.cat([one.grad.flatten() for one in student.parts.parameters()])
+        return torch.cat([weight.grad.flatten() for weight in student.parts.parameters()])
 
     mixed, exact = gradients(Precision("cpu", dtype)), gradients(Precision.of(CPU))
     assert 0 < (mixed - exact).norm() < 0.2 * exact.norm()
@@ -205,14 +205,14 @@ class Waits(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.found = set()
+        self.operations = set()
 
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
         is_masked = function.__name__.startswith("index") and any(
-            one is not None and one.dtype == torch.bool for one in arguments[1]
+            index is not None and index.dtype == torch.bool for index in arguments[1]
         )
         if is_masked or function.__name__.startswith(("_local_scalar", "nonzero", "rand")):
-            self.found.add(function.__name__)
+            self.operations.add(function.__name__)
         return function(*arguments, **options or {})
 
 
@@ -225,7 +225,7 @@ def test_a_step_never_waits_for_the_device(dataset, seed):
     with Waits() as waits:
         images, labels = batches[101]
         student.step(images / 255, labels, torch.tensor(0.5))
-    assert not waits.found or not student.repeats_itself
+    assert not waits.operations or not student.repeats_itself
 
 
 @needs_gpu
@@ -233,7 +233,7 @@ def test_a_step_never_waits_for_the_device(dataset, seed):
 def test_replayed_steps_equal_eager_ones(dataset, compiled):
     device, losses = torch.device("cuda"), []
     images, labels = dataset.train.pixels.to(device) / 255, dataset.train.labels.to(device)
-    for make in (cuda_graphs.stepper, lambda one, _: cuda_graphs.Stepper(one)):
+    for make in (cuda_graphs.stepper, lambda student, _: cuda_graphs.Stepper(student)):
         student = learner.Learner(small_network(dataset.task), dataset.train.pixels, device, 0)
         steps = make(student, device)
         steps.expect(1e6 * compiled)

@@ -1,10 +1,10 @@
-"""The one trainer."""
+"""The trainer that every command uses."""
 
 
 class TrainingError(Exception):
-    """This network cannot be trained here; others may be."""
+    """This network cannot be trained here, though others may be."""
 
 
-# What a student takes from a teacher. Hints and attention come on top of soft labels.
+# These are the methods of distillation. Hints and attention are added to soft labels.
 SOFT, LOGITS, HINTS, ATTENTION = "soft", "logits", "hints", "attention"
 LESSONS = (SOFT, LOGITS, HINTS, ATTENTION)

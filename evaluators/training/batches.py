@@ -10,17 +10,25 @@ from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import available_memory
 from evaluators.tasks import CLASSIFY, Movement, Task
 
-# Augmentation only slows learning until images repeat, so each kind starts at its own epoch.
-SHIFT_FROM_EPOCH, SHIFT = 2, 1 / 8  # of a side, either way
-THUMBNAIL_SIDE, THUMBNAIL_SHIFT = 32, 1 / 20  # these come centred, and have little margin to lose
-ERASE_FROM_EPOCH, ERASE = 5, 0.3  # of a side
+# Augmentation only slows learning until images repeat, so each kind starts at its own epoch. The
+# epochs and the amounts were chosen by hand, on validation images.
+SHIFT_FROM_EPOCH = 2
+SHIFT = 1 / 8  # An image moves by up to this share of a side, either way.
+THUMBNAIL_SIDE = 32
+THUMBNAIL_SHIFT = 1 / 20  # Thumbnails come centred, and have little margin to lose.
+ERASE_FROM_EPOCH = 5
+ERASE = 0.3  # The erased patch has this share of each side.
 
-_RESIDENT_SHARE = 0.15  # of a GPU's memory; more images than that are sent a batch at a time
-_UPLOADED = 1024  # images at once
+# Images that need more than this share of a GPU's free memory are sent a batch at a time.
+_MAX_RESIDENT_SHARE = 0.15
+_UPLOAD_CHUNK = 1024
 
 
 class Batches:
-    """An epoch's random numbers go to the device together, so no step waits for a transfer."""
+    """The training batches, by step.
+
+    An epoch's random numbers go to the device together, so that no step waits for a transfer.
+    """
 
     def __init__(
         self,
@@ -30,28 +38,33 @@ class Batches:
         size: int,
         seed: int,
         device: torch.device,
-        more: Pixels | None = None,
+        unlabelled: Pixels | None = None,
         task: Task = CLASSIFY,
     ) -> None:
-        """The `labels` are those of the `pixels`, and then of `more`."""
-        self._parts, self._home = [pixels] if more is None else [pixels, more], torch.device("cpu")
-        fits = sum(one.nbytes for one in self._parts) < _RESIDENT_SHARE * available_memory(device)
-        # Reading all of a mapped file pays only for a training that gets past its first epoch.
-        is_mapped = not all(isinstance(one, Tensor) for one in self._parts)
-        self._resident_from = int(is_mapped) if fits and device.type != "cpu" else inf
-        self.labels, self.size, self.seed, self.device = labels, size, seed, device
+        """The `labels` are those of the `pixels`, followed by fillers for the `unlabelled`."""
+        self.labels = labels
+        self.size = size
+        self.seed = seed
+        self.device = device
+        self.per_epoch = len(labels) // size
         self._task = task
         self._augmentation = task.augmentation(labels, mirrorable_classes)
-        self.per_epoch = len(labels) // size
+
+        self._parts = [pixels] if unlabelled is None else [pixels, unlabelled]
+        self._parts_device = torch.device("cpu")
+        self._upload_epoch = _upload_epoch(self._parts, device)
+
         sides = pixels.shape[2:]
         share = SHIFT if max(sides) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
         self._margins = [round(side * share) for side in sides]
-        self._coin = torch.randint(2, [len(labels)], generator=self._generator(-1))
-        self._epoch, self._order, self._draws = -1, torch.empty(0), torch.empty(0)
-        self._shuffled_labels = labels
+        self._mirrored_first = torch.randint(2, [len(labels)], generator=self._generator(-1))
+
+        # `_draw` replaces these at the start of each epoch.
+        self._epoch = -1
+        self._order = self._draws = self._shuffled_labels = torch.empty(0)
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
-        """Bytes in channels-last order, and labels."""
+        """Returns the images, as bytes in channels-last order, and their labels."""
         epoch, position = divmod(step, self.per_epoch)
         if epoch != self._epoch:
             self._draw(epoch)
@@ -71,40 +84,39 @@ class Batches:
         return pixels.contiguous(memory_format=torch.channels_last), labels
 
     def _taken(self, rows: Tensor) -> Tensor:
-        first, *others = self._parts
-        if not others:
-            return first[rows]
-        taken, is_first = (
-            torch.empty(len(rows), *first.shape[1:], dtype=torch.uint8),
-            rows < len(first),
-        )
-        taken[is_first], taken[~is_first] = (
-            first[rows[is_first]],
-            others[0][rows[~is_first] - len(first)],
-        )
+        if len(self._parts) == 1:
+            return self._parts[0][rows]
+        labelled, unlabelled = self._parts
+        is_labelled = rows < len(labelled)
+        taken = torch.empty(len(rows), *labelled.shape[1:], dtype=torch.uint8)
+        taken[is_labelled] = labelled[rows[is_labelled]]
+        taken[~is_labelled] = unlabelled[rows[~is_labelled] - len(labelled)]
         return taken
 
     def _upload(self) -> None:
         channels, *sides = self._parts[0].shape[1:]
-        whole = torch.empty(
-            len(self.labels), *sides, channels, dtype=torch.uint8, device=self.device
-        )
-        whole, done = whole.permute(0, 3, 1, 2), 0
-        for chunk in (one for part in self._parts for one in part.split(_UPLOADED)):
-            whole[done : done + len(chunk)] = chunk
-            done += len(chunk)
-        self._parts, self._home, self._resident_from = [whole], self.device, inf
+        shape = (len(self.labels), *sides, channels)
+        resident = torch.empty(shape, dtype=torch.uint8, device=self.device).permute(0, 3, 1, 2)
+        filled = 0
+        for part in self._parts:
+            for chunk in part.split(_UPLOAD_CHUNK):
+                resident[filled : filled + len(chunk)] = chunk
+                filled += len(chunk)
+        self._parts = [resident]
+        self._parts_device = self.device
+        self._upload_epoch = inf
 
     def _draw(self, epoch: int) -> None:
-        if epoch >= self._resident_from:
+        if epoch >= self._upload_epoch:
             self._upload()
         generator = self._generator(epoch)
         order = torch.randperm(len(self.labels), generator=generator)
         # Alternating beats tossing a coin each time: two epochs then show both views of an image.
-        mirror = self._augmentation.mirrorable[order] * ((self._coin[order] + epoch) % 2)
+        mirror = self._augmentation.mirrorable[order] * ((self._mirrored_first[order] + epoch) % 2)
         ranges = [*(2 * margin + 1 for margin in self._margins), *self._parts[0].shape[2:]]
         places = [torch.randint(count, order.shape, generator=generator) for count in ranges]
-        self._epoch, self._order = epoch, order.to(self._home)
+        self._epoch = epoch
+        self._order = order.to(self._parts_device)
         self._draws = torch.stack([mirror, *places]).to(self.device)
         self._shuffled_labels = self.labels[order].to(self.device)
 
@@ -113,8 +125,18 @@ class Batches:
         return torch.Generator().manual_seed(hash((self.seed, 1, epoch + 1)) % 2**32)
 
 
+def _upload_epoch(parts: list[Pixels], device: torch.device) -> float:
+    """Returns the epoch from which the images are kept on the device, which may be never."""
+    needed = sum(part.nbytes for part in parts)
+    if device.type == "cpu" or needed >= _MAX_RESIDENT_SHARE * available_memory(device):
+        return inf
+    # Reading all of a mapped file pays only for a training that gets past its first epoch.
+    return 0 if all(isinstance(part, Tensor) for part in parts) else 1
+
+
 def _shifted(pixels: Tensor, margins: list[int], top: Tensor, left: Tensor) -> Tensor:
-    (count, _, height, width), (down, across) = pixels.shape, margins
+    count, _, height, width = pixels.shape
+    down, across = margins
     padded = F.pad(pixels, (across, across, down, down), mode="replicate")
     each = torch.arange(count, device=pixels.device)
     return padded.unfold(2, height, 1).unfold(3, width, 1)[each, :, top, left]

@@ -13,16 +13,18 @@ from torch import Tensor
 
 class Checkpoint(NamedTuple):
     state: dict[str, Tensor]
-    images: int  # seen so far
-    progress: float = 0.0  # how far along its schedule; 0 where any longer schedule may go on
-    seconds: float = 0.0  # spent on that schedule
+    images: int  # The training has seen so many.
+    progress: float = 0.0  # This share of the schedule is done. At 0, any longer one may go on.
+    seconds: float = 0.0  # That schedule has taken so long.
 
     def to_bytes(self) -> bytes:
-        return save(self.state, {"position": json.dumps(self[1:])})
+        return save(
+            self.state, {"position": json.dumps([self.images, self.progress, self.seconds])}
+        )
 
     @classmethod
     def first_whole(cls, paths: Iterable[Path]) -> "Checkpoint":
-        """A missing or torn file costs only the training since the next, or since the start."""
+        """Returns the first checkpoint that can be read, or else an empty one."""
         for path in paths:
             with suppress(FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
                 return cls.read(path)
@@ -32,6 +34,6 @@ class Checkpoint(NamedTuple):
     def read(cls, path: Path) -> "Checkpoint":
         with safe_open(path, "pt") as file:
             names = file.keys()
-            # Copies, since the file is mapped and will be replaced.
+            # The tensors are copied, since the file is mapped and will be replaced.
             state = {name: file.get_tensor(name).clone() for name in names}
             return cls(state, *json.loads(file.metadata()["position"]))

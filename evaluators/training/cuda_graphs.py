@@ -1,5 +1,7 @@
-"""Training steps replayed from a CUDA graph, as launching a small network's kernels takes longer
-than running them."""
+"""Training steps replayed from a CUDA graph.
+
+Launching a small network's kernels one at a time takes longer than running them.
+"""
 
 from importlib.util import find_spec
 from warnings import catch_warnings, warn
@@ -10,12 +12,13 @@ from torch import Tensor
 from evaluators.hardware.device import is_out_of_memory
 from evaluators.training.learner import Learner
 
-EAGER_STEPS = 3  # they choose the kernels, which a capture cannot
-_WORTH_COMPILING = 900.0  # seconds of training
+EAGER_STEPS = 3  # These steps choose the kernels, which a capture cannot do.
+# A shorter training would not win back the time to compile. This was chosen by hand.
+_MIN_SECONDS_TO_COMPILE = 900.0
 
 
 class Stepper:
-    """The plain path, for the CPU and Apple's GPUs."""
+    """Takes each step eagerly, as the CPU and Apple's GPUs do."""
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
@@ -24,18 +27,20 @@ class Stepper:
         return self.learner.step(images, labels, rate)
 
     def expect(self, seconds: float) -> None:
-        """Hears, once, how long the rest of the training will take."""
+        """The loop calls this once, when it knows how long the rest of the training will take."""
 
 
 class _Replayer(Stepper):
-    """Every step has the first one's shapes. If it cannot be captured, it stays eager."""
+    """Replays one captured step, or stays eager if that fails. All steps have the same shapes."""
 
     def __init__(self, learner: Learner, device: torch.device) -> None:
         super().__init__(learner)
-        self._device, self._stream = device, torch.cuda.Stream(device)
+        self._device = device
+        self._stream = torch.cuda.Stream(device)
         self._inputs: tuple[Tensor, Tensor, Tensor] | None = None
         self._captured: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
-        self._steps, self._waits = 0, False
+        self._steps = 0
+        self._waits = False
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> Tensor:
         self._inputs = self._inputs or (images.clone(), labels.clone(), images.new_empty(()))
@@ -53,20 +58,21 @@ class _Replayer(Stepper):
         return loss
 
     def expect(self, seconds: float) -> None:
-        if seconds > _WORTH_COMPILING and find_spec("triton"):
+        if seconds > _MIN_SECONDS_TO_COMPILE and find_spec("triton"):
             self.learner.compile()
-            self._captured, self._steps = None, 0
+            self._captured = None
+            self._steps = 0
 
     def _eager(self, *inputs: Tensor) -> Tensor:
-        """On the stream that the capture will use. A step that waits is never captured."""
+        """Steps on the capture's stream, and notes any wait, which would rule a capture out."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream), catch_warnings(record=True, action="always") as heard:
+        with torch.cuda.stream(self._stream), catch_warnings(record=True, action="always") as shown:
             torch.cuda.set_sync_debug_mode("warn")
             try:
                 loss = self.learner.step(*inputs)
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        self._waits = any("called a synchronizing" in str(one.message) for one in heard)
+        self._waits = any("called a synchronizing" in str(warning.message) for warning in shown)
         torch.cuda.current_stream().wait_stream(self._stream)
         return loss
 
@@ -75,7 +81,8 @@ class _Replayer(Stepper):
         graph = torch.cuda.CUDAGraph()
         try:
             with (
-                torch.cuda.stream(self._stream),  # a capture that fails does not leave it
+                # A capture that fails does not restore the stream, so this does.
+                torch.cuda.stream(self._stream),
                 torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"),
             ):
                 loss = self.learner.step(*inputs)

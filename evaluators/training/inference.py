@@ -14,10 +14,12 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
 from search_spaces.graph.network import Network
 
-_BATCH_BYTES = 24_000_000  # of activations: larger batches fall out of the CPU's cache
+# A batch's activations may take so many bytes. A larger batch falls out of a CPU's cache. Both were
+# chosen by hand, and affect only speed.
+_CPU_BATCH_BYTES = 24_000_000
 _GPU_BATCH_BYTES = 400_000_000
 
-Confusion = Sequence[tuple[int, int, int]]  # a label, an answer, and how often they met
+Confusion = Sequence[tuple[int, int, int]]  # A row has a label, a prediction and their count.
 
 
 def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
@@ -28,7 +30,7 @@ def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkMo
 
 
 def inference_batch(network: Network, device: torch.device) -> int:
-    room = _BATCH_BYTES if device.type == "cpu" else _GPU_BATCH_BYTES
+    room = _CPU_BATCH_BYTES if device.type == "cpu" else _GPU_BATCH_BYTES
     return min(256, max(4, room // costs(network).peak_memory_bytes))
 
 
@@ -53,14 +55,14 @@ def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tens
 
 
 def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:
-    """The accuracy, too."""
+    """Returns the accuracy and the confusion counts."""
     pairs = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
     confusion = [(label, answer, count) for (label, answer), count in pairs.items()]
     return int((answers == labels).sum()) / len(labels), confusion
 
 
 def balanced_accuracy(confusion: Confusion) -> float:
-    """The mean recall of the classes that have images."""
+    """Returns the mean recall of the classes that have images."""
     totals = Counter[int]()
     for label, _, count in confusion:
         totals[label] += count

@@ -11,15 +11,15 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
-_IDENTITY_TAP = 0.9
-_RECTIFIER_GAIN = 2**0.5  # He et al., 2015
-_LOGIT_MARGIN = 2.0
-_STATISTICS_SAMPLE = 1 << 22  # pixels
+_IDENTITY_TAP = 0.9  # This is added to a spatial kernel's centre. It was chosen by hand.
+_RECTIFIER_GAIN = 2**0.5  # This comes from He et al., 2015.
+_LOGIT_MARGIN = 2.0  # It was chosen by hand.
+_STATISTICS_SAMPLE = 1 << 22  # The input's mean and deviation come from so many numbers.
 _SQUASHING = {"tanh", "sigmoid", "hardsigmoid"}
 
 
 def inner_layers(network: Network) -> list[Node]:
-    """The convolutions and linear layers that make features: neither gates nor the classifier."""
+    """Returns the convolutions and linear layers that are neither gates nor the classifier."""
     normed = {node.inputs[0] for node in network.nodes if isinstance(node.op, ops.BatchNorm)}
     gated = _gate_layers(network)
     return [
@@ -32,13 +32,14 @@ def inner_layers(network: Network) -> list[Node]:
 
 
 def _gate_layers(network: Network) -> set[int]:
-    """What lies between a global pool and a later use of the map, as in squeeze-excite."""
-    nodes, found = network.nodes, set()
+    """Returns what lies between a global pool and a later use of the map, as in squeeze-excite."""
+    nodes = network.nodes
+    gates: set[int] = set()
     for position in range(len(nodes) - 1, 0, -1):
         node = nodes[position]
-        if position in found or max(node.shape[1:], default=1) > 1:
-            found |= {at for at in node.inputs if max(nodes[at].shape[1:], default=1) == 1}
-    return found
+        if position in gates or max(node.shape[1:], default=1) > 1:
+            gates |= {at for at in node.inputs if max(nodes[at].shape[1:], default=1) == 1}
+    return gates
 
 
 @torch.no_grad()
@@ -47,7 +48,8 @@ def initialise(module: NetworkModule) -> None:
     nodes = module.network.nodes
     readers = {nodes[source].name: node for node in reversed(nodes) for source in node.inputs}
     for number, node in enumerate(inner_layers(module.network)):
-        weight, reader = module.get_parameter(f"{node.name}.weight"), readers.get(node.name, node)
+        weight = module.get_parameter(f"{node.name}.weight")
+        reader = readers.get(node.name, node)
         # Spatial kernels start close to passing their input on, unless a shortcut already does.
         is_spatial = isinstance(node.op, ops.Conv) and node.op.kernel != (1, 1)
         passes_on = number > 0 and is_spatial and not _ends_branch(node, nodes, readers)
@@ -64,6 +66,7 @@ def initialise(module: NetworkModule) -> None:
 
 
 def _ends_branch(node: Node, nodes: tuple[Node, ...], readers: dict[str, Node]) -> bool:
+    """Says whether this layer is the last one before its branch joins a shortcut."""
     while reader := readers.get(node.name):
         if not isinstance(reader.op, ops.BatchNorm | ops.Activation | ops.DropPath):
             joins = isinstance(reader.op, ops.Add | ops.Concat)
@@ -73,6 +76,7 @@ def _ends_branch(node: Node, nodes: tuple[Node, ...], readers: dict[str, Node]) 
 
 
 def set_normalization(module: NetworkModule, pixels: Pixels) -> None:
+    """Makes the network standardise its input by the statistics of these images."""
     sample = pixels[:: max(1, prod(pixels.shape) // _STATISTICS_SAMPLE)] / 255
     for layer in module.modules():
         if isinstance(layer, Normalize):

@@ -23,24 +23,32 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network
 
-KERNEL_ANGLE = 0.045
+# The rates were tuned by hand, on validation images. No script fits them, but
+# studies/trainer_race.py measures the recipe against an ordinary one.
+KERNEL_ANGLE = 0.045  # Muon turns a kernel by about so many radians in a step.
 CLASSIFIER_RATE = 0.005
-OTHER_RATE = 0.01  # norms, biases and gates
-_UNPOOLED_GAIN = 10  # features that are standardised by pixel shrink when they are then pooled
-_EARLY_RATIO = 4  # maps this many times as wide as the last are early
-_FEW_IMAGES = 20_000  # too few to improve on the early layers of a pretrained network
+OTHER_RATE = 0.01  # This is for norms, biases and gates.
+
+# These three were chosen by hand.
+_UNPOOLED_GAIN = 10  # Features that are standardised by pixel shrink when they are then pooled.
+_EARLY_RATIO = 4  # A map is early if it is this many times as wide as the last.
+_FEW_IMAGES = 20_000  # Fewer images cannot improve on the early layers of a pretrained network.
 
 
 class Tuning(NamedTuple):
-    """How weights that come trained are treated."""
+    """How weights that come trained are fine-tuned."""
 
-    rate: float  # a share of the rates above
-    freezes: bool = False  # the general layers, where images are few
+    rate: float  # This is a share of the rates above.
+    freezes: bool = False  # If so, the general layers are frozen where images are few.
 
 
-RECOVERY = Tuning(0.1)  # they have little to unlearn
-RESHAPING = Tuning(0.35)  # many layers are new, or much was cut
-TRANSFER = Tuning(0.35, freezes=True)  # they were learned on another task
+# After a mild cut, the weights have little to unlearn. In a short training on CIFAR-10, 0.1
+# recovered 1.8 points more than 0.35 did.
+RECOVERY = Tuning(0.1)
+# A higher rate, chosen by hand, suits a network of which much was cut or is new, and weights that
+# were learned on other classes.
+RESHAPING = Tuning(0.35)
+TRANSFER = Tuning(0.35, freezes=True)
 
 
 class Supervision(NamedTuple):
@@ -56,7 +64,10 @@ PLAIN_CLASSIFICATION = Supervision(CLASSIFY, CLASSIFY.loss)
 
 
 class Learner:
-    """`inherited` holds trained weights to start from: the network's own, or a supernet's."""
+    """A network, its auxiliary heads and their optimisers.
+
+    `inherited` holds trained weights to start from: the network's own, or a supernet's.
+    """
 
     def __init__(
         self,
@@ -81,10 +92,9 @@ class Learner:
         self.classifier_rate = CLASSIFIER_RATE * (tuning.rate if keeps_classifier else 1)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            parts = [
-                NetworkModule(one) for one in (network, *(a.head for a in network.auxiliaries))
-            ]
-        self.module, *self.heads = parts
+            self.module = NetworkModule(network)
+            self.heads = [NetworkModule(auxiliary.head) for auxiliary in network.auxiliaries]
+        parts = [self.module, *self.heads]
         self._forward = self.module.forward_with_features
         set_normalization(self.module, pixels)
         head = []
@@ -97,27 +107,22 @@ class Learner:
         if tuning.freezes and len(pixels) < _FEW_IMAGES:
             self._freeze_general_layers()
 
-        kernels: State = {}
-        depthwise = set()
-        for number, part in enumerate(parts):
-            for node in inner_layers(part.network):
-                weight, name = part.get_parameter(f"{node.name}.weight"), f"{number}.{node.name}"
-                kernels |= {name: weight} if weight.any() else {}  # zeros have no direction to turn
-                if isinstance(node.op, ops.Conv) and node.op.groups > 1 == weight.shape[1]:
-                    depthwise.add(name)
-        self.parts, self.muon = nn.ModuleList(parts), Muon(kernels, depthwise)
-        taken = {*kernels.values(), *head}
-        others = [weight for weight in self.parts.parameters() if weight not in taken]
-        self.head_adam, self.other_adam = Adam(head), Adam(others)
+        self.parts = nn.ModuleList(parts)
+        self.muon = _muon_for(parts)
+        assigned = {*self.muon.kernels.values(), *head}
+        self.head_adam = Adam(head)
+        self.other_adam = Adam(
+            [weight for weight in self.parts.parameters() if weight not in assigned]
+        )
 
     @property
     def repeats_itself(self) -> bool:
         """Whether each step launches the same kernels, and none waits for a result."""
-        drops_paths = any(isinstance(one, Join) and one.drop for one in self.parts.modules())
+        drops_paths = any(isinstance(layer, Join) and layer.drop for layer in self.parts.modules())
         return not drops_paths and not (self.distiller and self.distiller.method == HINTS)
 
     def compile(self) -> None:
-        """Without a working compiler, the steps stay as they are."""
+        """Compiles the forward pass. Without a working compiler, the steps stay as they are."""
         compiled = torch.compile(self.module.forward_with_features, dynamic=False)
         self._forward = torch._dynamo.config.patch(suppress_errors=True)(compiled)
 
@@ -125,8 +130,8 @@ class Learner:
         """Early layers and depthwise kernels suit any images, and their gradients cost the most."""
         nodes = self.network.nodes
         sides = [max(node.shape[1:], default=1) for node in nodes]
-        least = _EARLY_RATIO * min((side for side in sides if side > 1), default=1)
-        early = max((at for at, side in enumerate(sides) if side >= least), default=0)
+        min_early_side = _EARLY_RATIO * min((side for side in sides if side > 1), default=1)
+        early = max((at for at, side in enumerate(sides) if side >= min_early_side), default=0)
         for position, node in enumerate(nodes[1 : self.network.classifier], start=1):
             source = self.network.source_shape(node)
             is_depthwise = isinstance(node.op, ops.Conv) and node.op.is_depthwise(source)
@@ -134,21 +139,24 @@ class Learner:
                 self.module.get_submodule(node.name).requires_grad_(False)
 
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Finds the gradients. Returns the loss and the logits."""
-        auxiliaries, distiller = self.network.auxiliaries, self.distiller
-        taps = [*(one.source for one in auxiliaries), *(distiller.taps if distiller else ())]
+        """Finds the gradients. Returns the loss and the outputs."""
+        auxiliaries = self.network.auxiliaries
+        distiller = self.distiller
+        taps = [auxiliary.source for auxiliary in auxiliaries]
+        if distiller:
+            taps += distiller.taps
         resized = resize(images, self.network.input[1:])
-        *maps, logits = self.precision.run(self._forward, resized, taps)
-        loss = self._loss(logits, labels)
+        *maps, outputs = self.precision.run(self._forward, resized, taps)
+        loss = self._loss(outputs, labels)
         for auxiliary, head, features in zip(auxiliaries, self.heads, maps, strict=False):
             loss = loss + auxiliary.weight * self._loss(head(features), labels)
         if distiller:
-            loss = LABEL_WEIGHT * loss + distiller.loss(images, maps[len(auxiliaries) :], logits)
+            loss = LABEL_WEIGHT * loss + distiller.loss(images, maps[len(auxiliaries) :], outputs)
         self.precision.backward(loss)
-        return loss.detach(), logits.detach()
+        return loss.detach(), outputs.detach()
 
     def step(self, images: Tensor, labels: Tensor, rate: float | Tensor) -> Tensor:
-        """One update at `rate` times the full learning rates. Returns the loss."""
+        """Updates the weights at `rate` times the full learning rates, and returns the loss."""
         loss, _ = self.backward(images, labels)
         self.precision.unscale(self.parts.parameters())
         self.head_adam.step(self.classifier_rate * rate)
@@ -160,7 +168,7 @@ class Learner:
     @torch.no_grad()
     def recalibrate_batch_norms(self, batches: Iterable[Tensor]) -> None:
         """Sets the batch norms' statistics to those of these images, with nothing dropped."""
-        norms = [one for one in self.module.use_batch_statistics().modules() if one.training]
+        norms = [layer for layer in self.module.use_batch_statistics().modules() if layer.training]
         for number, images in enumerate(batches, start=1):
             for norm in norms:
                 norm.momentum = 1 / number  # type: ignore[assignment]
@@ -168,7 +176,7 @@ class Learner:
 
     @torch.no_grad()
     def weights(self) -> State:
-        """The state dict of the plain network."""
+        """Returns the state dict of the plain network."""
         weights = self.module.state_dict()
         for name, layer in self.module.named_modules():
             if isinstance(layer, _WhitenedLinear):
@@ -183,7 +191,7 @@ class Learner:
         return state | {f"adam/{index}": value for index, value in enumerate(moments)}
 
     def state(self) -> State:
-        """Everything that the next step depends on."""
+        """Returns everything that the next step depends on."""
         return snapshot(self._live_state())
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
@@ -213,15 +221,28 @@ class _WhitenedLinear(nn.Module):
         nn.init.zeros_(linear.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.linear(self.gain * self.norm(x))
-        return logits
+        outputs: Tensor = self.linear(self.gain * self.norm(x))
+        return outputs
 
     def folded(self) -> tuple[Tensor, Tensor]:
         mean, variance = self.norm.get_buffer("running_mean"), self.norm.get_buffer("running_var")
         weight = self.gain * self.linear.weight.flatten(1) / (variance + self.norm.eps).sqrt()
-        return weight.view(self.linear.weight.shape), self.linear.get_parameter(
-            "bias"
-        ) - weight @ mean
+        bias = self.linear.get_parameter("bias") - weight @ mean
+        return weight.view(self.linear.weight.shape), bias
+
+
+def _muon_for(parts: list[NetworkModule]) -> Muon:
+    kernels: State = {}
+    depthwise = set()
+    for number, part in enumerate(parts):
+        for node in inner_layers(part.network):
+            name = f"{number}.{node.name}"
+            weight = part.get_parameter(f"{node.name}.weight")
+            if weight.any():  # A kernel of zeros has no direction to turn, so Adam trains it.
+                kernels[name] = weight
+            if isinstance(node.op, ops.Conv) and node.op.groups > 1 and weight.shape[1] == 1:
+                depthwise.add(name)
+    return Muon(kernels, depthwise)
 
 
 @torch.no_grad()
@@ -241,7 +262,7 @@ def prepare(module: NetworkModule, device: torch.device, whiten: bool = True) ->
 
 
 def _classifier_weights(module: NetworkModule, whiten: bool) -> list[nn.Parameter]:
-    """It can be whitened if it has a bias and sees one pixel at a time."""
+    """Returns the classifier's weights. Only one with a bias and a 1×1 kernel can be whitened."""
     network = module.network
     if network.classifier is None:
         return []
@@ -268,6 +289,7 @@ def _shapes(state: Mapping[str, Tensor]) -> dict[str, torch.Size]:
 
 
 def snapshot(state: Mapping[str, Tensor]) -> State:
+    """Returns contiguous copies on the CPU, which later steps leave unchanged."""
     return {
         key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for key, value in state.items()

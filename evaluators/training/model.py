@@ -21,7 +21,7 @@ class Model(NamedTuple):
     weights: State
 
     def module(self) -> NetworkModule:
-        """In eval mode, with copies of the weights."""
+        """Returns a module in eval mode, with copies of the weights."""
         return trained_module(self.network, self.weights)
 
     def to_bytes(self) -> bytes:
@@ -44,5 +44,5 @@ class Model(NamedTuple):
 
 
 def layer_of(key: str) -> str:
-    """The name of the node that a weight belongs to."""
+    """Returns the name of the node that a weight belongs to."""
     return key.rpartition(".")[0]

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+# The momentum and the number of iterations were chosen by hand. The polynomial is Jordan's.
 MOMENTUM = 0.6
-_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 3
+_NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _TINY = 1e-20
 
 
@@ -28,16 +29,17 @@ class Muon:
     @torch.no_grad()
     def step(self, angle: float | Tensor) -> None:
         for name, kernel in self.kernels.items():
-            if kernel.grad is None:  # its path was dropped
+            if kernel.grad is None:  # It is frozen, or its path was dropped.
                 continue
             momentum = self.momentum[name].lerp_(kernel.grad, 1 - MOMENTUM)
             nesterov = _matrix(kernel.grad.lerp_(momentum, MOMENTUM))
-            if name in self.depthwise:  # each filter is a layer of its own
+            if name in self.depthwise:  # Each filter is a layer of its own.
                 update = F.normalize(nesterov, dim=1, eps=_TINY)
             else:
                 update = orthogonalize(nesterov)
             rows, columns = update.shape
             # With many inputs per output, successive updates agree less, so longer steps pay.
+            # The exponent was chosen by hand.
             length = angle * max(1, columns / rows) ** (1 / 3) * self.norms[name]
             update *= length / (update.norm() + _TINY)
             kernel.sub_(update.view(kernel.movedim(1, -1).shape).movedim(-1, 1))
@@ -67,5 +69,5 @@ def orthogonalize(matrix: Tensor) -> Tensor:
 
 
 def _matrix(kernel: Tensor) -> Tensor:
-    """One row per filter: a view, since kernels are channels-last."""
+    """Returns one row for each filter. That is a view if the kernel is channels-last."""
     return kernel.movedim(1, -1).reshape(len(kernel), -1)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_BF16_CAPABILITY = 8  # older GPUs only emulate it
-_FP16_LOSS_SCALE = 256.0
+_BF16_CAPABILITY = 8  # Older GPUs only emulate bfloat16.
+_FP16_LOSS_SCALE = 256.0  # This keeps small gradients from vanishing. It was chosen by hand.
 
 
 class Precision(NamedTuple):
@@ -22,17 +22,18 @@ class Precision(NamedTuple):
         return cls(device.type, torch.bfloat16 if has_bf16 else torch.float16)
 
     def run(self, forward: Callable[..., list[Tensor]], *inputs: Any) -> list[Tensor]:
-        """The outputs are in 32 bits."""
+        """Calls `forward` in this precision, and returns its outputs in 32 bits."""
         is_mixed = self.dtype != torch.float32
         # A CUDA graph cannot hold cached casts.
-        with torch.autocast(self.device, self.dtype if is_mixed else None, is_mixed, False):
+        dtype = self.dtype if is_mixed else None
+        with torch.autocast(self.device, dtype, enabled=is_mixed, cache_enabled=False):
             return [output.float() for output in forward(*inputs)]
 
     def backward(self, loss: Tensor) -> None:
         torch.autograd.backward(loss * _FP16_LOSS_SCALE if self.dtype == torch.float16 else loss)
 
     def unscale(self, weights: Iterable[Tensor]) -> None:
-        """A fixed scale, with overflows zeroed: adapting it would wait for the device each step."""
+        """Undoes the loss scale, and zeroes overflows. Adapting the scale would stall each step."""
         if self.dtype == torch.float16:
             for weight in weights:
                 if weight.grad is not None:

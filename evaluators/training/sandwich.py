@@ -13,7 +13,8 @@ from evaluators.training.weight_sharing import inherit, shared_part
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.network import Network
 
-STEP_COST = 2.0  # in steps of the largest network alone
+# A step costs about so many steps of the largest network alone. This is an estimate made by hand.
+STEP_COST = 2.0
 
 
 class Sandwich(Learner):
@@ -32,31 +33,31 @@ class Sandwich(Learner):
         supervision: Supervision,
     ) -> None:
         super().__init__(network, pixels, device, seed, supervision=supervision)
-        self.subnets = [NetworkModule(one) for one in subnets]
+        self.subnets = [NetworkModule(subnet) for subnet in subnets]
         for subnet in self.subnets:
             prepare(subnet, device)
-            inherit(subnet, self.module.state_dict())  # for the buffers
+            inherit(subnet, self.module.state_dict())  # Only its buffers are used.
 
     @property
     def repeats_itself(self) -> bool:
         return False
 
     def backward(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        loss, logits = super().backward(images, labels)
+        loss, outputs = super().backward(images, labels)
         whole = dict(self.module.named_parameters())
         smallest, *others = self.subnets
         drawn = [others[int(torch.randint(len(others), ()))]] if others else []
         for subnet in (smallest, *drawn):
             parts = {key: shared_part(whole[key], own) for key, own in subnet.named_parameters()}
             resized = resize(images, subnet.network.input[1:])
-            (answers,) = self.precision.run(_logits, subnet, parts, resized)
-            self.precision.backward(self.task.subnet_loss(answers, logits))
-        return loss, logits
+            (subnet_outputs,) = self.precision.run(_outputs, subnet, parts, resized)
+            self.precision.backward(self.task.subnet_loss(subnet_outputs, outputs))
+        return loss, outputs
 
     def weights(self) -> State:
-        """With the classifier unfolded, since each subnet standardises its own features."""
+        """Leaves the classifier unfolded, since each subnet standardises its own features."""
         return snapshot(self.module.state_dict())
 
 
-def _logits(subnet: NetworkModule, weights: State, images: Tensor) -> list[Tensor]:
+def _outputs(subnet: NetworkModule, weights: State, images: Tensor) -> list[Tensor]:
     return [functional_call(subnet, weights, images)]

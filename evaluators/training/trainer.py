@@ -16,7 +16,7 @@ from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.clock import TrainingClock
 from evaluators.training.cuda_graphs import set_up_steps, stepper
-from evaluators.training.curve import KEY, Curve
+from evaluators.training.curve import CURVE_KEY, Curve
 from evaluators.training.distillation import Distillation
 from evaluators.training.inference import Confusion, outputs_of
 from evaluators.training.learner import RECOVERY, Learner, Supervision, Tuning
@@ -28,19 +28,22 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import BYTES_PER_NUMBER, costs
 from search_spaces.graph.network import Network
 
-RECIPE = "muon-1"  # recorded with each result; change it when results stop being comparable
-FULL_BATCH = 128
-WARM_UP_STEPS = 8
-DECAY = 0.8  # the share of a training over which the rates fall to zero
+RECIPE = "muon-1"  # Each result records this. Change it when results stop being comparable.
 SNAPSHOT_SECONDS = 10.0
 
-_CPU_ACTIVATION_BYTES = 800_000_000  # a CPU gains nothing from a batch that needs more
-_SMALLEST_BATCH = 8
-_STATISTICS_BATCHES = 16
-_TELLING_STEPS = 256  # by then the throughput is known
+# The schedule was tuned by hand on validation images, together with the rates in learner.py.
+FULL_BATCH = 128
+WARM_UP_STEPS = 8
+DECAY = 0.8  # The rates fall to zero over this last share of a training.
 
+# These were chosen by hand.
+_CPU_ACTIVATION_BYTES = 800_000_000  # A CPU gains nothing from a batch that needs more.
+_MIN_BATCH = 8
+_MAX_RECALIBRATION_BATCHES = 16
+_STEPS_TO_KNOW_SPEED = 256
 
-# Changes the weights after a step, given the share of the training done and of the full rate.
+# A constraint changes the weights after each step. It is given the share of the training that is
+# done, and the share of the full learning rate.
 Constraint = Callable[[NetworkModule, float, float], None]
 
 
@@ -57,14 +60,14 @@ class Job:
     seconds: float = inf
     seed: int = 0
     start: Checkpoint | None = None
-    inherited: State | None = None  # trained weights to fine-tune
-    subnets: Sequence[Network] = ()  # make this a supernet's training; the smallest comes first
+    inherited: State | None = None  # These are trained weights to fine-tune.
+    subnets: Sequence[Network] = ()  # If given, a supernet is trained. The smallest comes first.
     tuning: Tuning = RECOVERY
     distillation: Distillation | None = None
-    balanced: bool = False  # each class then counts alike, however few its images
+    balanced: bool = False  # This is short for the objective "balanced_accuracy".
     constraint: Constraint = _ignore
-    on_plateau_end: Callable[[Checkpoint], None] = _ignore  # a longer job can start from this
-    on_snapshot: Callable[[Checkpoint], None] = _ignore  # this job can resume from this
+    on_plateau_end: Callable[[Checkpoint], None] = _ignore  # A longer job can start from this.
+    on_snapshot: Callable[[Checkpoint], None] = _ignore  # This job can resume from this.
     on_progress: Callable[[float], None] = _ignore
     task: Task = CLASSIFY
     objective: str = "accuracy"  # This names the metric that the loss should serve.
@@ -75,8 +78,8 @@ class _TrainedFields(NamedTuple):
     images: int
     seconds: float
     val_accuracy: float
-    curve: Sequence[tuple[int, float]]  # images seen, and the training loss
-    confusion: Confusion  # on validation
+    curve: Sequence[tuple[int, float]]  # Each point has the images seen and the training loss.
+    confusion: Confusion  # This is of the validation images.
 
 
 class Trained(_TrainedFields):
@@ -115,7 +118,7 @@ def train(job: Job, data: Dataset, device: torch.device) -> Trained:
             return _train(replace(job, start=start, on_snapshot=keep), data, device, size)
 
     size = batch_size(job.network, len(data.train), device)
-    return run_with_recovery(attempt, size, _SMALLEST_BATCH, device)
+    return run_with_recovery(attempt, size, _MIN_BATCH, device)
 
 
 def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
@@ -128,8 +131,8 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     batches = _batches(job, data, pixels, size, device)
     learner = _learner(job, data, pixels, device)
     if start.state:
-        learner.restore({key: value for key, value in start.state.items() if key != KEY})
-    curve = Curve(start.state.get(KEY))
+        learner.restore({key: value for key, value in start.state.items() if key != CURVE_KEY})
+    curve = Curve(start.state.get(CURVE_KEY))
 
     step = _run_steps(job, start, learner, batches, curve, clock)
     points = curve.points()  # Reading the last losses waits for the device to finish.
@@ -138,7 +141,7 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
     # Running averages lag behind the weights, and come from augmented images. A short training
     # spends little on mending that, unless its weights came trained.
     affordable = step // 8 + (8 if job.inherited else 1)
-    plain = spread(pixels, size * min(_STATISTICS_BATCHES, len(pixels) // size, affordable))
+    plain = spread(pixels, size * min(_MAX_RECALIBRATION_BATCHES, len(pixels) // size, affordable))
     learner.recalibrate_batch_norms(as_input(batch, device) for batch in plain.split(size))
     weights = learner.weights()
     if not all(value.isfinite().all() for value in weights.values()):
@@ -168,7 +171,7 @@ def _run_steps(
     """Trains to the end of the schedule. Returns the number of steps, with those before `start`."""
 
     def state() -> State:
-        return learner.state() | {KEY: curve.sums().clone()}
+        return learner.state() | {CURVE_KEY: curve.sums().clone()}
 
     size, device = batches.size, batches.device
     step = start.images // size
@@ -200,7 +203,7 @@ def _run_steps(
         job.constraint(learner.module, progress, rate)
         with clock.paused():  # The callback holds the training while a latency is measured.
             job.on_progress(min(progress, 1))
-        if clock.steps == _TELLING_STEPS:
+        if clock.steps == _STEPS_TO_KNOW_SPEED:
             seconds_left = clock.step_seconds / clock.steps * (job.images / size - step)
             steps.expect(min(job.seconds - start.seconds, seconds_left))
     return step
@@ -247,25 +250,28 @@ def _seed_dropout(device: torch.device, seed: int) -> None:
 
 
 def usual_batch_size(train_images: int) -> int:
-    """Small sets get small batches, so that an epoch still has many steps."""
-    return min(
-        train_images, FULL_BATCH if train_images >= 5000 else 64 if train_images >= 1000 else 32
-    )
+    """Small sets get small batches, so that an epoch still has many steps.
+
+    The thresholds were chosen by hand.
+    """
+    if train_images >= 5000:
+        return FULL_BATCH
+    return 64 if train_images >= 1000 else min(train_images, 32)
 
 
 def batch_size(network: Network, train_images: int, device: torch.device) -> int:
-    """The usual size, halved until the activations fit.
+    """Returns the usual size, halved until the activations fit.
 
-    Checked in advance, because Linux answers a lack of memory by killing the whole process.
+    This is checked in advance, because Linux answers a lack of memory by killing the whole process.
     """
     per_image = BYTES_PER_NUMBER * sum(prod(node.shape) for node in network.nodes)
-    copies = 6  # weights, gradients, momentum, and snapshots of them
+    copies = 6  # There are weights, gradients and momentum, and a snapshot of each.
     room = total_memory(device) // 2 - copies * costs(network).weight_bytes
-    if per_image * _SMALLEST_BATCH > room:
+    if per_image * _MIN_BATCH > room:
         raise TrainingError(f"out of memory: it needs over half of the {device.type}'s memory")
     if device.type == "cpu":
         room = min(room, _CPU_ACTIVATION_BYTES)
     size = usual_batch_size(train_images)
-    while size > _SMALLEST_BATCH and size * per_image > room:
+    while size > _MIN_BATCH and size * per_image > room:
         size //= 2
     return size

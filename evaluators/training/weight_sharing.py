@@ -10,7 +10,7 @@ from search_spaces.graph.network import Network, Node
 
 
 def is_subnet(network: Network, parent: Network) -> bool:
-    """Whether each layer with weights has a namesake in the parent that is at least as large."""
+    """Says whether each layer with weights has a namesake in the parent, at least as large."""
     namesakes = {node.name: node for node in parent.nodes}
     for node in network.nodes[1:]:
         if node.op.params(network.source_shape(node)):
@@ -38,13 +38,14 @@ def _extent(network: Network, node: Node) -> tuple[int, ...]:
 
 
 def shared_part(whole: Tensor, like: Tensor) -> Tensor:
-    """A view, so that gradients reach the whole."""
+    """Returns the part that has the shape of `like`, as a view, so gradients reach the whole."""
     for axis, size in enumerate(like.shape):
         whole = whole.narrow(axis, (whole.shape[axis] - size) // 2 if axis > 1 else 0, size)
     return whole
 
 
 def inherit(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Copies into the module its part of each weight that has one of its names."""
     own = module.state_dict()
     parts = {key: shared_part(weights[key], own[key]) for key in own.keys() & weights.keys()}
     module.load_state_dict(parts, strict=False)
