@@ -163,6 +163,29 @@ def test_hyperband_pruning_half_enqueued_trials_and_pickling():
     assert max(cost(trial.params) for trial in study.trials) <= 8
 
 
+def test_params_that_a_wrapper_fixes_count_towards_the_budget_from_the_first_trial():
+    with pytest.warns(optuna.exceptions.ExperimentalWarning):
+        sampler = optuna.samplers.PartialFixedSampler(
+            {"x5": "large"}, nas.FrontSampler(SPACE, cost, 9, 0)
+        )
+    study = studied(sampler, 12)
+    assert len(set(rows(study))) == 12
+    assert all(trial.params["x5"] == "large" and trial.values[1] <= 9 for trial in study.trials)
+
+
+def test_a_reused_sampler_reads_a_new_study_of_the_same_name_afresh():
+    def sequence(sampler, sign):
+        study = optuna.create_study(study_name="same", direction="maximize", sampler=sampler)
+        for _ in range(10):
+            trial = study.ask(SPACE)
+            study.tell(trial, sign * accuracy(trial.params))
+        return rows(study)
+
+    reused = nas.FrontSampler(SPACE, cost, 11, 0)
+    assert sequence(reused, -1) != sequence(nas.FrontSampler(SPACE, cost, 11, 0), 1)
+    assert sequence(reused, 1) == sequence(nas.FrontSampler(SPACE, cost, 11, 0), 1)
+
+
 def test_bad_input_is_refused():
     with pytest.raises(nas.InputError, match=r"cost at most 0\.5"):
         studied(nas.FrontSampler(SPACE, cost, 0.5), 1)

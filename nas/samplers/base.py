@@ -118,14 +118,14 @@ class SpaceDomain(Domain[Chosen]):
     def variations(
         self, parents: Sequence[Choices], share: float, rng: Random
     ) -> list[Offer[Chosen]]:
-        offers = []
+        children = {}
         for parent in rng.choices(parents, k=round(share * self.pool_size)):
             choices = completed(self.context.space, parent, rng)
             for _ in range(rng.randint(1, _MAX_MUTATIONS)):
                 choices = mutate(self.context.space, choices, parent, rng)
             if child := self.nearest(choices, rng):
-                offers.append(self._offer(child))
-        return offers
+                children[child.proposal.network.fingerprint] = child
+        return [self._offer(child) for child in children.values()]
 
     def shortlist_size(self, offered: int) -> int:
         return scored_count(offered)

@@ -26,9 +26,6 @@ class Points(NamedTuple):
     def take(self, rows: Array | slice) -> "Points":
         return Points(*(column[rows] for column in self))
 
-    def then(self, other: "Points") -> "Points":
-        return Points(*map(np.concatenate, zip(self, other, strict=True)))
-
 
 def is_ladder(options: Sequence[object]) -> bool:
     return len(options) > _MAX_LABELS and all(isinstance(one, int | float) for one in options)

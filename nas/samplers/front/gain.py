@@ -24,17 +24,13 @@ class Aim(NamedTuple):
 
 
 def ranked(
-    encoding: Encoding,
-    tried: Points,
-    scores: Array,
-    pool: Points,
-    aim: Aim,
-    seconds: Array | float = 1.0,
+    encoding: Encoding, points: Points, scores: Array, aim: Aim, seconds: Array | float
 ) -> Array:
-    """The pool's rows, by falling gain for each second of training.
+    """Returns the candidates' order, by falling gain for each second of training.
 
-    Higher scores are better. A trial that is running or has failed has NaN.
+    `points` holds the trials, which have `scores`, and then the candidates.
     """
+    tried, pool = points.take(slice(len(scores))), points.take(slice(len(scores), None))
     finished = np.flatnonzero(np.isfinite(scores))
     done, scores = tried.take(finished), scores[finished]
     spread = (scores.max() - np.quantile(scores, 0.25)) or np.ptp(scores) or 1.0
@@ -46,7 +42,8 @@ def ranked(
     behind = _best_under(done.cost, done.cost, scores) - scores
     kept = np.argsort(behind, kind="stable")[: _MODELLED - _NEWEST]
     kept = np.union1d(kept, np.arange(len(scores))[-_NEWEST:])
-    mean, deviation = posterior(encoding.views(done.take(kept).then(pool)), warped[kept])
+    modelled = np.append(finished[kept], np.arange(len(tried.cost), len(points.cost)))
+    mean, deviation = posterior(encoding.views(points.take(modelled)), warped[kept])
     deviation *= 1 + _EARLY_OPTIMISM * np.exp(-len(scores) / _OPTIMISM_TRIALS)
 
     levels, gain = _best_under(aim.ceilings, done.cost, scores), np.zeros(len(pool.cost))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from math import isfinite
@@ -17,11 +18,12 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nas.samplers.front.encoding import UNUSED, Array, Points, log_cost
 from nas.samplers.front.pool import Key, Pool
-from nas.samplers.front.strategy import Source, choose
+from nas.samplers.front.strategy import CostRange, Source, choose
 from nas.samplers.front.trials import Grid, History, Params
 from search_spaces.errors import InputError
 
 _SHORTLIST = 32  # candidates whose prior is asked for, in one proposal
+_OPENING_QUANTILE = 0.8  # of cost, at which a study of one objective starts
 _REFRESHES = 20  # before a sampled space counts as used up
 _PROPOSING = Lock()  # not the sampler's own, so that it can be pickled
 
@@ -71,13 +73,14 @@ class FrontSampler(BaseSampler):
             if name not in search_space
         }
         fixed = self._grid.given(trial, withheld)
+        seeks_front = len(study.directions) > 1
         with _PROPOSING:
             if not self._pool.keys:
                 self._pool.open(rng)
             history = self._grid.history(study, asking=trial.number)
             while True:
-                source = _GridSource(self._known, self._pool, history, fixed, rng)
-                key = self._propose(source, trial.number, seeks_front=len(study.directions) > 1)
+                source = _GridSource(self._known, self._pool, history, fixed, seeks_front, rng)
+                key = self._propose(source, trial.number)
                 self._grid.claim(study, trial, key)
                 # Another process may have claimed the same candidate meanwhile.
                 history = self._grid.history(study, asking=trial.number)
@@ -108,9 +111,9 @@ class FrontSampler(BaseSampler):
                 with suppress(RuntimeError):  # outside `optimize`, there is nothing to stop
                     study.stop()
 
-    def _propose(self, source: "_GridSource", number: int, seeks_front: bool) -> Key:
+    def _propose(self, source: "_GridSource", number: int) -> Key:
         for _ in range(1 if self._pool.is_listed else _REFRESHES):
-            if (row := choose(source, number, seeks_front)) is not None:
+            if (row := choose(source, number)) is not None:
                 return self._pool.keys[row]
         raise InputError("every candidate within the budget has been tried or is running")
 
@@ -132,28 +135,37 @@ class _Known:
         return np.array([answers[key] for key in keys], float)
 
 
+@dataclass
 class _GridSource(Source):
     """The pool's candidates, for one proposal."""
 
-    def __init__(self, known: _Known, pool: Pool, history: History, fixed: Key, rng: Generator):
-        self._known, self._pool, self._history = known, pool, history
-        self._fixed, self._rng = fixed, rng
-        priced = np.flatnonzero(np.isfinite(known.of("cost", history.keys)))
-        self._tried = [history.keys[row] for row in priced]
-        self._positions = history.used[priced]
-        self.encoding = known.grid.encoding
-        self.costs = known.of("cost", self._tried)[:, None]
-        self.scores = history.scores[priced]
+    _known: _Known
+    _pool: Pool
+    _history: History
+    _fixed: Key
+    _seeks_front: bool
+    _rng: Generator
+
+    def __post_init__(self) -> None:
+        costs = self._known.of("cost", self._history.keys)
+        priced = np.flatnonzero(np.isfinite(costs))
+        self._tried = [self._history.keys[row] for row in priced]
+        self._positions = self._history.used[priced]
+        self.encoding = self._known.grid.encoding
+        self.costs = costs[priced, None]
+        self.scores = self._history.scores[priced]
 
     def opening(self, focus: float) -> Array:
         """Returns the rows in random order, but with those that cost about `focus` first."""
         rows = self.varied([])
+        focus = focus if self._seeks_front else _OPENING_QUANTILE
         low, high = np.quantile(self._pool.cost, np.clip([focus - 0.05, focus + 0.05], 0, 1))
         cost = self._pool.cost[rows]
         return np.asarray(rows[np.argsort((cost < low) | (cost > high), kind="stable")])
 
-    def usual_costs(self) -> tuple[Array, Array]:
-        return self._pool.usual_costs[:, None], np.array([self._pool.budget])
+    def cost_range(self) -> CostRange:
+        limit = np.array([self._pool.budget])
+        return CostRange(self._pool.usual_costs[:, None], limit, [self._seeks_front])
 
     def varied(self, parents: Sequence[int]) -> Array:
         self._pool.refresh(np.array([self._tried[row] for row in parents]), self._fixed, self._rng)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nas.samplers.base import Domain, Offer, T
 from nas.samplers.front.encoding import UNUSED, Array, Encoding, Points
-from nas.samplers.front.strategy import Source, choose
+from nas.samplers.front.strategy import CostRange, Source, choose
 from nas.samplers.history import Outcome
 
 _FRESH_SHARE = 0.4  # of a pool, beside variations of the best so far; chosen by hand
@@ -34,20 +34,19 @@ class _DomainSource(Source, Generic[T]):
         self.pool = self._domain.sample(1, self._rng)
         return np.arange(len(self.pool))
 
-    def usual_costs(self) -> tuple[Array, Array]:
+    def cost_range(self) -> CostRange:
         self.pool = self._domain.sample(_FRESH_SHARE, self._rng)
-        # The sample may be small, so the trials of its tier count too.
+        # The sample may be small, so the trials of its tiers count too.
         sample = [offer.outcome for offer in self.pool]
         tiers = {outcome.tier for outcome in sample or self._history}
         costs = self._costs(sample + [trial for trial in self._history if trial.tier in tiers])
-        return costs, costs.max(0)
+        # Tiers that take turns already sweep the first cost, and only each one's best trains on.
+        is_swept = [len(tiers) > 1] + [True] * (costs.shape[1] - 1)
+        return CostRange(costs, costs.max(0), is_swept)
 
     def varied(self, parents: Sequence[int]) -> Array:
-        if parents:
-            choices = [self._history[row].choices for row in parents]
-            variations = self._domain.variations(choices, 1 - _FRESH_SHARE, self._rng)
-            distinct = {tuple(offer.outcome.choices.items()): offer for offer in variations}
-            self.pool += distinct.values()
+        choices = [self._history[row].choices for row in parents]
+        self.pool += self._domain.variations(choices, 1 - _FRESH_SHARE, self._rng)
         return np.arange(len(self.pool))
 
     def points(self, rows: Array) -> Points:

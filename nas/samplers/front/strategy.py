@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,11 +15,22 @@ _TRIALS_PER_PARENT = 5
 _LOWEST_QUANTILE = 0.1  # of the usual costs; the front does not count below it
 _FOCUS_WIDTH = 0.25  # in quantiles; each proposal cares most for a stretch of the front this wide
 _TILT = 0.6  # Cheap candidates count under every ceiling, and would otherwise take most trials.
-_OPENING_QUANTILE = 0.8  # where a study that seeks no front starts
+# The best trial under each of these quantiles of cost is a parent too, since a good design is
+# often good at other sizes. They were chosen with studies/search_sampler_race.py.
+_PARENT_QUANTILES = (1 / 3, 2 / 3, 1)
 
-_CEILINGS = {1: 24, 2: 12, 3: 6}  # along each cost, by the number of costs, to bound the time
+_CEILINGS = (24, 24, 12, 6)  # along each swept cost, by the number of those, to bound the time
 # The focus moves by one of these irrational steps in each cost, and so covers the front evenly.
 _FOCUS_STEPS = np.array([0.618, 0.414, 0.732])
+_FOCUS_OFFSET = 0.7  # so that the first trial is of middling cost
+
+
+class CostRange(NamedTuple):
+    """Each field has a column for each cost."""
+
+    sample: Array  # a row for each of some typical candidates
+    limit: Array
+    is_swept: Sequence[bool]  # whether the whole front counts, or only the best within the limit
 
 
 class Source(Protocol):
@@ -36,8 +47,8 @@ class Source(Protocol):
     def opening(self, focus: float) -> Array:
         """Returns rows in the order to try them without a model. `focus` is a quantile of cost."""
 
-    def usual_costs(self) -> tuple[Array, Array]:
-        """Returns the costs of a sample of the candidates, and the limit on each cost."""
+    def cost_range(self) -> CostRange:
+        """Returns the costs over which this proposal should raise the front."""
 
     def varied(self, parents: Sequence[int]) -> Array:
         """Returns the pool's rows, after adding variations of these trials to it."""
@@ -55,27 +66,26 @@ class Source(Protocol):
         """Returns a better prior for the trials, followed by one for these rows."""
 
 
-def choose(source: Source, number: int, seeks_front: bool = True) -> int | None:
+def choose(source: Source, number: int) -> int | None:
     """Returns the row to try as trial `number`, or None if the source offers no untried one."""
     trials, dimensions = source.costs.shape
-    steps = (number + 0.7) * _FOCUS_STEPS[:dimensions] % 1
-    focus = _LOWEST_QUANTILE + (1 - _LOWEST_QUANTILE) * steps if seeks_front else None
-
-    def best_first(rows: Array, points: Points, aim: Aim) -> Array:
-        tried, pool = points.take(slice(trials)), points.take(slice(trials, None))
-        order = ranked(source.encoding, tried, source.scores, pool, aim, source.seconds(rows))
-        return np.asarray(rows[order])
+    steps = (number + _FOCUS_OFFSET) * _FOCUS_STEPS[:dimensions] % 1
+    focus = _LOWEST_QUANTILE + (1 - _LOWEST_QUANTILE) * steps
 
     aim = None
     if np.isfinite(source.scores).sum() < source.min_results:
-        rows = source.opening(_OPENING_QUANTILE if focus is None else focus[0])
+        rows = source.opening(focus[0])
     else:
-        usual, limit = source.usual_costs()
-        rows = source.varied(_parents(source, _aim(usual, limit, focus)))
-        if len(rows):
-            points = source.points(rows)
-            aim = _aim(usual, np.maximum(limit, points.cost[trials:].max(0)), focus)
-            rows = best_first(rows, points, aim)
+        costs = source.cost_range()
+        rows = source.varied(_parents(source, _aim(costs, focus)))
+        if not len(rows):
+            return None
+        points = source.points(rows)
+        # A variation may cost more than anything in the sample that gave the limit.
+        aim = _aim(
+            costs._replace(limit=np.maximum(costs.limit, points.cost[trials:].max(0))), focus
+        )
+        rows = rows[ranked(source.encoding, points, source.scores, aim, source.seconds(rows))]
 
     shortlist = source.shortlist(rows)
     if len(shortlist) <= 1:
@@ -84,26 +94,32 @@ def choose(source: Source, number: int, seeks_front: bool = True) -> int | None:
     priors = np.where(np.isfinite(priors), priors, min(priors[np.isfinite(priors)], default=0))
     if aim is None:
         return int(shortlist[priors[trials:].argmax()])
-    return int(best_first(shortlist, source.points(shortlist)._replace(prior=priors), aim)[0])
+    points = source.points(shortlist)._replace(prior=priors)
+    order = ranked(source.encoding, points, source.scores, aim, source.seconds(shortlist))
+    return int(shortlist[order[0]])
 
 
-def _aim(usual: Array, limit: Array, focus: Array | None) -> Aim:
-    """Returns a grid of ceilings over the costs, which weigh most near the focus.
-
-    Without a focus, only the best candidate within the limit counts.
-    """
-    if focus is None:
-        return Aim(limit[None], np.ones(1))
-    quantiles = np.linspace(_LOWEST_QUANTILE, 1, _CEILINGS[len(focus)])
-    ceilings = np.quantile(usual, quantiles, axis=0)
-    ceilings[-1] = limit
-    weights = quantiles**_TILT * np.exp(-0.5 * ((quantiles - focus[:, None]) / _FOCUS_WIDTH) ** 2)
-    return Aim(np.array(list(product(*ceilings.T))), np.prod(list(product(*weights)), axis=1))
+def _aim(costs: CostRange, focus: Array) -> Aim:
+    """Returns a grid of ceilings over the costs, which weigh most near the focus."""
+    swept = np.linspace(_LOWEST_QUANTILE, 1, _CEILINGS[sum(costs.is_swept)])
+    ceilings, weights = [], []
+    for column, is_swept in enumerate(costs.is_swept):
+        quantiles = swept if is_swept else swept[-1:]
+        ceilings.append(
+            [*np.quantile(costs.sample[:, column], quantiles[:-1]), costs.limit[column]]
+        )
+        nearness = np.exp(-0.5 * ((quantiles - focus[column]) / _FOCUS_WIDTH) ** 2)
+        weights.append(quantiles**_TILT * nearness)
+    return Aim(np.array(list(product(*ceilings))), np.prod(list(product(*weights)), axis=1))
 
 
 def _parents(source: Source, aim: Aim) -> list[int]:
-    """Returns the best trials under the ceiling that weighs most."""
-    (is_within,) = is_under(aim.ceilings[[aim.weights.argmax()]], source.costs)
-    within = np.flatnonzero(np.isfinite(source.scores) & is_within)
-    count = min(_MAX_PARENTS, 1 + len(within) // _TRIALS_PER_PARENT)
-    return list(within[np.argsort(-source.scores[within])][:count])
+    """Returns the best few trials under the ceiling that weighs most, and the best of each size."""
+    finished = np.flatnonzero(np.isfinite(source.scores))
+    best_first = finished[np.argsort(-source.scores[finished], kind="stable")]
+    costs = source.costs[best_first]
+    within = best_first[is_under(aim.ceilings, costs)[aim.weights.argmax()]]
+    leaders = within[: min(_MAX_PARENTS, 1 + len(within) // _TRIALS_PER_PARENT)]
+    sizes = np.quantile(costs[:, :1], _PARENT_QUANTILES, axis=0)
+    best_of_sizes = best_first[is_under(sizes, costs[:, :1]).argmax(1)]
+    return list(np.union1d(leaders, best_of_sizes))
