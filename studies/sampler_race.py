@@ -71,9 +71,11 @@ class Task:
         ceilings = np.quantile(self.cost, np.linspace(0.05, 0.5, 46))
         under = [self.accuracy[self.cost <= ceiling] for ceiling in ceilings]
         floor = np.array([np.quantile(each, 0.1) for each in under])
-        found = np.where(self.cost[trained, None] <= ceilings, self.accuracy[trained, None], floor)
-        found = np.maximum.accumulate(np.maximum(found, floor))
-        return (np.array([each.max() for each in under]) - found).mean(axis=1)
+        reached = np.where(
+            self.cost[trained, None] <= ceilings, self.accuracy[trained, None], floor
+        )
+        reached = np.maximum.accumulate(np.maximum(reached, floor))
+        return (np.array([each.max() for each in under]) - reached).mean(axis=1)
 
 
 def run(task: Task, sampler: optuna.samplers.BaseSampler, proposals: int) -> list[int]:

@@ -5,6 +5,7 @@
 On `mobile`, the cost function builds each network, and that time is included.
 """
 
+from random import Random
 from statistics import median
 from time import perf_counter
 
@@ -27,11 +28,11 @@ def problems():
 
 
 def timings(sampler, space, cost):
-    rng = np.random.default_rng(0)
+    rng = Random(0)
     study = optuna.create_study(directions=["maximize", "minimize"], sampler=sampler)
     for _ in range(PAST):
-        params = {k: one.choices[rng.integers(len(one.choices))] for k, one in space.items()}
-        values = [np.log(cost(params)) + rng.normal(), cost(params)]
+        params = {name: rng.choice(space[name].choices) for name in space}
+        values = [np.log(cost(params)) + rng.gauss(), cost(params)]
         study.add_trial(
             optuna.trial.create_trial(params=params, distributions=space, values=values)
         )
@@ -39,7 +40,7 @@ def timings(sampler, space, cost):
         began = perf_counter()
         trial = study.ask(space)
         asked = perf_counter() - began
-        values = [np.log(cost(trial.params)) + rng.normal(), cost(trial.params)]
+        values = [np.log(cost(trial.params)) + rng.gauss(), cost(trial.params)]
         began = perf_counter()
         study.tell(trial, values)
         yield asked + perf_counter() - began

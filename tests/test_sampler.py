@@ -20,7 +20,7 @@ def cost(params):
 
 
 def accuracy(params):
-    return 100 - 50 / (1 + sum(WORTH[one] * (6 - at) / 6 for at, one in enumerate(params.values())))
+    return 100 - 50 / (1 + sum(WORTH[op] * (6 - at) / 6 for at, op in enumerate(params.values())))
 
 
 def everything():
@@ -41,14 +41,16 @@ def rows(study):
 
 def regret(tried, budget):
     def best(among, ceiling):
-        return max((accuracy(one) for one in among if cost(one) <= ceiling), default=50)
+        return max((accuracy(params) for params in among if cost(params) <= ceiling), default=50)
 
-    ceilings = np.quantile([cost(one) for one in everything() if cost(one) <= budget], QUANTILES)
+    ceilings = np.quantile(
+        [cost(params) for params in everything() if cost(params) <= budget], QUANTILES
+    )
     return np.mean([best(everything(), ceiling) - best(tried, ceiling) for ceiling in ceilings])
 
 
 def test_it_finds_the_front_sooner_than_chance_with_three_times_the_trials():
-    within, ours, chance = [one for one in everything() if cost(one) <= 11], [], []
+    within, ours, chance = [params for params in everything() if cost(params) <= 11], [], []
     for seed in range(4):
         study = studied(nas.FrontSampler(SPACE, cost, 11, seed), 25)
         assert len(set(rows(study))) == 25
@@ -78,14 +80,16 @@ def test_running_failed_and_enqueued_trials_are_not_repeated_even_by_another_wor
         for _ in range(2)
     ]
     workers[0].enqueue_trial(first)
-    count = sum(cost(one) <= 6 for one in everything())
+    count = sum(cost(params) <= 6 for params in everything())
     for number in range(count):
         trial = (study := workers[number % 2]).ask(SPACE)
         if number % 3 == 0:
             study.tell(trial, [accuracy(trial.params), cost(trial.params)])
         elif number % 7 == 0:
             study.tell(trial, state=optuna.trial.TrialState.FAIL)
-    assert set(rows(study)) == {tuple(one.values()) for one in everything() if cost(one) <= 6}
+    assert set(rows(study)) == {
+        tuple(params.values()) for params in everything() if cost(params) <= 6
+    }
     with pytest.raises(nas.InputError, match="has been tried"):
         study.ask(SPACE)
 
@@ -114,14 +118,16 @@ def test_a_huge_space_with_a_tight_budget():
     def score(params):
         return np.log(params["w0"] * params["w1"]) - abs(np.log10(params["rate"]) + 2)
 
-    found = []
+    best_values = []
     for seed in range(3):
         sampler = nas.FrontSampler(space, price, 600, seed)  # a random draw costs 2,040
         study = studied(sampler, 60, space, score, price, ["maximize"])
         assert len(set(rows(study))) == 60
         assert max(price(trial.params) for trial in study.trials) <= 600
-        found.append(study.best_value)
-    assert np.median(found) > np.log(128 * 128) - 1.3  # an even split of the budget is 3.7 short
+        best_values.append(study.best_value)
+    assert (
+        np.median(best_values) > np.log(128 * 128) - 1.3
+    )  # an even split of the budget is 3.7 short
 
 
 def test_a_prior_features_and_training_times_all_steer():
@@ -204,12 +210,15 @@ def test_fitted_weights_are_the_most_probable_nearby(monkeypatch):
     rng = np.random.default_rng(0)
     views = rng.normal(size=(2, 30, 3))
     stack = np.array([*(view @ view.T for view in views), np.eye(30)])
-    values, believed = views[0] @ rng.normal(size=3) + rng.normal(size=30) / 4, np.full(3, -1.0)
+    values, prior_mean = views[0] @ rng.normal(size=3) + rng.normal(size=30) / 4, np.full(3, -1.0)
 
     def probability(weights):
         likelihood = multivariate_normal(cov=np.tensordot(weights, stack, 1) + 1).logpdf(values)
-        return likelihood - np.square((np.log(weights) - believed) / surrogate._DOUBT).sum() / 2
+        return (
+            likelihood
+            - np.square((np.log(weights) - prior_mean) / surrogate._PRIOR_SIGMA).sum() / 2
+        )
 
-    best = surrogate._fitted(stack, values, believed)
+    best = surrogate._fitted(stack, values, prior_mean)
     assert best[0] > 5 * best[1]
     assert all(probability(best) > probability(best * rng.lognormal(0, 0.2, 3)) for _ in range(20))

@@ -12,8 +12,9 @@ from search_spaces.spaces.space import Choices, Space
 
 Usage = Callable[[Network, Costs], float]  # at most 1 within the limit
 
-_FULL_ENOUGH = 0.8
-_OBSTACLES = 4
+# Both were chosen by hand.
+_FULL_ENOUGH = 0.8  # of the limit; a proposal that uses less is grown further
+_OBSTACLES = 4  # choices that `_simplified` may give up and pass over
 
 
 class Proposal(NamedTuple):
@@ -29,7 +30,7 @@ def budget_usage(budget: Budget) -> Usage:
 
 
 def propose(space: Space, choices: Choices, usage: Usage) -> Proposal | None:
-    """None if the choices make no network."""
+    """Returns None if the choices make no network."""
     try:
         return built(space, choices, usage)
     except Unbuildable:
@@ -43,7 +44,7 @@ def built(space: Space, choices: Choices, usage: Usage) -> Proposal:
 
 
 def fit(space: Space, choices: Choices, usage: Usage, smallest: Choices, rng: Random) -> Proposal:
-    """The proposal scaled to just within the limit. `smallest` is the last resort."""
+    """Returns the choices scaled to just within the limit. `smallest` is the last resort."""
     drawn = propose(space, choices, usage)
     free = [name for name in space.scales if len(space.decisions[name]) > 1]
     scales = [name for name in free if not drawn or name in drawn.used]
@@ -56,17 +57,18 @@ def fit(space: Space, choices: Choices, usage: Usage, smallest: Choices, rng: Ra
         return _within(propose(space, choices | {fine: options[index]}, usage))
 
     def stepped(direction: int) -> Choices:
-        """One coarse scale moved by one option; nothing if all are at their end."""
-        moves = [
-            {name: space.decisions[name][index]}
-            for name in coarse
-            if (index := space.decisions[name].index(choices[name]) + direction) >= 0
-            and index < len(space.decisions[name])
-        ]
+        """Returns a move of one coarse scale by one option, or none if all are at their end."""
+        moves = []
+        for name in coarse:
+            index = space.decisions[name].index(choices[name]) + direction
+            if 0 <= index < len(space.decisions[name]):
+                moves.append({name: space.decisions[name][index]})
         return rng.choice(moves) if moves else {}
 
-    while not (narrowest := at(0) or _within(drawn)) and (move := stepped(-1)):
+    narrowest = at(0) or _within(drawn)
+    while not narrowest and (move := stepped(-1)):
         choices = choices | move
+        narrowest = at(0)
     if not narrowest:
         narrowest = _simplified(space, choices | {fine: options[0]}, usage, smallest, rng)
         choices = narrowest.choices
@@ -94,7 +96,7 @@ def _simplified(
         return _within(propose(space, smallest | kept, usage))
 
     best = built(space, smallest, usage)
-    for _ in range(_OBSTACLES):  # each round passes over the choice that stopped the last
+    for _ in range(_OBSTACLES):  # Each round passes over the choice that stopped the last.
         best = _last_within(keeping, len(order) + 1, best)
         missing = [name for name in order if best.choices[name] != choices[name]]
         if not missing or (len(missing) < len(order) and best.usage > _FULL_ENOUGH):

@@ -9,6 +9,7 @@ from nas.samplers.context import SearchContext
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 
+# These were chosen by hand.
 _ROUNDS = 5
 _CLOSE_ENOUGH = 0.95  # a measurement of at least this share of the prediction leaves little to gain
 _EXTRA = 1.01  # on each correction, so that the next does not land on the limit again
@@ -17,17 +18,19 @@ _EXTRA = 1.01  # on each correction, so that the next does not land on the limit
 def confirmed(
     context: SearchContext, given: Proposal, usage: Usage, refit: Callable[[Usage], Proposal]
 ) -> tuple[Proposal, Measurement | None] | None:
-    """The proposal or, if its prediction was off, a refitted one. None if none is within budget."""
+    """Returns the proposal, refitted if its prediction was off, or None if none is in budget."""
     metrics = {*context.metrics, *context.budget.limits}
     if not (context.deployment.benchmarker and metrics & {LATENCY, ENERGY}):
         return given, None
-    proposal, within = given, list[tuple[float, Proposal, Measurement]]()
+    proposal = given
+    within: list[tuple[float, Proposal, Measurement]] = []
     for number in range(1, _ROUNDS + 1):
         (measurement,) = context.deployment.measure([proposal.network])
         assert measurement
         real = measurement.applied_to(proposal.costs)
         if context.budget.usage(real) <= 1:
-            within.append((used := usage(proposal.network, real), proposal, measurement))
+            used = usage(proposal.network, real)
+            within.append((used, proposal, measurement))
             if used > _CLOSE_ENOUGH * given.usage:
                 break
         corrected = _corrected(usage, proposal.costs, real, _EXTRA**number)
@@ -39,7 +42,7 @@ def confirmed(
             proposal = refit(corrected)
     if not within:
         return None
-    _, fullest, measured = max(within, key=lambda one: one[0])
+    _, fullest, measured = max(within, key=lambda attempt: attempt[0])
     return fullest, measured
 
 

@@ -9,7 +9,7 @@ from nas.samplers.budget_fitting import Proposal
 from nas.targets.deployment import Deployment
 from search_spaces.spaces.space import Space
 
-_BUILDS_PER_FIT = 8
+_BUILDS_PER_FIT = 8  # roughly what `fit` takes to bisect a space's widths
 
 
 class Scored(NamedTuple):
@@ -32,5 +32,5 @@ class SearchContext:
     build_seconds: float  # of one network; foreign spaces take hundreds of times longer than ours
 
     def affordable(self, most: int, seconds: float) -> int:
-        """How many proposals, up to `most`, can be fitted to a limit in about that time."""
+        """Returns how many proposals, up to `most`, can be fitted to a limit in that time."""
         return min(most, max(2, round(seconds / (_BUILDS_PER_FIT * self.build_seconds))))

@@ -1,4 +1,4 @@
-"""A space's cheapest and dearest networks."""
+"""A space's cheapest and most costly networks."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,15 +13,17 @@ from nas.samplers.random_choices import role
 from search_spaces.errors import InputError, Unbuildable
 from search_spaces.spaces.space import Choices, Space
 
+# These were chosen by hand.
 _SWEEPS = 3
 _DRAWS = 200  # to find a first network, if the space's end makes none
-_SECONDS = 1.5  # only foreign spaces, whose networks are slow to build, ever use them up
+_SECONDS = 1.5  # Only foreign spaces, whose networks are slow to build, ever use them up.
 _SECONDS_BEFORE_REFUSING = 20.0
 
 
 def _descended(space: Space, usage: Usage, end: int, seconds: float) -> Proposal:
-    """The lowest usage that small changes reach from every first (0) or last (-1) option."""
-    deadline, best = monotonic() + seconds, _near_end(space, usage, end)
+    """Returns the lowest usage that small changes reach from the first (0) or last (-1) options."""
+    deadline = monotonic() + seconds
+    best = _near_end(space, usage, end)
     for _ in range(_SWEEPS):
         before = best
         for change in _changes(space, before, end):
@@ -36,14 +38,14 @@ def _descended(space: Space, usage: Usage, end: int, seconds: float) -> Proposal
 
 
 def _near_end(space: Space, usage: Usage, end: int) -> Proposal:
-    rng, corner = Random(0), {name: options[end] for name, options in space.decisions.items()}
-    drawn = (
-        corner
-        | {k: rng.choice(v) for k, v in space.decisions.items() if rng.random() < 2 * at / _DRAWS}
-        for at in range(_DRAWS)
-    )
-    if found := next(filter(None, (propose(space, choices, usage) for choices in drawn)), None):
-        return found
+    """Returns the first network that builds, changing more and more of that end's choices."""
+    rng = Random(0)
+    corner = {name: options[end] for name, options in space.decisions.items()}
+    for number in range(_DRAWS):
+        changed = (name for name in corner if rng.random() < 2 * number / _DRAWS)
+        choices = corner | {name: rng.choice(space.decisions[name]) for name in changed}
+        if proposal := propose(space, choices, usage):
+            return proposal
     try:
         return built(space, corner, usage)
     except Unbuildable as error:
@@ -51,7 +53,7 @@ def _near_end(space: Space, usage: Usage, end: int) -> Proposal:
 
 
 def _changes(space: Space, start: Proposal, end: int) -> Iterator[Choices]:
-    """Each role's decisions together, then, towards the cheap end, each decision alone."""
+    """Changes each role's decisions together, then, at the cheap end, each decision alone."""
     names = [name for name in start.used if name not in space.scales]
     roles = defaultdict(list)
     for name in space.decisions:
@@ -60,7 +62,7 @@ def _changes(space: Space, start: Proposal, end: int) -> Iterator[Choices]:
     alone = [[name] for name in names if end == 0 and len(roles[role(name)]) > 1]
     for group in chain(together, alone):
         for option in space.decisions[group[0]]:
-            # Numbers run from cheap to dear, closely enough for the dear end.
+            # Numbers run from cheap to costly, closely enough for the costly end.
             if end == 0 or isinstance(option, str):
                 yield {name: option for name in group if option in space.decisions[name]}
     for name in space.scales:
@@ -71,22 +73,23 @@ def _changes(space: Space, start: Proposal, end: int) -> Iterator[Choices]:
 
 
 def reachable(space: Space, metric: str) -> tuple[float, float]:
-    """The least and the most that a search of the space finds its networks to cost."""
+    """Returns the least and the most that a search of the space finds its networks to cost."""
     least = _descended(space, lambda network, cost: getattr(cost, metric), 0, _SECONDS)
     most = _descended(space, lambda network, cost: -getattr(cost, metric), -1, _SECONDS)
     return least.usage, -most.usage
 
 
 def smallest_within(space: Space, budget: Budget, aim: Budget | None = None) -> Proposal:
-    """The space's smallest network, or an error that gives the reachable range.
+    """Returns the space's smallest network, or raises an error that gives the reachable range.
 
     `aim` is the budget less its margins.
     """
     for seconds in (_SECONDS, _SECONDS_BEFORE_REFUSING):
-        if (smallest := _descended(space, budget_usage(aim or budget), 0, seconds)).usage <= 1:
+        smallest = _descended(space, budget_usage(aim or budget), 0, seconds)
+        if smallest.usage <= 1:
             return smallest
     ranges = "; ".join(
-        " to ".join(f"{format_cost(metric, end)}" for end in reachable(space, metric))
+        " to ".join(format_cost(metric, end) for end in reachable(space, metric))
         for metric in budget.limits
     )
     margin = ", with its margin" if aim and aim != budget else ""

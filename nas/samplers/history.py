@@ -10,7 +10,7 @@ from search_spaces.spaces.space import Choices
 
 
 class Outcome(NamedTuple):
-    """The last three are in points of accuracy, and only their differences mean anything."""
+    """A candidate as samplers see it. The last three fields are in points of accuracy."""
 
     choices: Choices  # those that were used
     costs: Costs
@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
 
 
 def graph_features(network: Network, costs: Costs) -> list[float]:
-    """What networks of any space can be compared by."""
+    """Returns numbers by which the networks of any space can be compared."""
     convs = [node.op for node in network.nodes if isinstance(node.op, Conv)]
     depthwise = [op for op in convs if op.groups > 1]
     amounts = (costs.macs, costs.params, activations(network), len(convs), max(network.input[1:]))

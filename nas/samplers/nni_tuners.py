@@ -14,7 +14,7 @@ from search_spaces.user_code import needing_extra
 
 
 def tuner_modules() -> tuple[Any, Any]:
-    # On import, NNI binds its log to stdout as it then is.
+    # NNI binds its log to whatever stdout is while it is imported.
     with needing_extra("nni"), redirect_stdout(sys.stderr), catch_warnings(action="ignore"):
         from nni.algorithms.hpo import evolution_tuner, tpe_tuner
     logging.getLogger("nni").setLevel(logging.WARNING)

@@ -42,17 +42,19 @@ def _values(accuracy: float, costs: Costs, metrics: Sequence[str]) -> list[float
 def results_study(
     candidates: Sequence[Candidate], decisions: Options, metrics: Sequence[str]
 ) -> optuna.Study:
-    """For analysis: each trained candidate's choices, with its validation accuracy and costs."""
+    """Returns a study of each trained candidate's choices, validation accuracy and costs."""
     study = _empty_study(metrics)
     study.add_trials(
         optuna.trial.create_trial(
-            params=one.choices,
-            distributions={name: CategoricalDistribution(decisions[name]) for name in one.choices},
-            values=_values(one.merit, one.costs, metrics),
-            user_attrs={"id": one.id, "fingerprint": one.fingerprint},
+            params=candidate.choices,
+            distributions={
+                name: CategoricalDistribution(decisions[name]) for name in candidate.choices
+            },
+            values=_values(candidate.merit, candidate.costs, metrics),
+            user_attrs={"id": candidate.id, "fingerprint": candidate.fingerprint},
         )
-        for one in candidates
-        if one.merit is not None
+        for candidate in candidates
+        if candidate.merit is not None
     )
     return study
 

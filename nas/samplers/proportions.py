@@ -2,6 +2,9 @@
 
 A training-free score that is maximised alone gets gamed: it buys huge early feature maps. So
 designs are first held to MobileNetV2 at equal MACs, and only then ranked by score.
+
+Every weight and bound in this file was chosen by hand, and none is fitted. The bounds are rules of
+thumb drawn from MobileNetV2. A weight says only how much one rule matters beside the others.
 """
 
 from functools import cache
@@ -30,7 +33,7 @@ _SAME_AT_ANY_SIZE = {"params", "weight_bytes"}
 _GATES = {"sigmoid", "hardsigmoid"}
 
 
-class _Yardstick(NamedTuple):
+class _Reference(NamedTuple):
     macs: float
     width: float
     params: float
@@ -39,49 +42,49 @@ class _Yardstick(NamedTuple):
 
 
 def reference(task: TaskShape, width: float) -> Network:
-    """MobileNetV2, with as many strides as suit the input."""
+    """Returns MobileNetV2, with as many strides as suit the input."""
     return adapted(mobilenet_v2(TaskShape((3, 224, 224), task.classes), width), task.input)
 
 
 def reference_width(task: TaskShape, macs: int) -> float:
-    """The width, in steps of 0.05, at which the reference has at least about these MACs."""
-    return ceil(round(_yardstick(task, macs).width * 20, 1)) / 20
+    """Returns the width, rounded up to 0.05, at which the reference has these MACs."""
+    return ceil(round(_reference_at(task, macs).width * 20, 1)) / 20
 
 
 @cache
-def _ladder(task: TaskShape) -> list[_Yardstick]:
+def _ladder(task: TaskShape) -> list[_Reference]:
     rows = []
     for width in _WIDTHS:
         network = reference(task, width)
         macs, params, _, peak, *_ = costs(network)
-        rows.append(_Yardstick(macs, width, params, peak, activations(network)))
+        rows.append(_Reference(macs, width, params, peak, activations(network)))
     return rows
 
 
-def _yardstick(task: TaskShape, macs: int) -> _Yardstick:
+def _reference_at(task: TaskShape, macs: int) -> _Reference:
     columns = np.log(_ladder(task)).T
-    return _Yardstick(*np.exp([np.interp(log(macs), columns[0], column) for column in columns]))
+    return _Reference(*np.exp([np.interp(log(macs), columns[0], column) for column in columns]))
 
 
 def _outside(value: float, low: float, high: float) -> float:
-    """Zero within the range; beyond it, the logarithm of the factor by which it is missed."""
+    """Returns the logarithm of the factor by which the range is missed, so zero within it."""
     return log(max(1.0, low / max(value, 1e-3), value / high))
 
 
 def proportion_penalty(proposal: Proposal, resolution: int) -> float:
-    """Zero for a design that fills its budget and keeps every rule of thumb."""
+    """Returns zero for a design that fills its budget and keeps every rule of thumb."""
     network, cost = proposal.network, proposal.costs
     task = TaskShape(network.input, network.classes)
-    known = _yardstick(task, cost.macs)
+    usual = _reference_at(task, cost.macs)
     published_params = _ladder(task)[_WIDTHS.index(_WIDEST_PUBLISHED)].params
     parts = stage_costs(network)
     functions = {node.op.function for node in network.nodes if isinstance(node.op, Activation)}
     return (
         10 * _outside(proposal.usage, FULL_USAGE, 1)
         + 3 * _outside(max(network.input[1:]), resolution, resolution)
-        + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * known.peak_memory_bytes)
-        + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * known.activations)
-        + _outside(cost.params, 0.9 * min(known.params, published_params), 1.5 * known.params)
+        + 3 * _outside(cost.peak_memory_bytes, 0, 0.95 * usual.peak_memory_bytes)
+        + 3 * _outside(sum(part.activations for part in parts), 0, 0.8 * usual.activations)
+        + _outside(cost.params, 0.9 * min(usual.params, published_params), 1.5 * usual.params)
         + _imbalance(_stages(parts), cost.macs)
         + 2 * _thinness(network)
         + 10 * _waste(network, cost.macs)
@@ -95,12 +98,13 @@ def _imbalance(stages: list[StageCosts], macs: int) -> float:
         return 0
     depths = [len(stage.blocks) for stage in stages]
     kinds = [kind for stage in stages for kind in stage.blocks]
-    usual_depth, even_share = _usual_depth(macs), macs / len(stages)
+    usual_depth = _usual_depth(macs)
+    even_share = macs / len(stages)
     return (
         sum(_outside(stage.macs, 0.45 * even_share, 1.5 * even_share) for stage in stages)
         + _outside(sum(depths), 0.85 * usual_depth, 1.25 * usual_depth)
         + sum(_outside(depth, 0.4 * sum(depths) / len(depths), inf) for depth in depths)
-        + _outside(depths[0], 0, min(depths[1:], default=inf))  # depth belongs at low resolution
+        + _outside(depths[0], 0, min(depths[1:], default=inf))  # Depth belongs at low resolution.
         + sum(_outside(b.output[0] / a.output[0], 1.2, 2.5) for a, b in pairwise(stages))
         + _outside(macs - sum(stage.macs for stage in stages), 0, 0.12 * macs)
         + 0.05 * max(0, sum(a != b for a, b in pairwise(kinds)) - len(stages))
@@ -108,7 +112,7 @@ def _imbalance(stages: list[StageCosts], macs: int) -> float:
 
 
 def _waste(network: Network, macs: int) -> float:
-    """The share of MACs that are only multiplied by zero: all, if the image itself is."""
+    """Returns the share of MACs that never reach the output, which is 1 if the image does not."""
     if 0 in network.unneeded:
         return 1
     nodes = [network.nodes[position] for position in network.unneeded]
@@ -117,7 +121,7 @@ def _waste(network: Network, macs: int) -> float:
 
 
 def _dense_macs(network: Network) -> int:
-    """MACs in dense spatial convolutions, which train quickly but buy little accuracy per MAC."""
+    """Counts the MACs of dense spatial convolutions, which buy little accuracy per MAC."""
     return sum(
         node.op.macs(network.source_shape(node), node.shape)
         for node in network.nodes
@@ -126,7 +130,7 @@ def _dense_macs(network: Network) -> int:
 
 
 def _thinness(network: Network) -> float:
-    """Depthwise layers need a wide inside: a block without one is many activations, few weights."""
+    """Penalises depthwise blocks that barely expand: they have many activations but few weights."""
     entry: dict[str, int] = {}
     inside: dict[str, int] = {}
     for node in network.nodes[1:]:
@@ -139,13 +143,15 @@ def _thinness(network: Network) -> float:
 
 
 def heuristic_prior(network: Network) -> float:
-    """A rough guess, in points of accuracy, at how networks of equal training time compare.
+    """Guesses roughly, in points of accuracy, how networks of equal training time compare.
 
     It only orders proposals for a closer look, and is never shown.
     """
     parts = stage_costs(network)
-    stages, macs = _stages(parts), max(1, sum(part.macs for part in parts))
-    usual_depth, side = _usual_depth(macs), max(network.input[1:])
+    stages = _stages(parts)
+    macs = max(1, sum(part.macs for part in parts))
+    usual_depth = _usual_depth(macs)
+    side = max(network.input[1:])
     depth = sum(len(stage.blocks) for stage in stages) or usual_depth
     return (
         1.7 * log(macs)
@@ -158,12 +164,12 @@ def heuristic_prior(network: Network) -> float:
 
 
 def _usual_depth(macs: int) -> float:
-    """Blocks: 6 at 7M MACs, 15 at 300M."""
+    """Returns the usual number of blocks: 6 at 7M MACs, and 15 at 300M."""
     return min(18.0, max(4.0, 15 * pow(macs / 300e6, 0.24)))
 
 
 def usual_resolution(space: Space, budget: Budget) -> int:
-    """The largest at which the budget would not starve the reference of width."""
+    """Returns the largest resolution at which the reference is not starved of width."""
     sizes = [int(size) for size in space.decisions["resolution"]]
 
     def is_roomy(size: int) -> bool:
@@ -176,5 +182,5 @@ def usual_resolution(space: Space, budget: Budget) -> int:
 
 
 def _stages(parts: list[StageCosts]) -> list[StageCosts]:
-    """Without the stem and the head. A foreign network may have none that are named so."""
+    """Returns the parts between the stem and the head. An imported network may have none."""
     return [part for part in parts if part.name.startswith("stage") and part.blocks]

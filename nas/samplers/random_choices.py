@@ -10,16 +10,16 @@ from search_spaces.spaces.space import Choices, Option, Space
 
 @cache
 def role(decision: str) -> str:
-    """Decisions whose names differ only in their numbers do the same job."""
+    """Returns the name without its numbers. Decisions of one role do the same job."""
     return re.sub(r"\d+", "*", decision)
 
 
 def draw(space: Space, rng: Random) -> Choices:
-    """Neighbouring blocks tend to repeat each other's choices.
+    """Returns random choices in which neighbouring blocks tend to repeat each other.
 
     With independent choices, every network of many blocks is the same average mixture.
     """
-    stickiness = rng.uniform(0.5, 1.0)
+    stickiness = rng.uniform(0.5, 1.0)  # the chance of a repeat; chosen by hand
     latest: dict[str, Option] = {}
     choices = {}
     for name, options in space.decisions.items():
@@ -31,7 +31,7 @@ def draw(space: Space, rng: Random) -> Choices:
 
 
 def draw_styled(space: Space, style: int, rng: Random) -> Choices:
-    """A draw from one of the space's known good regions, counted round."""
+    """Draws from one of the space's known good regions. `style` wraps round their number."""
     return draw(space.near(space.styles[style % len(space.styles)]) if space.styles else space, rng)
 
 

@@ -14,24 +14,27 @@ from search_spaces.graph.costs import activations
 from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices
 
+# The weights of `prior` are from a fit to 59 short trainings on CIFAR-10, which were not kept.
+# studies/fit_prior.py fits them again. The other constants were chosen by hand.
+PRIOR_WEIGHTS = {"capacity": 4.5, "flow": 3.0, "trainability": 2.0, "activations": -5.0}
+HEURISTIC_WEIGHT = 0.7
 _SCORED_SHARE = 0.33
 _FRESH_DRAWS = 32  # tried when everything proposed has been trained already
 
 
 def prior(network: Network, scores: Scores) -> float:
-    """A guess, in points of accuracy, at how networks compare after equal training time.
+    """Guesses, in points of accuracy, how networks compare after equal training time.
 
-    Activations take most of that time, so what counts is the capacity got from each. The weights
-    come from a fit to 59 short trainings on CIFAR-10, and `promise` holds it to sound proportions.
-    It is never shown.
+    Activations take most of that time, so what counts is the capacity got from each.
+    `heuristic_prior` holds the guess to sound proportions. Users never see it.
     """
-    written = log(1 + activations(network))
-    learnt = 4.5 * scores.capacity + 3 * scores.flow + 2 * scores.trainability - 5 * written
-    return learnt + 0.7 * heuristic_prior(network)
+    terms = scores._asdict() | {"activations": log(1 + activations(network))}
+    fitted: float = sum(weight * terms[name] for name, weight in PRIOR_WEIGHTS.items())
+    return fitted + HEURISTIC_WEIGHT * heuristic_prior(network)
 
 
 def styled(context: SearchContext, rng: Random) -> Iterator[Choices]:
-    """Endless draws, in each of the space's styles by turns."""
+    """Yields endless draws, in each of the space's styles by turns."""
     for number in count():
         yield draw_styled(context.space, number, rng)
 
@@ -43,25 +46,25 @@ def most_promising(
     rng: Random,
     tried: Collection[str] = (),
 ) -> list[Proposal]:
-    """The pool fitted to the limit, without repeats, best first. Empty if nothing new is found."""
+    """Returns the pool's distinct untried networks, fitted to the limit, best first."""
     fresh = (draw(context.space, rng) for _ in range(context.affordable(_FRESH_DRAWS, seconds=1)))
-    found: dict[str, Proposal] = {}
+    untried: dict[str, Proposal] = {}
     for source in (pool, chain(fresh, [context.smallest.choices])):
         for choices in source:
             proposal = fit(context.space, choices, usage, context.smallest.choices, rng)
             if proposal.network.fingerprint not in tried:
-                found[proposal.network.fingerprint] = proposal
-        if found:
+                untried[proposal.network.fingerprint] = proposal
+        if untried:
             break
-    return sorted(found.values(), key=lambda one: heuristic_prior(one.network), reverse=True)
+    return sorted(untried.values(), key=lambda proposal: -heuristic_prior(proposal.network))
 
 
 def scored_count(proposals: int) -> int:
-    """How many of them get a training-free score."""
+    """Returns how many of these proposals get a training-free score."""
     return max(1, round(proposals * _SCORED_SHARE))
 
 
 def best_scored(ranked: list[Proposal]) -> Scored:
-    """The training-free score decides among the most promising."""
+    """Returns the best by `prior` among the first few proposals."""
     shortlist = map(Scored.of, islice(ranked, scored_count(len(ranked))))
-    return max(shortlist, key=lambda one: prior(one.proposal.network, one.scores))
+    return max(shortlist, key=lambda scored: prior(scored.proposal.network, scored.scores))

@@ -55,7 +55,9 @@ class LibrarySampler(ABC):
         if len(finished) < START_UP or not decisions:
             return FrontSearch().choose(domain, [], rng)
         tiers = {outcome.tier for outcome in finished}
-        means = {tier: fmean(o.value for o in finished if o.tier == tier) for tier in tiers}
+        means = {
+            tier: fmean(trial.value for trial in finished if trial.tier == tier) for tier in tiers
+        }
         results = []
         for outcome in finished:
             choices = filled_in(decisions, outcome.choices, rng)

@@ -14,13 +14,13 @@ from nas.workers.ray_session import import_ray
 from search_spaces.errors import InputError
 
 _METRIC = "lead"
-_SEEDS = ("seed", "random_state", "random_state_seed")  # each searcher takes one of these
+_SEEDS = ("seed", "random_state", "random_state_seed")  # Each searcher takes one of these.
 
 _Told = list[tuple[dict[str, float], float]]  # each point, with its lead
 
 
 def check_searcher(name: str) -> None:
-    """Refuses one whose library is missing. Ray is imported, but not started."""
+    """Refuses a searcher whose library is missing. Ray is imported, but not started."""
     if name != "random":
         _searcher(name, {"x": 2}, [], seed=0)
 
@@ -44,10 +44,10 @@ class TuneSampler(LibrarySampler):
 
 
 def _suggestions(name: str, ranges: dict[str, int], told: _Told, seed: int) -> Iterator[Any]:
-    if name == "random":  # it is no `Searcher`, but the space's own way of drawing
+    if name == "random":  # Tune has no `Searcher` for this; its ranges draw by themselves.
         state = import_ray("numpy.random").default_rng(seed)
         while True:
-            yield {key: one.sample(random_state=state) for key, one in _domains(ranges).items()}
+            yield {key: span.sample(random_state=state) for key, span in _domains(ranges).items()}
     searcher = _searcher(name, ranges, told, seed)
     for number in count(len(told)):
         with quiet(), catch_warnings(action="ignore"), redirect_stdout(StringIO()):

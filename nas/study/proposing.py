@@ -34,7 +34,7 @@ class Proposer:
     def propose(
         self, tier: int, history: Sequence[Outcome], tried: Collection[str]
     ) -> Confirmed | None:
-        """None if the tier has no untried network."""
+        """Returns None if the tier has no untried network."""
         context = self.context
         rng = Random(f"{context.seed} trial {len(history)} {tier}")
         usage = tier_usage(context, self.throughput, self.plan.tiers[tier])
@@ -42,11 +42,11 @@ class Proposer:
         domain = SpaceDomain(context, usage, tier, tiers, tried, self.plan.screened, self._seconds)
         if not (first := open_sampler(self.sampler).choose(domain, history, rng)):
             return None
-        found = self._confirmed(*first, usage, rng)
-        return found if found and found.proposal.network.fingerprint not in tried else None
+        checked = self._confirmed(*first, usage, rng)
+        return checked if checked and checked.proposal.network.fingerprint not in tried else None
 
     def confirm(self, given: Proposal) -> Confirmed | None:
-        """A network from elsewhere, checked on the target like any other."""
+        """Checks a network from elsewhere on the target, like any other."""
         usage = budget_usage(self.context.budget)
         return self._confirmed(given, (), usage, Random(self.context.seed))
 
@@ -58,9 +58,9 @@ class Proposer:
         def refit(corrected: Usage) -> Proposal:
             return fit(context.space, choices, corrected, context.smallest.choices, rng)
 
-        if not (found := confirmed(context, given, usage, refit)):
+        if not (checked := confirmed(context, given, usage, refit)):
             return None
-        proposal, measurement = found
+        proposal, measurement = checked
         scores = scores if proposal is given else ()
         if not scores and self.plan.evaluator == PROXY.name:  # no worker will see it
             scores = Scored.of(proposal).scores

@@ -11,12 +11,13 @@ Array = NDArray[Any]
 
 UNUSED = -1  # the position of a decision that a candidate did not read
 
-_MAX_LABELS = 5  # this few numbers may be mere labels; more are taken for amounts
-_LADDER_LENGTH = 4.0  # end to end, as a squared distance; two labels are 2 apart
+# These were chosen by hand.
+_MAX_LABELS = 5  # This few numbers may be mere labels; more are taken for amounts.
+_ORDERED_LENGTH = 4.0  # from the least amount to the most, squared; two labels are 2 apart
 
 
 class Points(NamedTuple):
-    """One row for each candidate."""
+    """Candidates as arrays, each of which has a row for every candidate."""
 
     positions: Array  # of its choices among their options
     cost: Array  # a column for each cost
@@ -27,12 +28,12 @@ class Points(NamedTuple):
         return Points(*(column[rows] for column in self))
 
 
-def is_ladder(options: Sequence[object]) -> bool:
-    return len(options) > _MAX_LABELS and all(isinstance(one, int | float) for one in options)
+def _is_ordered(options: Sequence[object]) -> bool:
+    return len(options) > _MAX_LABELS and all(isinstance(value, int | float) for value in options)
 
 
 def log_cost(cost: Array) -> Array:
-    """Softened near zero, where a few very cheap candidates would take up the whole scale."""
+    """Returns the logarithm, softened so that a few very cheap candidates do not fill the scale."""
     above = cost - cost.min(0, initial=0)
     softening = np.maximum(np.quantile(above, 0.2, axis=0), 1e-9 * above.max(0) + 1e-30)
     return np.asarray(np.log(above + softening))
@@ -47,7 +48,7 @@ class Encoding:
         self._alike = [group for group in alike.values() if len(group) > 1]
 
     def views(self, points: Points) -> dict[str, Array]:
-        """Each is centred, and has rows of unit length on average."""
+        """Returns a matrix for each part of the kernel, centred, with rows of about unit length."""
         codes = [table[at] for table, at in zip(self._codes, points.positions.T, strict=True)]
         nothing = np.empty((len(points.cost), 0), np.float32)
         # How often an option is used, wherever that is, says much and is learnt from few trials.
@@ -66,14 +67,14 @@ class Encoding:
 
 
 def _codes(options: Sequence[object]) -> Array:
-    """A row for each option, then one of zeros for `UNUSED`. Near amounts get near codes."""
+    """Returns a row for each option, then zeros for `UNUSED`. Near amounts get near codes."""
     count = len(options)
-    if not is_ladder(options):
+    if not _is_ordered(options):
         return np.eye(count + 1, count, dtype=np.float32)
     ranks = np.argsort(np.argsort(np.array(options))) / (count - 1)
     steps = min(count - 1, 8)
     filled = np.clip(np.append(ranks, 0)[:, None] * steps - np.arange(steps), 0, 1)
-    return np.asarray(filled * np.sqrt(_LADDER_LENGTH / steps), np.float32)
+    return np.asarray(filled * np.sqrt(_ORDERED_LENGTH / steps), np.float32)
 
 
 def _standardised(view: Array) -> Array:

@@ -8,11 +8,19 @@ from scipy.special import ndtr
 from nas.samplers.front.encoding import Array, Encoding, Points
 from nas.samplers.front.surrogate import posterior
 
-_MODELLED, _NEWEST = 128, 32  # trials; the model's time grows with the cube of their number
-_DEEPEST = 1.2  # below the median, after warping: how badly a network failed is of no interest
-_EARLY_OPTIMISM, _OPTIMISM_TRIALS = 1.3, 8
+# These were tuned on the tables of studies/sampler_race.py, which also judges a change to them.
+# No record of the tuning was kept.
+_MAX_DEPTH = 1.2  # below the median, after warping; how badly a network failed is of no interest
+_EARLY_OPTIMISM = 1.3  # The first deviations are raised by this multiple of themselves.
+_OPTIMISM_TRIALS = 8  # over which that fades
 _NEAR_FRONT = 0.1  # of the spread of the scores
-_PER_CHANGE_FROM_FRONT, _PER_CHANGE_FROM_TRIED, _MAX_CHANGES = 0.47, 2.7, 5
+_PER_CHANGE_FROM_FRONT = 0.47  # a factor on the gain, for each choice that differs
+_PER_CHANGE_FROM_TRIED = 2.7
+_MAX_CHANGES = 5
+
+# These were chosen by hand, to bound the time of a proposal.
+_MODELLED = 128  # trials; the model's time grows with the cube of their number
+_NEWEST = 32  # of those; the others are the nearest to the front
 _COMPARISONS = 8_000_000  # of single choices, for one ranking
 
 
@@ -37,7 +45,7 @@ def ranked(
     # Scores crowd under a limit. The logarithm of the distance to it spreads the good ones out.
     limit = scores.max() + spread
     warped = -np.log(limit - scores)
-    warped = np.maximum(warped, np.median(warped) - _DEEPEST)
+    warped = np.maximum(warped, np.median(warped) - _MAX_DEPTH)
 
     behind = _best_under(done.cost, done.cost, scores) - scores
     kept = np.argsort(behind, kind="stable")[: _MODELLED - _NEWEST]
@@ -46,7 +54,8 @@ def ranked(
     mean, deviation = posterior(encoding.views(points.take(modelled)), warped[kept])
     deviation *= 1 + _EARLY_OPTIMISM * np.exp(-len(scores) / _OPTIMISM_TRIALS)
 
-    levels, gain = _best_under(aim.ceilings, done.cost, scores), np.zeros(len(pool.cost))
+    levels = _best_under(aim.ceilings, done.cost, scores)
+    gain = np.zeros(len(pool.cost))
     for level in np.unique(levels):
         raised = aim.weights[levels == level] @ is_under(aim.ceilings[levels == level], pool.cost)
         rows = np.flatnonzero(raised)
@@ -67,13 +76,13 @@ def is_under(ceilings: Array, cost: Array) -> Array:
 
 
 def _best_under(ceilings: Array, cost: Array, scores: Array) -> Array:
-    """A ceiling with nothing under it yet gets a poor score."""
+    """Returns the best score under each ceiling, or a poor score if nothing is under it yet."""
     best = np.where(is_under(ceilings, cost), scores, -np.inf).max(1)
     return np.asarray(np.where(np.isfinite(best), best, np.quantile(scores, 0.1)))
 
 
 def _improvement(mean: Array, deviation: Array, gap: float) -> Array:
-    """By how much a log-normal distance to the limit is expected to fall short of `gap`."""
+    """Returns by how much a log-normal distance to the limit is expected to be under `gap`."""
     margin = (mean + np.log(gap)) / deviation
     expected = np.exp(np.minimum(deviation**2 / 2 - mean, 500))
     return np.asarray(np.maximum(gap * ndtr(margin) - expected * ndtr(margin - deviation), 0))

@@ -12,10 +12,11 @@ from search_spaces.errors import InputError
 
 Key = tuple[int, ...]  # the position of each choice among its options
 
+# These were chosen by hand, to bound the time of a proposal.
 MAX_LISTED = 40_000
-
 _FIRST_DRAWS = 64
-_NEIGHBOURS, _DRAWS = 80, 16  # priced for each proposal
+_NEIGHBOURS = 80  # priced for each proposal, like the next
+_DRAWS = 16
 _MAX_KEPT = 1_500
 _DESCENT_STEPS = 20  # for each decision
 
@@ -45,12 +46,12 @@ class Pool:
             raise InputError(f"found no choices that cost at most {self.budget:g}; raise it")
         self.usual_costs = self.cost
 
-    def refresh(self, leaders: Array, fixed: Key, rng: Generator) -> None:
-        """Adds neighbours of the leaders, and a few from anywhere. The oldest make room."""
+    def refresh(self, parents: Array, fixed: Key, rng: Generator) -> None:
+        """Adds neighbours of the parents, and a few from anywhere. The oldest make room."""
         if self.is_listed:
             return
         self._add(self._neighbours(self.positions, _DRAWS, rng, changes=len(self._sizes) // 3))
-        near = self._neighbours(leaders if len(leaders) else self.positions, _NEIGHBOURS, rng)
+        near = self._neighbours(parents if len(parents) else self.positions, _NEIGHBOURS, rng)
         self._add(map(tuple, np.where(np.equal(fixed, UNUSED), near, fixed).tolist()))
         self._seen.difference_update(self.keys[:-_MAX_KEPT])
         self.keys = self.keys[-_MAX_KEPT:]
@@ -83,7 +84,7 @@ class Pool:
         return [*map(tuple, children.tolist())]
 
     def _descended(self, rng: Generator) -> Key:
-        """Changes are kept while they lower the cost, until it is within the budget."""
+        """Returns choices within the budget, if changes that lower the cost lead to any."""
         starts = [(0,) * len(self._sizes), *self._draws(8, rng)]
         least, best = min((np.nan_to_num(self._price(key), nan=inf), key) for key in starts)
         for _ in range(_DESCENT_STEPS * int(np.minimum(self._sizes, 8).sum())):

@@ -22,6 +22,7 @@ from nas.samplers.front.strategy import CostRange, Source, choose
 from nas.samplers.front.trials import Grid, History, Params
 from search_spaces.errors import InputError
 
+# These were chosen by hand.
 _SHORTLIST = 32  # candidates whose prior is asked for, in one proposal
 _OPENING_QUANTILE = 0.8  # of cost, at which a study of one objective starts
 _REFRESHES = 20  # before a sampled space counts as used up
@@ -50,7 +51,8 @@ class FrontSampler(BaseSampler):
     ) -> None:
         if not space or not isfinite(budget):
             raise InputError("FrontSampler needs at least one distribution, and a finite budget")
-        self._space, self._grid = dict(space), Grid(space)
+        self._space = dict(space)
+        self._grid = Grid(space)
         self._seed = np.random.SeedSequence(seed).generate_state(2).tolist()
         self._others = RandomSampler(seed)
         self._known = _Known(self._grid, cost=cost, features=features, prior=prior, seconds=seconds)
@@ -108,7 +110,7 @@ class FrontSampler(BaseSampler):
             ending = None if state == TrialState.FAIL else trial.number
             history = self._grid.history(study, ending=ending)
             if next(history.untried(pool, np.arange(len(pool.keys))), None) is None:
-                with suppress(RuntimeError):  # outside `optimize`, there is nothing to stop
+                with suppress(RuntimeError):  # Outside `optimize`, there is nothing to stop.
                     study.stop()
 
     def _propose(self, source: "_GridSource", number: int) -> Key:

@@ -9,12 +9,12 @@ import numpy as np
 from nas.samplers.front.encoding import Array, Encoding, Points
 from nas.samplers.front.gain import Aim, is_under, ranked
 
-# These were tuned by hand with studies/sampler_race.py, on other seeds than its published ones.
-_MAX_PARENTS = 12
-_TRIALS_PER_PARENT = 5
+# These were tuned on the tables of studies/sampler_race.py.
 _LOWEST_QUANTILE = 0.1  # of the usual costs; the front does not count below it
 _FOCUS_WIDTH = 0.25  # in quantiles; each proposal cares most for a stretch of the front this wide
 _TILT = 0.6  # Cheap candidates count under every ceiling, and would otherwise take most trials.
+_MAX_PARENTS = 12  # chosen by hand, like the next
+_TRIALS_PER_PARENT = 5
 # The best trial under each of these quantiles of cost is a parent too, since a good design is
 # often good at other sizes. They were chosen with studies/search_sampler_race.py.
 _PARENT_QUANTILES = (1 / 3, 2 / 3, 1)

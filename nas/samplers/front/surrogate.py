@@ -7,28 +7,31 @@ from scipy.optimize import minimize
 
 from nas.samplers.front.encoding import Array
 
-# The weights that are believed before any trial.
+# These are the prior of the kernel's weights. They were tuned on the tables of
+# studies/sampler_race.py. That race gives no features, so it does not test their weights.
 _LINEAR = {"choices": 0.07, "counts": 0.5, "presence": 0.1, "prior": 0.1, "cost": 0.03}
 _LINEAR |= {"features": 0.2}
 _RADIAL = {"choices": (0.5, 2.0), "root counts": (0.15, 1.0), "features": (0.15, 1.0)}  # and reach
 _NOISE = 0.06
-_DOUBT = 1.5  # the standard deviation of each weight's logarithm
-_PRIOR_SLOPE = 0.5
+_PRIOR_SIGMA = 1.5  # the standard deviation of each weight's logarithm
+_PRIOR_SLOPE = 0.5  # of the scores against a candidate's prior, both standardised
 _FITTING_STEPS = 12
 
 
 def posterior(views: Mapping[str, Array], values: Array) -> tuple[Array, Array]:
-    """The mean and standard deviation at the rows of `views` after those that have `values`."""
+    """Returns the mean and deviation at the rows of `views` after those that have `values`."""
     count = len(values)
     known = {name: view[:count] for name, view in views.items()}
     asked = {name: view[count:] for name, view in views.items()}
-    centre, scale = values.mean(), values.std() + 1e-9
+    centre = values.mean()
+    scale = values.std() + 1e-9
     trend = _PRIOR_SLOPE * views["prior"][:, 0]
     residuals = (values - centre) / scale - trend[:count]
 
-    believed, parts = zip(*_parts(known, known), (_NOISE, np.eye(count)), strict=True)
+    prior_mean, parts = zip(*_parts(known, known), (_NOISE, np.eye(count)), strict=True)
     stack = np.array(parts, np.float64)
-    *weights, noise = fitted = _fitted(stack, residuals, np.log(believed))
+    fitted = _fitted(stack, residuals, np.log(prior_mean))
+    *weights, noise = fitted
     whitening = np.linalg.inv(np.linalg.cholesky(np.tensordot(fitted, stack, 1) + 1))
 
     # The constant 1 in each covariance stands for an unknown mean.
@@ -63,19 +66,22 @@ def _lengths(view: Array) -> Array:
     return np.asarray(np.einsum("ij,ij->i", view, view))
 
 
-def _fitted(stack: Array, residuals: Array, believed: Array) -> Array:
-    """The most probable weights of the stacked kernels."""
+def _fitted(stack: Array, residuals: Array, prior_mean: Array) -> Array:
+    """Returns the most probable weights of the stacked kernels."""
     flat = stack.reshape(len(stack), -1)
 
     def loss(logs: Array) -> tuple[float, Array]:
-        weights, strayed = np.exp(logs), (logs - believed) / _DOUBT
+        weights = np.exp(logs)
+        z_scores = (logs - prior_mean) / _PRIOR_SIGMA
         covariance = (weights @ flat).reshape(stack.shape[1:]) + 1
         inverse = np.linalg.inv(covariance)
         solved = inverse @ residuals
-        value = residuals @ solved + np.linalg.slogdet(covariance)[1] + strayed @ strayed
+        value = residuals @ solved + np.linalg.slogdet(covariance)[1] + z_scores @ z_scores
         slopes = weights * (flat @ (inverse - np.outer(solved, solved)).ravel())
-        return value / 2, slopes / 2 + strayed / _DOUBT
+        return value / 2, slopes / 2 + z_scores / _PRIOR_SIGMA
 
-    bounds = [(-6, 3)] * len(believed)  # which keep the noise above float32's rounding
+    bounds = [(-6, 3)] * len(prior_mean)  # They keep the noise above float32's rounding.
     options = {"maxiter": _FITTING_STEPS, "maxfun": _FITTING_STEPS}
-    return np.asarray(np.exp(minimize(loss, believed, jac=True, bounds=bounds, options=options).x))
+    return np.asarray(
+        np.exp(minimize(loss, prior_mean, jac=True, bounds=bounds, options=options).x)
+    )

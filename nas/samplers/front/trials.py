@@ -32,8 +32,9 @@ class History(NamedTuple):
     scores: Array  # higher is better; NaN for a trial that has none
 
     def untried(self, pool: Pool, rows: Array) -> Iterator[int]:
-        """A candidate repeats a trial if it agrees on every decision which that trial read."""
-        tried, partial = set(self.keys), self.used[(self.used == UNUSED).any(1)]
+        """Yields the rows that differ from every trial in some decision which that trial read."""
+        tried = set(self.keys)
+        partial = self.used[(self.used == UNUSED).any(1)]
         for row in rows.tolist():
             if pool.keys[row] not in tried:
                 agrees = (partial == pool.positions[row]) | (partial == UNUSED)
@@ -43,12 +44,12 @@ class History(NamedTuple):
 
 class Grid:
     def __init__(self, space: Mapping[str, BaseDistribution]) -> None:
-        self.options = {name: _options(name, one) for name, one in space.items()}
+        self.options = {name: _options(name, values) for name, values in space.items()}
         self.encoding = Encoding(list(self.options.values()))
         self._finished: dict[int, tuple[FrozenTrial, tuple[Key, Key] | None]] = {}
 
     def params(self, key: Key) -> Params:
-        return {name: one[at] for (name, one), at in zip(self.options.items(), key, strict=True)}
+        return {name: self.options[name][at] for name, at in zip(self.options, key, strict=True)}
 
     def given(self, trial: FrozenTrial, withheld: Params) -> Key:
         """Returns what the trial has asked for so far, was enqueued with, or will be given."""
@@ -59,13 +60,14 @@ class Grid:
         )
 
     def claim(self, study: Study, trial: FrozenTrial, key: Key) -> None:
-        """Other workers can then avoid it, even before this trial has asked for its params."""
+        """Records a proposal, so that other workers avoid it even before its params are asked."""
+        # Optuna has no public way for a sampler to write to a trial. Its own samplers do this.
         study._storage.set_trial_system_attr(trial._trial_id, _PROPOSAL, list(key))
 
     def history(
         self, study: Study, asking: int | None = None, ending: int | None = None
     ) -> History:
-        """Of all trials but the one that is `asking`."""
+        """Returns all trials but the one that is `asking`. The `ending` one counts as complete."""
         sign = 1 if study.directions[0] == StudyDirection.MAXIMIZE else -1
         keys, used, scores = [], [], []
         # Under Hyperband, `study.get_trials` would give only one bracket.
@@ -84,7 +86,8 @@ class Grid:
         return History(keys, positions, np.array(scores))
 
     def _keys(self, trial: FrozenTrial, is_ending: bool) -> tuple[Key, Key] | None:
-        given, proposed = self.given(trial, {}), trial.system_attrs.get(_PROPOSAL, ())
+        given = self.given(trial, {})
+        proposed = trial.system_attrs.get(_PROPOSAL, ())
         if len(proposed) != len(given):
             if max(given) == UNUSED:
                 return None
@@ -109,7 +112,7 @@ def _options(name: str, distribution: BaseDistribution) -> list[Any]:
 
 
 def _position(value: Any, options: list[Any]) -> int:
-    """Of the option, or else of the nearest number: a study may hold trials from elsewhere."""
+    """Returns the position of the value or the nearest number, as trials may be from elsewhere."""
     with suppress(ValueError):
         return options.index(value)
     with suppress(TypeError):
