@@ -1,4 +1,4 @@
-"""The blocks that users' spaces are built from."""
+"""Users' own spaces are built from these blocks."""
 
 from search_spaces.blocks import inception
 from search_spaces.blocks.attention import selective_kernel, squeeze_excite

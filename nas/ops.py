@@ -1,3 +1,3 @@
-"""The primitives that users' blocks are built from."""
+"""Users' own blocks are built from these primitives."""
 
 from search_spaces.graph.ops import *  # noqa: F403

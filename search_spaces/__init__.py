@@ -1,1 +1,1 @@
-"""What is a network? Graphs, their costs, blocks, spaces and conversions."""
+"""This package defines networks: their graphs, costs, blocks, search spaces and conversions."""

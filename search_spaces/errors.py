@@ -1,8 +1,11 @@
-"""The errors that every package raises for a mistake the user can correct."""
+"""Every package raises these errors for a mistake that the user can correct."""
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the remedy, and is shown without a traceback."""
+    """The input is wrong.
+
+    The message names the cause and the remedy, and is shown without a traceback.
+    """
 
 
 class Unbuildable(InputError):

@@ -1,4 +1,4 @@
-"""Loading `FILE.py:NAME`, and reporting what goes wrong in such code."""
+"""Loads `FILE.py:NAME`, and reports what goes wrong in such code."""
 
 import importlib.util
 import sys
@@ -18,11 +18,12 @@ _LIBRARIES = (
 
 
 def names_code(name: str) -> bool:
+    """Returns whether a name refers to a Python file, with or without `:NAME`."""
     return name.rpartition(":")[0].lower().endswith(".py") or name.lower().endswith(".py")
 
 
 def load_object(name: str) -> Any:
-    """Runs the file as a module, with its folder on the path as for a script."""
+    """Runs the file with its folder on the path, as for a script, and returns the named object."""
     file, _, attribute = name.rpartition(":")
     if not attribute.isidentifier():
         raise InputError(f"say what to take from the file, as in {name}:NAME")
@@ -43,7 +44,10 @@ def load_object(name: str) -> Any:
 
 @contextmanager
 def blamed(name: str) -> Iterator[None]:
-    """Turns any failure into bad input that gives its line. Prints go to stderr, clear of JSON."""
+    """Turns any failure in the user's code into an `InputError` that gives its line.
+
+    Whatever that code prints goes to stderr, so that it cannot corrupt JSON output.
+    """
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -63,7 +67,7 @@ def _line(error: BaseException) -> str:
 
 @contextmanager
 def needing_extra(extra: str) -> Iterator[None]:
-    """Around the imports that an extra provides."""
+    """Turns a failed import into an `InputError` that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""The text of an export's model.py, and the ordinary PyTorch module that this text builds."""
+"""Writes the text of an export's model.py, and builds an ordinary PyTorch module from it."""
 
 import hashlib
 import json

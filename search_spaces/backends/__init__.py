@@ -1,1 +1,1 @@
-"""Conversions of a network to a PyTorch module, PyTorch source and ONNX."""
+"""Converts a network to a PyTorch module, to PyTorch source and to ONNX."""

@@ -1,4 +1,4 @@
-"""The layers that `torch.nn` lacks. Exports copy the source of those that they use."""
+"""Defines the layers that `torch.nn` lacks. Exports copy the source of those that they use."""
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +20,7 @@ class Normalize(nn.Module):
 
 
 class LayerNorm2d(nn.LayerNorm):
-    """Over the channels of each pixel."""
+    """Normalises over the channels of each pixel."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
@@ -35,7 +35,7 @@ class ResponseNorm(nn.LocalResponseNorm):
 
 
 class ChannelConv(nn.Conv1d):
-    """One filter, slid along the channels of a C×1×1 map."""
+    """Slides one filter along the channels of a C×1×1 map."""
 
     def __init__(self, kernel_size: int, bias: bool) -> None:
         super().__init__(1, 1, kernel_size, padding=kernel_size // 2, bias=bias)
@@ -45,7 +45,7 @@ class ChannelConv(nn.Conv1d):
 
 
 class ThinStridedConv(nn.Conv2d):
-    """A strided 1×1 convolution on few channels, which never runs in channels-last order.
+    """Runs a strided 1×1 convolution on few channels, but never in channels-last order.
 
     In that order, the CPU kernel for the weights' gradient writes past its buffer (torch 2.14).
     """
@@ -53,11 +53,11 @@ class ThinStridedConv(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         x = x.clone(memory_format=torch.contiguous_format)
         weight = self.weight.clone(memory_format=torch.contiguous_format)
-        return self._conv_forward(x, weight, self.bias)
+        return torch.conv2d(x, weight, self.bias, self.stride, 0, self.dilation, self.groups)
 
 
 class AdaptivePool(nn.Module):
-    """Adaptive average pooling that also runs on Apple's GPUs, whose kernel needs equal windows."""
+    """Averages down to a set size, also on Apple's GPUs, whose own kernel needs equal windows."""
 
     def __init__(self, height: int, width: int) -> None:
         super().__init__()
@@ -128,7 +128,7 @@ class Power(nn.Module):
 
 
 class DropPath(nn.Module):
-    """Stochastic depth: in training, zeroes a branch for some of the images."""
+    """Zeroes a branch for some of the images in training, which is stochastic depth."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -141,7 +141,7 @@ class DropPath(nn.Module):
 
 
 class Join(nn.Module):
-    """The mean of its inputs. In training each is left out at rate `drop`, but never all."""
+    """Averages its inputs. In training each is left out at rate `drop`, but never all."""
 
     def __init__(self, drop: float) -> None:
         super().__init__()
@@ -199,7 +199,7 @@ class ChannelPool(nn.Module):
 
 
 class BranchSoftmax(nn.Module):
-    """A softmax over the matching channels of several equal groups."""
+    """Takes a softmax over the matching channels of several equal groups."""
 
     def __init__(self, branches: int, log: bool = False) -> None:
         super().__init__()

@@ -1,4 +1,8 @@
-"""A network as a live PyTorch module, with the same weight names as its exported source."""
+"""Runs a network in PyTorch, for training and measuring.
+
+Its weights have the same names as in the exported source, from which the module that users get is
+built.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -46,7 +50,7 @@ class NetworkModule(nn.Module):
         return self
 
     def use_batch_statistics(self) -> "NetworkModule":
-        """Batch norms as in training, and all else as in inference, so that nothing is dropped."""
+        """Puts batch norms in training mode and all else in eval mode, so nothing is dropped."""
         for layer in self.modules():
             layer.training = isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)
         return self
@@ -55,7 +59,7 @@ class NetworkModule(nn.Module):
         return self.forward_with_features(x, ())[-1]
 
     def forward_with_features(self, x: Tensor, positions: Sequence[int]) -> list[Tensor]:
-        """The values of the nodes at `positions`, then the logits."""
+        """Returns the values of the nodes at `positions`, and then the logits."""
         values = {0: x}
         for position, (run, inputs, finished) in enumerate(self._steps, start=1):
             x = values[position] = run(*[values[source] for source in inputs])
@@ -66,9 +70,9 @@ class NetworkModule(nn.Module):
 
 
 class _SamplingConv(nn.Conv2d):
-    """A strided 1×1 convolution that takes its pixels first.
+    """Runs a strided 1×1 convolution by subsampling first, and so stays in channels-last order.
 
-    In channels-last order, and with fewer input channels than a register holds, oneDNN's own
+    In that order, and with fewer input channels than a register holds, oneDNN's strided kernel
     writes past its buffer while it finds the weights' gradient (torch 2.14).
     """
 

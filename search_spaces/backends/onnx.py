@@ -1,7 +1,7 @@
-"""A network and its weights as an ONNX model, written straight from the graph."""
+"""Writes a network and its weights as an ONNX model, straight from the graph."""
 
 from collections.abc import Mapping
-from math import pi, sqrt
+from math import ceil, pi, sqrt
 from typing import Any
 
 import numpy as np
@@ -35,11 +35,11 @@ _BINARY = {
     ops.Maximum: "Max",
 }
 
-Source = str | float  # a value's name, or a constant
+Source = str | float  # It is a value's name, or a constant.
 
 
 def to_onnx(network: Network, weights: Mapping[str, ArrayLike]) -> onnx.ModelProto:
-    """`weights` is the module's state dict. The batch size is free."""
+    """Returns a model that takes any batch size. `weights` is the module's state dict."""
     writer = _Writer(network, weights)
     names = [INPUT]
     for node in network.nodes[1:]:
@@ -60,7 +60,7 @@ def to_onnx(network: Network, weights: Mapping[str, ArrayLike]) -> onnx.ModelPro
 
 
 class _Writer:
-    node: Node  # the one being converted
+    node: Node  # This is the node that is being converted.
 
     def __init__(self, network: Network, weights: Mapping[str, ArrayLike]) -> None:
         self.network, self.weights = network, weights
@@ -69,7 +69,9 @@ class _Writer:
 
     def emit(self, kind: str, *sources: Source, **attributes: Any) -> str:
         name = f"{self.node.name}/{kind}{len(self.nodes)}"
-        inputs = [one if isinstance(one, str) else self.constant(one) for one in sources]
+        inputs = [
+            source if isinstance(source, str) else self.constant(source) for source in sources
+        ]
         self.nodes.append(helper.make_node(kind, inputs, [name], name, **attributes))
         return name
 
@@ -95,9 +97,12 @@ class _Writer:
 
     def convert(self, node: Node, inputs: list[str]) -> str:
         """Appends the node's ONNX form and returns the name of its result."""
-        self.node, op, x, source = node, node.op, inputs[0], self.network.source_shape(node)
+        self.node = node
+        op = node.op
+        x = inputs[0]
+        source = self.network.source_shape(node)
         if isinstance(op, ops.Elementwise):
-            for other in inputs[1:]:  # not Sum: runtimes fuse only an Add into a convolution
+            for other in inputs[1:]:  # Runtimes fuse an Add into a convolution, but not a Sum.
                 x = self.emit(_BINARY[type(op)], x, other)
             return x
         if isinstance(op, ops.Concat):
@@ -162,7 +167,7 @@ class _Writer:
                 return emit("Mul", x, emit("Sigmoid", x))
             case ops.Activation("hardsigmoid"):
                 return emit("HardSigmoid", x, alpha=1 / 6, beta=0.5)
-            case ops.Activation("gelu"):  # in the order that runtimes know as one operation
+            case ops.Activation("gelu"):  # Runtimes fuse these steps only in this order.
                 gate = emit("Add", emit("Erf", emit("Div", x, sqrt(2))), 1)
                 return emit("Mul", emit("Mul", x, gate), 0.5)
             case ops.Activation("gelu_tanh"):
@@ -204,7 +209,7 @@ class _Writer:
                 return emit("MatMul", self.constant(_averaging(source[1], height)), y)
             case ops.Resize(size, bilinear, aligned):
                 smooth = "align_corners" if aligned else "half_pixel"
-                # All four sizes: ONNX Runtime's int8 optimiser mishandles `axes`.
+                # All four sizes are given, since ONNX Runtime's int8 optimiser mishandles `axes`.
                 sizes = emit("Concat", emit("Shape", x, end=2), self.sizes(*size), axis=0)
                 return emit(
                     "Resize",
@@ -216,9 +221,8 @@ class _Writer:
             case ops.Pad((top, bottom), (left, right), mode, value):
                 pads = self.sizes(0, 0, top, left, 0, 0, bottom, right)
                 return emit("Pad", x, pads, value, mode=mode.replace("replicate", "edge"))
-            case ops.SpaceToDepth(
-                size
-            ):  # ONNX puts the patch's pixels outermost, PyTorch innermost
+            case ops.SpaceToDepth(size):
+                # ONNX puts a patch's pixels outermost, and PyTorch puts them innermost.
                 return self._shuffle(emit("SpaceToDepth", x, blocksize=size), size * size)
             case ops.Flatten():
                 return emit("Flatten", x)
@@ -227,7 +231,7 @@ class _Writer:
         return None
 
     def _pool(self, op: ops.Pool, x: str, source: ops.Shape) -> str:
-        """An overhang becomes padding: runtimes disagree with PyTorch on `ceil_mode`."""
+        """Turns an overhang into padding, since runtimes disagree with PyTorch on `ceil_mode`."""
         axes = list(
             zip(source[1:], self.node.shape[1:], op.kernel, op.stride, op.padding, strict=True)
         )
@@ -257,8 +261,8 @@ class _Writer:
             case ops.Widen(channels):
                 return emit("Pad", x, self.sizes(0, 0, 0, 0, 0, channels - source[0], 0, 0))
             case ops.ChannelPool(kind, groups):
-                y, reduce = self.reshape(x, groups, -1, *source[1:]), f"Reduce{_REDUCTIONS[kind]}"
-                return emit(reduce, y, self.sizes(2), keepdims=0)
+                y = self.reshape(x, groups, -1, *source[1:])
+                return emit(f"Reduce{_REDUCTIONS[kind]}", y, self.sizes(2), keepdims=0)
             case ops.Softmax(branches, log):
                 y = self.reshape(x, branches or source[0], -1)
                 return self.reshape(emit("LogSoftmax" if log else "Softmax", y, axis=1), *source)
@@ -266,7 +270,7 @@ class _Writer:
                 return emit(
                     "LRN", x, size=size, alpha=float(alpha), beta=float(beta), bias=float(k)
                 )
-            case ops.ResponseNorm(size, alpha, beta, k):  # ONNX Runtime's LRN takes odd sizes only
+            case ops.ResponseNorm(size, alpha, beta, k):  # ONNX Runtime's LRN needs an odd size.
                 squares = self.reshape(emit("Mul", x, x), 1, source[0], -1)
                 window = {"kernel_shape": (size, 1), "pads": (size // 2, 0, size // 2 - 1, 0)}
                 mean = self.reshape(
@@ -282,9 +286,9 @@ class _Writer:
 
 
 def _averaging(side: int, count: int) -> NDArray[np.float64]:
-    """One row for each of adaptive pooling's windows."""
+    """Returns a matrix in which each row averages one of adaptive pooling's windows."""
     matrix = np.zeros((count, side))
     for index, row in enumerate(matrix):
-        window = row[index * side // count : -(-(index + 1) * side // count)]
+        window = row[index * side // count : ceil((index + 1) * side / count)]
         window[:] = 1 / len(window)
     return matrix

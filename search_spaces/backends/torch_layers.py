@@ -1,4 +1,4 @@
-"""Each primitive in PyTorch's words. The live module and the exported source both read this."""
+"""Maps each primitive to PyTorch. The training module and the exported source both read this."""
 
 import functools
 import operator
@@ -31,14 +31,14 @@ _ACTIVATIONS: dict[str, type[nn.Module]] = {
 
 
 class Layer(NamedTuple):
-    """A call to a class of `torch.nn` or of `custom_layers`."""
+    """Describes a call to a class of `torch.nn` or of `custom_layers`."""
 
     kind: type[nn.Module]
     arguments: dict[str, Any]
 
 
 class Operator(NamedTuple):
-    template: str  # source, with {} for each input
+    template: str  # This is source text, with {} for each input.
     function: Callable[..., Tensor]
 
 
@@ -80,7 +80,8 @@ def _concat(*parts: Tensor) -> Tensor:
 
 
 def _layer(op: ops.Op, source: ops.Shape) -> tuple[type[nn.Module], dict[str, Any]]:
-    channels, is_flat = source[0], len(source) == 1
+    channels = source[0]
+    is_flat = len(source) == 1
     match op:
         case ops.Conv():
             sizes = {"in_channels": channels, "out_channels": op.channels, **_window(op)}
@@ -136,7 +137,8 @@ def _layer(op: ops.Op, source: ops.Shape) -> tuple[type[nn.Module], dict[str, An
         case ops.Pool("max"):
             return nn.MaxPool2d, {**_window(op), "ceil_mode": op.ceil}
         case ops.Pool():
-            counted = op.counts_padding or op.padding == (0, 0)  # the default, where it is moot
+            # Without padding the flag has no effect, so it keeps PyTorch's default.
+            counted = op.counts_padding or op.padding == (0, 0)
             return nn.AvgPool2d, {**_window(op), "ceil_mode": op.ceil, "count_include_pad": counted}
         case ops.GlobalPool(kind):
             return nn.AdaptiveMaxPool2d if kind == "max" else nn.AdaptiveAvgPool2d, {

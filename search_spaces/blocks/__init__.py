@@ -1,1 +1,1 @@
-"""Short functions that add nodes to a graph."""
+"""Blocks are short functions that add nodes to a graph."""

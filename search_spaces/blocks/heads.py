@@ -1,4 +1,4 @@
-"""From feature maps to logits."""
+"""Heads turn feature maps into logits."""
 
 from collections.abc import Sequence
 
@@ -8,18 +8,19 @@ from search_spaces.graph.builder import Value
 
 
 def pooled(x: Value, suffix: str = "") -> Value:
-    """Each channel's mean, flat."""
+    """Returns each channel's mean, as a vector."""
     return x.apply(f"pool{suffix}", ops.GlobalPool()).apply(f"flatten{suffix}", ops.Flatten())
 
 
 def pooled_classifier(x: Value, classes: int, dropout: float = 0.0) -> Value:
+    """Adds global average pooling and a linear classifier."""
     return layers.dropout(pooled(x), dropout).apply("classifier", ops.Linear(classes))
 
 
 def dense_classifier(
     x: Value, hidden: Sequence[int], classes: int, dropout: float = 0.0, activation: str = "relu"
 ) -> Value:
-    """Fully connected layers on the whole map, as in LeNet, AlexNet and VGG."""
+    """Adds fully connected layers on the whole map, as in LeNet, AlexNet and VGG."""
     x = x.apply("flatten", ops.Flatten())
     for number, features in enumerate(hidden, start=1):
         x = x.apply(f"dense{number}", ops.Linear(features))
@@ -29,12 +30,12 @@ def dense_classifier(
 
 
 def conv_classifier(x: Value, classes: int, dropout: float = 0.0) -> Value:
-    """Network-in-Network's: one map per class, averaged."""
+    """Makes one map per class and averages it, as in Network-in-Network."""
     x = layers.conv(layers.dropout(x, dropout), "classifier", classes, bias=True)
     return pooled(layers.activate(x))
 
 
 def multiscale_classifier(maps: Sequence[Value], classes: int, dropout: float = 0.0) -> Value:
-    """The pooled features of several stages, side by side."""
+    """Adds a linear classifier on the pooled features of several stages."""
     features = layers.concat([pooled(x, str(number)) for number, x in enumerate(maps, start=1)])
     return layers.dropout(features, dropout).apply("classifier", ops.Linear(classes))

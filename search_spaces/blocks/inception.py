@@ -1,4 +1,4 @@
-"""The Inception family. A block is a table: one row for each parallel branch."""
+"""Defines the Inception family. A block is a table with one row for each parallel branch."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,16 +11,16 @@ from search_spaces.graph.ops import Pair
 
 
 class Unit(NamedTuple):
-    """A convolution, batch norm and ReLU."""
+    """Describes a convolution with its batch norm and ReLU."""
 
     channels: int
     kernel: int | Pair = 1
     stride: int = 1
-    padding: int | None = None  # None: as much as keeps the size
+    padding: int | None = None  # None pads as much as keeps the size.
 
 
 class Fork(NamedTuple):
-    """A 1×3 and a 3×1 unit side by side, to end a branch."""
+    """Ends a branch with a 1×3 and a 3×1 unit side by side."""
 
     channels: int
 
@@ -32,7 +32,7 @@ AVERAGE_POOL = pooling("average", 3, 1, 1)
 
 
 def crossed(hidden: int, channels: int, n: int, down_first: bool = False) -> list[Unit]:
-    """An n×n convolution, factorised into 1×n and n×1."""
+    """Returns an n×n convolution factorised into a 1×n and an n×1 unit."""
     first, second = ((n, 1), (1, n)) if down_first else ((1, n), (n, 1))
     return [Unit(hidden, first), Unit(channels, second)]
 
@@ -42,7 +42,8 @@ def _branches(x: Value, branches: Sequence[Branch]) -> Value:
     for letter, branch in zip("abcdefgh", branches, strict=False):
         ys = [x]
         for number, step in enumerate(branch, start=1):
-            (y,), name = ys, f"{letter}{number}"
+            (y,) = ys
+            name = f"{letter}{number}"
             if isinstance(step, Unit):
                 ys = [conv_norm(y, name, *step[:3], activation="relu", padding=step.padding)]
             elif isinstance(step, Fork):
@@ -70,7 +71,7 @@ def reduction(x: Value, *branches: Branch, padding: int = 0) -> Value:
 
 
 def classic(widths: Sequence[int], kernel: int = 5) -> list[Branch]:
-    """Szegedy et al., 2015. The widths are those of a row of the paper's table."""
+    """Returns GoogLeNet's branches, for a row of widths from the table of Szegedy et al., 2015."""
     point, reduce3, conv3, reduce5, conv5, projection = widths
     return [
         [Unit(point)],
@@ -81,7 +82,7 @@ def classic(widths: Sequence[int], kernel: int = 5) -> list[Branch]:
 
 
 def stacked(widths: Sequence[int], pool: ops.Pool = AVERAGE_POOL) -> list[Branch]:
-    """Two 3×3 convolutions in place of the 5×5 (Ioffe and Szegedy, 2015)."""
+    """Returns branches with two 3×3 convolutions in place of the 5×5 (Ioffe and Szegedy, 2015)."""
     point, reduce3, conv3, reduce5, conv5, projection = widths
     return [
         [Unit(point)],
@@ -92,7 +93,10 @@ def stacked(widths: Sequence[int], pool: ops.Pool = AVERAGE_POOL) -> list[Branch
 
 
 def factorised(channels: int, hidden: int, n: int) -> list[Branch]:
-    """1×n and n×1 convolutions (Szegedy et al., 2016). Each branch gives `channels`."""
+    """Returns branches of 1×n and n×1 convolutions (Szegedy et al., 2016).
+
+    Each branch gives `channels`.
+    """
     twice = [*crossed(hidden, hidden, n, True), *crossed(hidden, channels, n, True)]
     return [
         [Unit(channels)],
@@ -106,7 +110,7 @@ def factorised(channels: int, hidden: int, n: int) -> list[Branch]:
 def inception_residual(
     x: Value, *branches: Branch, scale: float, activation: str | None = "relu"
 ) -> Value:
-    """Szegedy et al., 2017: the branches are projected, scaled down, and added to the input."""
+    """Projects the branches, scales them down and adds the input (Szegedy et al., 2017)."""
     y = conv(_branches(x, branches), "project", x.channels, bias=True)
     if scale != 1:
         y = y.apply("scale", ops.Affine(scale))
@@ -115,14 +119,14 @@ def inception_residual(
 
 @block
 def separable(x: Value, channels: int, activation: str | None = None) -> Value:
-    """Xception's layer: nothing lies between its depthwise and pointwise convolutions."""
+    """Adds Xception's layer, with nothing between its depthwise and pointwise convolutions."""
     x = conv(x, "depthwise", x.channels, 3, groups=x.channels)
     return conv_norm(x, "pointwise", channels, activation=activation)
 
 
 @block
 def xception(x: Value, widths: Sequence[int], stride: int = 1) -> Value:
-    """Chollet, 2017."""
+    """Adds separable layers of these widths, with a shortcut around them (Chollet, 2017)."""
     y = x
     for number, channels in enumerate(widths, start=1):
         if not isinstance(y.op, ops.Activation):
@@ -138,7 +142,7 @@ def xception(x: Value, widths: Sequence[int], stride: int = 1) -> Value:
 def auxiliary_classifier(
     x: Value, classes: int, channels: int = 128, hidden: int = 1024, side: int = 4
 ) -> None:
-    """GoogLeNet's side classifier, which is trained and then left behind."""
+    """Adds GoogLeNet's side classifier, which is trained but never exported."""
 
     def head(y: Value) -> Value:
         y = y.apply("pool", ops.AdaptivePool((side, side)))

@@ -1,4 +1,4 @@
-"""Pieces that most families of networks share."""
+"""Most families of networks share these layers."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _NORM = ops.BatchNorm()
 
 
 def round_channels(channels: float, multiple: int = 8) -> int:
-    """The nearest multiple that loses at most a tenth, as in the MobileNet papers."""
+    """Returns the nearest multiple that loses at most a tenth, as in the MobileNet papers."""
     nearest = max(multiple, int(channels / multiple + 0.5) * multiple)
     return nearest if nearest >= 0.9 * channels else nearest + multiple
 
@@ -28,7 +28,7 @@ def conv(
     dilation: int = 1,
     bias: bool = False,
 ) -> Value:
-    """A bare convolution. By default it pads so that only the stride shrinks the map."""
+    """Adds a bare convolution. By default it pads so that only the stride shrinks the map."""
     height, width = kernel = pair(kernel)
     if padding is None:
         padding = (dilation * (height - 1) // 2, dilation * (width - 1) // 2)
@@ -54,6 +54,7 @@ def conv_norm(
     padding: int | Pair | None = None,
     dilation: int = 1,
 ) -> Value:
+    """Adds a convolution, a batch norm and optionally an activation."""
     x = conv(x, "conv", channels, kernel, stride, groups, padding=padding, dilation=dilation)
     return activate(x.apply("norm", _NORM), activation)
 
@@ -69,14 +70,14 @@ def conv_bias(
     *,
     padding: int | Pair | None = None,
 ) -> Value:
-    """`conv_norm` as it was before batch norm."""
+    """Adds a convolution with a bias and no norm, and optionally an activation."""
     x = conv(x, "conv", channels, kernel, stride, groups, padding=padding, bias=True)
     return activate(x, activation)
 
 
 @block
 def norm_relu(x: Value) -> Value:
-    """What comes before a convolution in pre-activation networks."""
+    """Adds a batch norm and a ReLU, as come before a convolution in pre-activation networks."""
     return activate(x.apply("norm", _NORM))
 
 
@@ -87,13 +88,13 @@ def depthwise(
 
 
 def pooling(kind: str, kernel: int, stride: int, padding: int = 0, ceil: bool = False) -> ops.Pool:
-    """As PyTorch's pools are by default: padding counts in an average."""
+    """Returns a pooling operation in which padding counts in an average, as in PyTorch."""
     counts_padding = kind == "average" and padding > 0
     return ops.Pool(kind, pair(kernel), pair(stride), pair(padding), ceil, counts_padding)
 
 
 def halve(x: Value, name: str = "pool", kind: str = "max") -> Value:
-    """A 2×2 pool whose result has the size that a padded stride-2 convolution's has."""
+    """Adds a 2×2 pool, whose result is as large as that of a padded stride-2 convolution."""
     return x.apply(name, pooling(kind, 2, 2, ceil=True))
 
 
@@ -106,7 +107,7 @@ def concat(parts: Sequence[Value], name: str = "concat") -> Value:
 
 
 def split(x: Value, count: int, name: str = "part") -> list[Value]:
-    """Equal groups of channels."""
+    """Splits the channels into `count` equal groups."""
     ends = [x.channels * index // count for index in range(count + 1)]
     return [x.apply(f"{name}{at + 1}", ops.Slice(ends[at], ends[at + 1])) for at in range(count)]
 

@@ -1,4 +1,4 @@
-"""RegNet's rule for widths and depths (Radosavovic et al., 2020)."""
+"""Implements RegNet's rule for widths and depths (Radosavovic et al., 2020)."""
 
 from itertools import groupby
 from math import log
@@ -11,14 +11,17 @@ from search_spaces.graph.builder import Value
 
 class RegNet(NamedTuple):
     depth: int
-    initial_width: float  # w0
-    slope: float  # wa
-    multiplier: float  # wm
+    initial_width: float  # The paper calls this w0.
+    slope: float  # The paper calls this wa.
+    multiplier: float  # The paper calls this wm.
     group_width: int
     se: bool = False
 
     def stages(self) -> list[tuple[int, int]]:
-        """Each stage's channels and blocks: a linear rise, rounded to powers of the multiplier."""
+        """Returns each stage's channels and blocks.
+
+        Widths rise linearly, and are rounded to powers of the multiplier.
+        """
         powers = [0]
         for index in range(1, self.depth):
             power = round(log(1 + self.slope * index / self.initial_width, self.multiplier))

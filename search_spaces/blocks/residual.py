@@ -1,4 +1,4 @@
-"""Residual blocks, and the highway and fractal alternatives to them."""
+"""Defines residual blocks, and the highway and fractal alternatives to them."""
 
 from typing import NamedTuple
 
@@ -16,24 +16,24 @@ from search_spaces.blocks.layers import (
 from search_spaces.graph import ops
 from search_spaces.graph.builder import Value, block
 
-_CARRY_BIAS = -2.0  # a highway's gates start mostly closed
+_CARRY_BIAS = -2.0  # A highway's gates start mostly closed, as Srivastava et al. advise.
 
 
 class Residual(NamedTuple):
-    """What a residual block is asked to be."""
+    """Holds the settings of one residual block."""
 
     channels: int
     stride: int = 1
-    se: int = 0  # squeeze-excite's inner channels, if it has one
-    drop: float = 0.0  # stochastic depth
-    outer: tuple[Value, ...] = ()  # shortcuts over several blocks, that end here
+    se: int = 0  # This is the width inside its squeeze-excite, or 0 for none.
+    drop: float = 0.0  # This is the rate of stochastic depth.
+    outer: tuple[Value, ...] = ()  # These shortcuts span several blocks, and end at this one.
 
 
-def _excited(y: Value, shape: Residual) -> Value:
+def _with_squeeze_excite(y: Value, shape: Residual) -> Value:
     return squeeze_excite(y, "se", shape.se) if shape.se else y
 
 
-def _close(y: Value, shortcut: Value, shape: Residual) -> Value:
+def _add_shortcuts(y: Value, shortcut: Value, shape: Residual) -> Value:
     return residual_sum(y, [shortcut, *shape.outer], shape.drop)
 
 
@@ -47,10 +47,10 @@ def _projected(x: Value, shape: Residual, kernel: int = 1) -> Value:
     return conv_norm(x, "shortcut", shape.channels, kernel, shape.stride)
 
 
-def _expanded(y: Value, x: Value, shape: Residual, shortcut_kernel: int = 1) -> Value:
-    """How bottlenecks end."""
-    y = _excited(conv_norm(y, "expand", shape.channels), shape)
-    return activate(_close(y, _projected(x, shape, shortcut_kernel), shape))
+def _end_bottleneck(y: Value, x: Value, shape: Residual, shortcut_kernel: int = 1) -> Value:
+    """Adds a bottleneck's 1×1 expansion, its shortcut and its last activation."""
+    y = _with_squeeze_excite(conv_norm(y, "expand", shape.channels), shape)
+    return activate(_add_shortcuts(y, _projected(x, shape, shortcut_kernel), shape))
 
 
 def _padded(x: Value, channels: int) -> Value:
@@ -58,59 +58,71 @@ def _padded(x: Value, channels: int) -> Value:
 
 
 def level_shortcut(x: Value, name: str, channels: int, stride: int) -> Value:
-    """RoR (Zhang et al., 2017): a projection over a stage or all stages, for `Residual.outer`."""
+    """Returns a projection over one or all stages, for `Residual.outer` (Zhang et al., 2017)."""
     return conv(x, name, channels, stride=stride)
 
 
 @block
 def basic(x: Value, shape: Residual, padded: bool = False) -> Value:
-    """He et al., 2016. `padded` is the paper's option A: shortcuts without weights."""
+    """Adds ResNet's basic block (He et al., 2016).
+
+    With `padded`, its shortcut has no weights, which is the paper's option A.
+    """
     y = conv_norm(x, "conv1", shape.channels, 3, shape.stride, activation="relu")
-    y = _excited(conv_norm(y, "conv2", shape.channels, 3), shape)
+    y = _with_squeeze_excite(conv_norm(y, "conv2", shape.channels, 3), shape)
     if padded and shape.stride > 1:
         x = x.apply("subsample", pooling("max", 1, shape.stride))
     shortcut = _padded(x, shape.channels) if padded else _projected(x, shape)
-    return activate(_close(y, shortcut, shape))
+    return activate(_add_shortcuts(y, shortcut, shape))
 
 
 @block
 def bottleneck(x: Value, shape: Residual, hidden: int, groups: int = 1) -> Value:
-    """With the stride on the 3×3, as in torchvision. With `groups` it is ResNeXt's block."""
+    """Adds a bottleneck with the stride on its 3×3, as in torchvision.
+
+    With `groups` it is ResNeXt's block.
+    """
     y = conv_norm(x, "reduce", hidden, activation="relu")
     y = conv_norm(y, "spatial", hidden, 3, shape.stride, groups, "relu")
-    return _expanded(y, x, shape)
+    return _end_bottleneck(y, x, shape)
 
 
 @block
 def senet_bottleneck(x: Value, shape: Residual, groups: int) -> Value:
-    """SENet-154's: a narrow first layer, and a 3×3 shortcut where the map is halved."""
+    """Adds SENet-154's block.
+
+    It has a narrow first layer, and a 3×3 shortcut where the map is halved.
+    """
     y = conv_norm(x, "reduce", shape.channels // 2, activation="relu")
     y = conv_norm(y, "spatial", shape.channels, 3, shape.stride, groups, "relu")
-    return _expanded(y, x, shape, shortcut_kernel=3 if shape.stride > 1 else 1)
+    return _end_bottleneck(y, x, shape, shortcut_kernel=3 if shape.stride > 1 else 1)
 
 
 @block
 def regnet_block(x: Value, shape: Residual, hidden: int, groups: int) -> Value:
-    """Radosavovic et al., 2020: a ResNeXt block, with any squeeze-excite before the last layer."""
+    """Adds RegNet's block (Radosavovic et al., 2020).
+
+    It is a ResNeXt block with any squeeze-excite before the last layer.
+    """
     shortcut = _projected(x, shape)
     y = conv_norm(x, "reduce", hidden, activation="relu")
     y = conv_norm(y, "spatial", hidden, 3, shape.stride, groups, "relu")
-    y = conv_norm(_excited(y, shape), "expand", shape.channels)
-    return activate(_close(y, shortcut, shape))
+    y = conv_norm(_with_squeeze_excite(y, shape), "expand", shape.channels)
+    return activate(_add_shortcuts(y, shortcut, shape))
 
 
 @block
 def selective_bottleneck(
     x: Value, shape: Residual, hidden: int, groups: int, squeezed: int
 ) -> Value:
-    """SKNet's unit."""
+    """Adds SKNet's block, a bottleneck around a selective kernel."""
     y = conv_norm(x, "reduce", hidden, activation="relu")
     y = selective_kernel(y, "spatial", hidden, shape.stride, groups, squeezed)
-    return _expanded(y, x, shape)
+    return _end_bottleneck(y, x, shape)
 
 
 def _preactivated(x: Value, shape: Residual) -> tuple[Value, Value]:
-    """The activated input, and the shortcut, which shares that activation only if it projects."""
+    """Returns the activated input and the shortcut, which is activated only if it projects."""
     y = norm_relu(x, "entry")
     if _keeps_shape(x, shape):
         return y, x
@@ -124,9 +136,14 @@ def _two_layers(y: Value, shape: Residual, rate: float = 0.0, suffix: str = "") 
 
 @block
 def preactivation(x: Value, shape: Residual, dropout: float = 0.0) -> Value:
-    """He et al., 2016b. Wide, and with `dropout`, it is WRN's (Zagoruyko and Komodakis, 2016)."""
+    """Adds a pre-activation block (He et al., 2016b).
+
+    When wide and with `dropout`, it is the block of Wide ResNets (Zagoruyko and Komodakis, 2016).
+    """
     y, shortcut = _preactivated(x, shape)
-    return _close(_excited(_two_layers(y, shape, dropout), shape), shortcut, shape)
+    return _add_shortcuts(
+        _with_squeeze_excite(_two_layers(y, shape, dropout), shape), shortcut, shape
+    )
 
 
 @block
@@ -134,36 +151,40 @@ def preactivation_bottleneck(x: Value, shape: Residual, hidden: int) -> Value:
     y, shortcut = _preactivated(x, shape)
     y = conv_norm(y, "reduce", hidden, activation="relu")
     y = conv_norm(y, "spatial", hidden, 3, shape.stride, activation="relu")
-    return _close(_excited(conv(y, "expand", shape.channels), shape), shortcut, shape)
+    return _add_shortcuts(
+        _with_squeeze_excite(conv(y, "expand", shape.channels), shape), shortcut, shape
+    )
 
 
 @block
 def multi_residual(x: Value, shape: Residual, functions: int = 2) -> Value:
-    """Abdi and Nahavandi, 2016: several pre-activation functions, summed over one shortcut."""
+    """Sums several pre-activation branches over one shortcut (Abdi and Nahavandi, 2016)."""
     y, shortcut = _preactivated(x, shape)
     first = _two_layers(y, shape, suffix="_1")
     others = [
         _two_layers(norm_relu(x, f"entry_{number}"), shape, suffix=f"_{number}")
         for number in range(2, functions + 1)
     ]
-    return _close(_excited(first.apply("functions", ops.Add(), *others), shape), shortcut, shape)
+    return _add_shortcuts(
+        _with_squeeze_excite(first.apply("functions", ops.Add(), *others), shape), shortcut, shape
+    )
 
 
 @block
 def pyramidal(x: Value, shape: Residual) -> Value:
-    """Han et al., 2017: every block widens a little, so its shortcut is padded with zeros."""
+    """Adds a block that widens a little, and pads its shortcut with zeros (Han et al., 2017)."""
     y = x.apply("norm", ops.BatchNorm())
     y = conv_norm(y, "conv1", shape.channels, 3, shape.stride, activation="relu")
-    y = _excited(conv_norm(y, "conv2", shape.channels, 3), shape)
+    y = _with_squeeze_excite(conv_norm(y, "conv2", shape.channels, 3), shape)
     x = halve(x, kind="average") if shape.stride > 1 else x
-    return _close(y, _padded(x, shape.channels), shape)
+    return _add_shortcuts(y, _padded(x, shape.channels), shape)
 
 
 @block
 def two_streams(x: Value, channels: int, stride: int = 1, activation: str | None = None) -> Value:
-    """Targ et al.'s generalised layer: only the first half of the channels has a shortcut.
+    """Adds Targ et al.'s generalised layer, in which only half of the channels have a shortcut.
 
-    One convolution over both halves is their four convolutions within and between the streams.
+    One convolution over both halves equals their four convolutions within and between the streams.
     """
     y = conv(x, "conv", channels, 3, stride)
     kept = x.apply("stream", ops.Slice(0, x.channels // 2))
@@ -175,15 +196,15 @@ def two_streams(x: Value, channels: int, stride: int = 1, activation: str | None
 
 @block
 def resnet_in_resnet(x: Value, shape: Residual) -> Value:
-    """Targ et al., 2016: a basic block of generalised layers."""
+    """Adds a basic block made of generalised layers (Targ et al., 2016)."""
     y = two_streams(x, "layer1", shape.channels, shape.stride, "relu")
-    y = _excited(two_streams(y, "layer2", shape.channels), shape)
-    return activate(_close(y, _projected(x, shape), shape))
+    y = _with_squeeze_excite(two_streams(y, "layer2", shape.channels), shape)
+    return activate(_add_shortcuts(y, _projected(x, shape), shape))
 
 
 @block
 def highway(x: Value, kernel: int = 3) -> Value:
-    """Srivastava et al., 2015: H(x)·T(x) + x·(1 - T(x)). It cannot change the shape."""
+    """Computes H(x)·T(x) + x·(1 - T(x)) (Srivastava et al., 2015). It cannot change the shape."""
     change = conv_norm(x, "transform", x.channels, kernel, activation="relu")
     gate = conv_norm(x, "gate", x.channels, kernel).apply("bias", ops.Affine(offset=_CARRY_BIAS))
     change = change.apply("change", ops.Subtract(), x)
@@ -192,7 +213,10 @@ def highway(x: Value, kernel: int = 3) -> Value:
 
 @block
 def fractal(x: Value, channels: int, columns: int, drop: float = 0.15) -> Value:
-    """Larsson et al., 2017, with local drop-path. Column n has 2^(n-1) layers."""
+    """Adds a FractalNet block with local drop-path (Larsson et al., 2017).
+
+    Column n has 2^(n-1) layers.
+    """
     ends = [x] * columns
     for row in range(1, 2 ** (columns - 1) + 1):
         # The deepest column has a layer in every row, the next in every other, and so on.

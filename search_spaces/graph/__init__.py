@@ -1,1 +1,1 @@
-"""The network as a value: primitives, the graph, its builder and its costs."""
+"""A network is an immutable graph. This package has its primitives, its builder and its costs."""

@@ -1,4 +1,4 @@
-"""Building a network by applying primitives and blocks to values."""
+"""Builds a network by applying primitives and blocks to values."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -43,7 +43,7 @@ class _Draft:
 
 
 class Value:
-    """The output of one node in a network under construction."""
+    """A value is the output of one node in a network under construction."""
 
     __slots__ = ("_draft", "position", "shape")
 
@@ -58,7 +58,7 @@ class Value:
 
     @property
     def op(self) -> Op:
-        """What made this value."""
+        """Returns the operation that made this value."""
         return self._draft.nodes[self.position].op
 
     def apply(self, name: str, op: Op, *others: "Value") -> "Value":
@@ -103,7 +103,10 @@ class Value:
 
     @contextmanager
     def scope(self, name: str, kind: str | None = None) -> Iterator[None]:
-        """Puts the nodes added meanwhile under `name`: a stage or, with a `kind`, a block."""
+        """Puts the nodes added meanwhile under `name`.
+
+        With a `kind` it is a block, or else a stage.
+        """
         draft = self._draft
         outer = draft.prefix
         draft.enter(name, kind)
@@ -113,16 +116,22 @@ class Value:
             draft.prefix = outer
 
     def auxiliary(self, head: Callable[["Value"], "Value"], weight: float = 0.3) -> None:
-        """Trains the logits that `head` makes from this map as well."""
+        """Adds an auxiliary classifier, `head`, which is trained on this feature map."""
         logits = head(start(self.shape))
         self._draft.auxiliaries.append(Auxiliary(self.position, logits.finish(), float(weight)))
 
     def finish(self) -> Network:
-        """The network whose logits are this value. Nodes that do not feed it are dropped."""
+        """Returns the network whose logits are this value.
+
+        Nodes that do not feed it are dropped.
+        """
         if len(self.shape) != 1:
             raise InputError(f"a network must end in one logit per class, not in {self.shape}")
         nodes, blocks, auxiliaries = self._draft.nodes, self._draft.blocks, self._draft.auxiliaries
-        if any(one.head.classes != self.channels or one.head.auxiliaries for one in auxiliaries):
+        if any(
+            auxiliary.head.classes != self.channels or auxiliary.head.auxiliaries
+            for auxiliary in auxiliaries
+        ):
             raise InputError(f"an auxiliary head must be a plain one of {self.channels} classes")
         live = {self.position}
         for position in range(self.position, 0, -1):
@@ -135,13 +144,15 @@ class Value:
                 for old in moved
             ]
             auxiliaries = [
-                one._replace(source=moved[one.source]) for one in auxiliaries if one.source in live
+                auxiliary._replace(source=moved[auxiliary.source])
+                for auxiliary in auxiliaries
+                if auxiliary.source in live
             ]
         return Network(tuple(nodes), dict(blocks), tuple(auxiliaries))
 
 
 def start(shape: Shape) -> Value:
-    """The input of a new network, for C×H×W images."""
+    """Returns the input of a new network, for C×H×W images."""
     if len(shape) != 3 or min(shape) < 1:
         raise InputError(f"an input is three positive sizes, C×H×W, not {shape}")
     return Value(_Draft([Node("input", Input(), (), shape)], taken={"input"}), 0, shape)

@@ -1,4 +1,4 @@
-"""What one image costs, read from the graph."""
+"""Counts what one image costs, from the graph alone."""
 
 from dataclasses import dataclass
 from math import prod
@@ -7,19 +7,22 @@ from typing import NamedTuple
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import BatchNorm, Conv, Linear, Shape
 
-BYTES_PER_NUMBER = 4  # float32
-_INT8_CHANNEL_BYTES = 17  # a bias, and a scale and zero point for both it and the filter
+BYTES_PER_NUMBER = 4  # Numbers are float32.
+# Each output channel of an int8 layer stores an int32 bias, with its scale and zero point (12
+# bytes), and the filter's scale and zero point (5 bytes).
+_INT8_CHANNEL_BYTES = 17
 
 
 class Costs(NamedTuple):
-    macs: int  # of convolutions and linear layers
+    macs: int  # Only convolutions and linear layers count.
     params: int
-    weight_bytes: int  # parameters and stored statistics
-    peak_memory_bytes: int  # the most activations alive at once
-    latency_ms: float | None = None  # the graph does not say; a target's profile fills these two in
+    weight_bytes: int  # Parameters and stored statistics both count.
+    peak_memory_bytes: int  # This is the most that live activations ever take.
+    latency_ms: float | None = None  # A target's profile fills in the latency and the energy.
     energy_mj: float | None = None
 
     def counted(self) -> dict[str, int]:
+        """Returns the four costs that are counted from the graph, and not measured."""
         return dict(zip(self._fields[:4], self[:4], strict=True))
 
 
@@ -27,10 +30,10 @@ class Costs(NamedTuple):
 class StageCosts:
     name: str
     output: Shape
-    blocks: list[str]  # their kinds, in order
+    blocks: list[str]  # These are the blocks' kinds, in order.
     macs: int = 0
     params: int = 0
-    activations: int = 0  # numbers written by layers that cannot work in place
+    activations: int = 0  # This counts the outputs of layers that cannot work in place.
 
 
 def costs(network: Network) -> Costs:
@@ -46,12 +49,17 @@ def costs(network: Network) -> Costs:
 
 
 def int8_costs(network: Network) -> Costs:
-    """A byte for each weight and activation. Norms are folded into the layer before them."""
-    nodes, stored = network.nodes, 0
+    """Returns the costs with a byte for each weight and activation.
+
+    Batch norms are folded into the convolution before them.
+    """
+    nodes = network.nodes
+    stored = 0
     for _, op, inputs, shape in nodes[1:]:
         source = nodes[inputs[0]]
         if isinstance(op, Conv | Linear):
-            stored += op.params(source.shape) + (_INT8_CHANNEL_BYTES - op.bias) * shape[0]
+            biases = shape[0] if op.bias else 0
+            stored += op.params(source.shape) - biases + _INT8_CHANNEL_BYTES * shape[0]
         elif not (isinstance(op, BatchNorm) and isinstance(source.op, Conv)):
             stored += (op.params(source.shape) + op.buffers(source.shape)) * BYTES_PER_NUMBER
     plain = costs(network)
@@ -61,13 +69,17 @@ def int8_costs(network: Network) -> Costs:
 
 
 def live_activations(network: Network) -> list[int]:
-    """While each node runs, if each value is freed after its last reader."""
+    """Returns how many numbers are held while each node runs.
+
+    Each value is freed after its last reader.
+    """
     nodes = network.nodes
     sizes = [prod(node.shape) for node in nodes]
     freed = [0] * len(nodes)
     for source, at in network.last_readers().items():
         freed[at] += sizes[source]
-    alive, during = 0, []
+    alive = 0
+    during = []
     for node, size, released in zip(nodes, sizes, freed, strict=True):
         overwrites = node.op.in_place and released >= size
         during.append(alive if overwrites else alive + size)
@@ -80,13 +92,14 @@ def activations(network: Network) -> int:
 
 
 def stage_costs(network: Network) -> list[StageCosts]:
-    """Costs by top-level scope."""
+    """Returns the costs of each top-level scope."""
     stages: dict[str, StageCosts] = {}
     for node in network.nodes[1:]:
         name = node.name.partition(".")[0]
         if name not in stages:
             stages[name] = StageCosts(name, node.shape, [])
-        stage, source = stages[name], network.source_shape(node)
+        stage = stages[name]
+        source = network.source_shape(node)
         stage.output = node.shape
         stage.macs += node.op.macs(source, node.shape)
         stage.params += node.op.params(source)

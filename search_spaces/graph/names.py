@@ -1,11 +1,11 @@
-"""Which names a layer may have. They become attributes in generated source."""
+"""Checks layer names, which become attributes in generated source that is executed."""
 
 import functools
 import keyword
 
 from search_spaces.errors import InputError
 
-# The public attributes of torch's Module and Sequential, and of our own modules.
+# These are the public attributes of torch's Module and Sequential, and of our own modules.
 TAKEN = frozenset(
     "T_destination add_module append apply bfloat16 buffers call_super_init channels_last children "  # noqa: SIM905
     "compile cpu cuda double dump_patches eval extend extra_repr feature_maps float forward "

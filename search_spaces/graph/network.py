@@ -1,4 +1,4 @@
-"""The immutable, shape-checked graph."""
+"""Defines the immutable, shape-checked graph."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,29 +11,29 @@ from search_spaces.graph.ops.base import signature
 
 
 class Node(NamedTuple):
-    name: str  # dotted scopes, then the role: "stage2.block1.depthwise.conv"
+    name: str  # It gives the scopes, then the role, as in "stage2.block1.depthwise.conv".
     op: Op
-    inputs: tuple[int, ...]  # positions of earlier nodes
+    inputs: tuple[int, ...]  # These are the positions of earlier nodes.
     shape: Shape
 
 
 class Auxiliary(NamedTuple):
-    """A classifier on an inner feature map. It adds to the loss, and to no cost or export."""
+    """An auxiliary classifier reads an inner map. It adds to the loss, but to no cost or export."""
 
-    source: int  # the position of that map
+    source: int  # This is the position of the feature map that it reads.
     head: "Network"
-    weight: float  # of its loss
+    weight: float  # Its loss is multiplied by this.
 
 
 @dataclass(frozen=True)
 class Network:
-    """Nodes in the order they run: the input first, the logits last, and none of them dead.
+    """A network holds its nodes in the order they run, from the input to the logits.
 
-    Make one with `builder.start` and `Value.finish`, which check all of that.
+    No node is dead. Make a network with `builder.start` and `Value.finish`, which check all that.
     """
 
     nodes: tuple[Node, ...]
-    blocks: Mapping[str, str] = field(hash=False)  # scope -> the kind of block that fills it
+    blocks: Mapping[str, str] = field(hash=False)  # It maps each block's scope to its kind.
     auxiliaries: tuple[Auxiliary, ...] = ()
 
     def __repr__(self) -> str:
@@ -49,7 +49,7 @@ class Network:
 
     @cached_property
     def classifier(self) -> int | None:
-        """The position of the layer that sets the number of classes, if one alone does."""
+        """Returns the position of the layer that sets the number of classes, if one alone does."""
         for position in range(len(self.nodes) - 1, 0, -1):
             _, op, inputs, shape = self.nodes[position]
             if shape[0] != self.classes or inputs != (position - 1,):
@@ -60,12 +60,12 @@ class Network:
 
     @property
     def classifier_prefixes(self) -> tuple[str, ...]:
-        """The prefixes of the state dict's keys that depend on the number of classes."""
+        """Returns the prefixes of the state dict's keys that depend on the number of classes."""
         return tuple(f"{node.name}." for node in self.nodes[self.classifier or len(self.nodes) :])
 
     @cached_property
     def unneeded(self) -> frozenset[int]:
-        """The positions of products with zero, and of the nodes that feed nothing else."""
+        """Returns the positions of products with zero, and of the nodes that feed only those."""
         zeros = {
             at
             for at, (_, op, _, _) in enumerate(self.nodes)
@@ -80,28 +80,28 @@ class Network:
         return frozenset(range(len(self.nodes))) - needed
 
     def source_shape(self, node: Node) -> Shape:
-        """The shape of the node's first input."""
+        """Returns the shape of the node's first input."""
         return self.nodes[node.inputs[0]].shape
 
     def readers(self) -> list[list[int]]:
-        """For each node, the positions of those that read it."""
-        found: list[list[int]] = [[] for _ in self.nodes]
+        """Returns, for each node, the positions of the nodes that read it."""
+        readers: list[list[int]] = [[] for _ in self.nodes]
         for position, node in enumerate(self.nodes):
             for source in node.inputs:
-                found[source].append(position)
-        return found
+                readers[source].append(position)
+        return readers
 
     def last_readers(self) -> dict[int, int]:
-        """For each node but the output, the position of the last node that reads it."""
+        """Returns, for each node but the output, the position of the last node that reads it."""
         return {source: at for at, node in enumerate(self.nodes) for source in node.inputs}
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for equal structure and input shape, whatever the names and the node order."""
+        """Returns a hash of the structure and input shape, which ignores names and node order."""
         order = [len(self.nodes) - 1]
         rank = {order[0]: 0}
         lines = [repr(self.input)]
-        for position in order:  # grows: a breadth-first walk back from the output
+        for position in order:  # The list grows, as a breadth-first walk back from the output.
             node = self.nodes[position]
             for source in node.inputs:
                 if source not in rank:

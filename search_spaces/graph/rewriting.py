@@ -1,4 +1,4 @@
-"""Building a network again, with changes."""
+"""Builds a network again, with changes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,19 +9,21 @@ from search_spaces.graph.builder import Replay, Value, start
 from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Op, Shape
 
-# From a node's position and its new first input to its new operation, or None to leave it out.
+# Given a node's position and its new first input, it returns the new operation, or None to
+# leave the node out.
 Change = Callable[[int, Value], Op | None]
 
 
 def replayed(network: Network, change: Change | None = None) -> Callable[[Value], Value]:
-    """The network as a function from a new network's input to its logits."""
+    """Returns the network as a function from a new network's input to its logits."""
 
     def replay(x: Value) -> Value:
-        again, values = Replay(x, network.blocks), [x]
+        builder = Replay(x, network.blocks)
+        values = [x]
         for position, node in enumerate(network.nodes[1:], start=1):
             inputs = [values[source] for source in node.inputs]
             op = change(position, inputs[0]) if change else node.op
-            values.append(again.add(node.name, op, inputs) if op else inputs[0])
+            values.append(builder.add(node.name, op, inputs) if op else inputs[0])
         keep_auxiliaries(network, values)
         return values[-1]
 
@@ -29,17 +31,21 @@ def replayed(network: Network, change: Change | None = None) -> Callable[[Value]
 
 
 def keep_auxiliaries(network: Network, values: list[Value]) -> None:
-    """`values` holds the new counterpart of each of the network's nodes."""
+    """Attaches the auxiliary classifiers to `values`, the new counterparts of the nodes."""
     for source, head, weight in network.auxiliaries:
         values[source].auxiliary(replayed(head, _classes(head, values[-1].channels)), weight)
 
 
 def rewritten(network: Network, change: Change, input: Shape | None = None) -> Network:
+    """Returns the network with `change` applied to each node, and optionally for another input."""
     return replayed(network, change)(start(input or network.input)).finish()
 
 
 def spliced(network: Network, splice: Callable[[Replay, Node, list[Value]], Value]) -> Network:
-    """`splice` puts any number of nodes in each one's place. Auxiliary heads are left out."""
+    """Returns a network in which `splice` has put any number of nodes in each node's place.
+
+    Auxiliary classifiers are left out.
+    """
     replay = Replay(start(network.input), network.blocks)
     values = [replay.input]
     for node in network.nodes[1:]:
@@ -53,7 +59,7 @@ def spliced(network: Network, splice: Callable[[Replay, Node, list[Value]], Valu
 
 
 def retargeted(network: Network, input: Shape | None, classes: int | None) -> Network:
-    """The same layers, for another input size or number of classes."""
+    """Returns the same layers, for another input size or number of classes."""
     return rewritten(network, _classes(network, classes or network.classes), input)
 
 
@@ -79,7 +85,7 @@ def with_channels(op: Op, channels: int) -> Op:
 
 
 def with_norm_eps(network: Network, eps: float) -> Network:
-    """Networks that were published in TensorFlow have its larger epsilon."""
+    """Sets every batch norm's epsilon, since networks published in TensorFlow use a larger one."""
     nodes = (
         node._replace(op=ops.BatchNorm(eps)) if isinstance(node.op, ops.BatchNorm) else node
         for node in network.nodes
@@ -88,7 +94,10 @@ def with_norm_eps(network: Network, eps: float) -> Network:
 
 
 def as_logits(network: Network) -> Network:
-    """The loss needs logits, and a closing softmax or sigmoid changes no prediction."""
+    """Drops a closing softmax or sigmoid.
+
+    The loss needs logits, and the predicted class stays the same.
+    """
     op = network.nodes[-1].op
     if not (isinstance(op, ops.Softmax) or op == ops.Activation("sigmoid")):
         return network

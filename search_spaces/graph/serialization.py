@@ -1,4 +1,7 @@
-"""Networks as JSON. Reading goes through the builder, so a file gets every check that code does."""
+"""Writes and reads networks as JSON.
+
+Reading goes through the builder, so a file gets every check that code does.
+"""
 
 import json
 from dataclasses import fields
@@ -36,7 +39,7 @@ def _document(network: Network) -> dict[str, Any]:
 
 
 def input_of(text: str) -> tuple[int, ...]:
-    """For a text from `to_json`, whose first list it is."""
+    """Returns the input shape from a text of `to_json`, without parsing the rest of it."""
     return tuple(json.JSONDecoder().raw_decode(text, text.index("["))[0])
 
 

@@ -1,4 +1,4 @@
-"""Sums, products, reductions and concatenations of traced tensors, in whatever shape they are."""
+"""Records sums, products, reductions and concatenations of traced tensors of any shape."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -15,7 +15,7 @@ from search_spaces.importing.layouts import (
     View,
     as_map,
     select_channels,
-    settled,
+    simplified,
     to_map,
     unflattened,
 )
@@ -26,18 +26,19 @@ Axes = int | Sequence[int] | None
 
 
 def _combine(op: ops.Op, graph: Recording, a: View, b: View) -> View:
-    """Two traced tensors, element by element."""
+    """Records an elementwise operation on two traced tensors."""
     if a.moved is None and b.moved is None and len(a.shape) == len(b.shape):
         return View(graph.add(a.value, op, b.value))
     views = (a, b)
     positions = torch.broadcast_tensors(a.positions, b.positions)
     channels = [at // view.area for at, view in zip(positions, views, strict=True)]
     pixels = [at % view.area for at, view in zip(positions, views, strict=True) if view.area > 1]
-    pixel, area = pixels[0] if pixels else torch.zeros_like(channels[0]), max(a.area, b.area)
+    pixel = pixels[0] if pixels else torch.zeros_like(channels[0])
+    area = max(a.area, b.area)
     # Each pair of channels that meet makes one channel of the result.
     keys = channels[0].long() * b.value.channels + channels[1]
     pairs = keys[pixel == 0].unique()
-    if len(pairs) * area != keys.numel() or not all(torch.equal(one, pixel) for one in pixels):
+    if len(pairs) * area != keys.numel() or not all(torch.equal(other, pixel) for other in pixels):
         raise Unsupported("of tensors whose pixels do not line up")
     first, second = (
         to_map(graph, view.value)
@@ -45,8 +46,8 @@ def _combine(op: ops.Op, graph: Recording, a: View, b: View) -> View:
         else select_channels(graph, to_map(graph, view.value), wanted.tolist())
         for view, wanted in ((a, pairs // b.value.channels), (b, pairs % b.value.channels))
     )
-    found = torch.searchsorted(pairs, keys.contiguous(), out_int32=True)
-    return settled(graph, graph.add(first, op, second), found * area + pixel)
+    pair_index = torch.searchsorted(pairs, keys.contiguous(), out_int32=True)
+    return simplified(graph, graph.add(first, op, second), pair_index * area + pixel)
 
 
 def _with_constant(
@@ -114,7 +115,7 @@ def _axes(x: View, dim: Axes) -> list[int]:
 
 
 def _groups(x: View, axes: list[int]) -> Tensor:
-    """One row of positions for each element of a reduction's result."""
+    """Returns one row of input positions for each element of a reduction's result."""
     last = list(range(-len(axes), 0))
     return x.positions.movedim(axes, last).reshape(-1, prod(x.shape[axis] for axis in axes))
 
@@ -124,40 +125,42 @@ def _spans_pixels(x: View, groups: Tensor) -> bool:
 
 
 def _across_channels(value: Value, groups: Tensor) -> tuple[Tensor, Tensor]:
-    """The sets of channels that the rows span, and for each row its position among the results."""
+    """Returns the sets of channels that the rows span, and each row's position in the result."""
     area = prod(value.shape[1:])
     channels, pixels = groups // area, groups % area
     sets = channels[pixels[:, 0] == 0]
     number = torch.zeros(value.channels, dtype=torch.int32)
     number[sets[:, 0]] = torch.arange(len(sets), dtype=torch.int32)
-    found = number[channels[:, 0]]
+    set_index = number[channels[:, 0]]
     lined_up = len(sets) * area == len(groups) and bool((pixels == pixels[:, :1]).all())
-    if not (lined_up and torch.equal(sets[found], channels)):
+    if not (lined_up and torch.equal(sets[set_index], channels)):
         raise Unsupported("over some of the pixels")
-    return sets, found * area + pixels[:, 0]
+    return sets, set_index * area + pixels[:, 0]
 
 
 def reduction(
     kind: str, graph: Recording, x: View, dim: Axes = None, keepdim: bool = False
 ) -> View:
-    """`kind` is "average" or "max"."""
+    """Records a mean or a maximum over some axes. `kind` is "average" or "max"."""
     axes = _axes(x, dim)
     shape = [1 if at in axes else n for at, n in enumerate(x.shape) if keepdim or at not in axes]
     if x.moved is None and len(x.shape) == 4 and axes in ([2], [3]) and min(x.shape[2:]) > 1:
         window = (x.shape[2], 1) if axes == [2] else (1, x.shape[3])
         value = graph.add(x.value, ops.Pool(kind, window, window))
-        return settled(graph, value, View(value).positions.view(shape))
+        return simplified(graph, value, View(value).positions.view(shape))
 
-    value, groups = x.value, _groups(x, axes)
+    value = x.value
+    groups = _groups(x, axes)
     if _spans_pixels(x, groups):
         if groups.shape[1] % x.area:
             raise Unsupported("over some of the pixels")
         whole = groups.sort(1).values.view(len(groups), -1, x.area)
         if bool((whole // x.area != whole[:, :, :1] // x.area).any()):
             raise Unsupported("over some of the pixels")
-        value, groups = graph.add(value, ops.GlobalPool(kind)), whole[:, :, 0] // x.area
+        value = graph.add(value, ops.GlobalPool(kind))
+        groups = whole[:, :, 0] // x.area
     if groups.shape[1] == 1:
-        return settled(graph, value, groups.view(shape))
+        return simplified(graph, value, groups.view(shape))
 
     sets, positions = _across_channels(value, groups)
     if sets.shape[1] > 2 and bool((sets.diff() == 1).all()):
@@ -171,7 +174,7 @@ def reduction(
             value = graph.add(
                 graph.add(parts[0], ops.Add(), *parts[1:]), ops.Affine(1 / len(parts))
             )
-    return settled(graph, value, positions.view(shape))
+    return simplified(graph, value, positions.view(shape))
 
 
 def total(graph: Recording, x: View, dim: Axes = None, keepdim: bool = False) -> View:
@@ -195,7 +198,8 @@ def softmax(
     log: bool, graph: Recording, x: View, dim: int | None = None, *_: Any, **__: Any
 ) -> View:
     axes = _axes(x, 1 if dim is None else dim)
-    if _spans_pixels(x, groups := _groups(x, axes)) and not log:
+    groups = _groups(x, axes)
+    if _spans_pixels(x, groups) and not log:
         y = subtract(graph, x, reduction("max", graph, x, axes, keepdim=True))
         y = pointwise(graph, y, ops.Activation("exp"))
         return divide(graph, y, total(graph, y, axes, keepdim=True))
@@ -205,14 +209,14 @@ def softmax(
     value = graph.add(select_channels(graph, x.value, order.tolist()), op)
     place = torch.zeros(x.value.channels, dtype=torch.int32)
     place[order] = torch.arange(len(order), dtype=torch.int32)
-    return settled(graph, value, place[x.positions // x.area] * x.area + x.positions % x.area)
+    return simplified(graph, value, place[x.positions // x.area] * x.area + x.positions % x.area)
 
 
 def joined(
     join: Callable[..., Tensor], graph: Recording, tensors: Sequence[Operand], dim: int = 0
 ) -> View:
-    """`join` is `torch.cat` or `torch.stack`."""
-    views = [one for one in tensors if isinstance(one, View)]
+    """Records a call of `join`, which is `torch.cat` or `torch.stack`."""
+    views = [tensor for tensor in tensors if isinstance(tensor, View)]
     if len(views) < len(tensors):
         raise Unsupported("with a constant")
     plain = all(view.moved is None for view in views) and dim % len(views[0].shape) == 1
@@ -225,11 +229,11 @@ def joined(
     offsets = torch.tensor([0, *(prod(value.shape) for value in values)]).cumsum(0).tolist()
     shifted = [view.positions + offset for view, offset in zip(views, offsets, strict=False)]
     value = graph.add(first, ops.Concat(), *others) if others else first
-    return settled(graph, value, join(shifted, dim))
+    return simplified(graph, value, join(shifted, dim))
 
 
 def assigned(graph: Recording, x: View, key: Any, new: Operand) -> View:
-    """`x[key] = new`."""
+    """Records `x[key] = new`."""
     if not isinstance(new, View):
         raise Unsupported("of a constant")
     x, old = View(as_map(graph, x)), as_map(graph, new)
@@ -237,19 +241,19 @@ def assigned(graph: Recording, x: View, key: Any, new: Operand) -> View:
         raise Unsupported("to some of the pixels")
     positions = x.positions
     positions[key] = View(old).positions + positions.numel()
-    return settled(graph, graph.add(x.value, ops.Concat(), old), positions)
+    return simplified(graph, graph.add(x.value, ops.Concat(), old), positions)
 
 
 def rearranged(
     function: Callable[..., Any], graph: Recording, x: View, *args: Any, **options: Any
 ) -> Any:
-    """Any call that only moves elements about. It may give several tensors."""
+    """Records any call that only moves elements about. It may give several tensors."""
     x = unflattened(graph, x)
-    others = [one.positions if isinstance(one, View) else one for one in args]
+    others = [argument.positions if isinstance(argument, View) else argument for argument in args]
     moved = function(x.positions.contiguous(), *others, **options)
     if isinstance(moved, Tensor):
-        return settled(graph, x.value, moved)
-    return [settled(graph, x.value, part) for part in moved]
+        return simplified(graph, x.value, moved)
+    return [simplified(graph, x.value, part) for part in moved]
 
 
 def _reversed(function: Callable[..., View]) -> Callable[..., View]:

@@ -1,4 +1,4 @@
-"""Calls that are traced as the simpler calls that they stand for."""
+"""These calls are traced as the simpler calls that they stand for."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

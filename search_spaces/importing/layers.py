@@ -1,4 +1,7 @@
-"""Calls of `torch.nn.functional` as nodes. Each takes its arguments as PyTorch's function does."""
+"""Records calls of `torch.nn.functional` as nodes.
+
+Each function here takes its arguments as PyTorch's does.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -43,10 +46,13 @@ def conv2d(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> View:
-    value, kernel, spread = as_map(graph, x), _pair(weight.shape[2:]), _pair(dilation)
+    value = as_map(graph, x)
+    kernel = _pair(weight.shape[2:])
+    spread = _pair(dilation)
     if isinstance(padding, str):
         down, across = (
-            d * (k - 1) * (padding == "same") for d, k in zip(spread, kernel, strict=True)
+            step * (side - 1) if padding == "same" else 0
+            for step, side in zip(spread, kernel, strict=True)
         )
         if down % 2 or across % 2:
             value = graph.add(value, ops.Pad((0, down % 2), (0, across % 2)))
@@ -79,14 +85,15 @@ def conv1d(
 
 def linear(graph: Recording, x: View, weight: Tensor, bias: Tensor | None = None) -> View:
     positions = x.positions
-    if positions.numel() > x.shape[-1]:  # a row for each pixel
+    if positions.numel() > x.shape[-1]:  # There is a row for each pixel.
         value, pixels = as_rows(graph, x)
         conv = ops.Conv(len(weight), bias=bias is not None)
         value = graph.add(value, conv, weight=weight[:, :, None, None], bias=bias)
         return from_rows(graph, value, pixels)
     # The weights' columns are put in the order of the features, which costs nothing later.
     in_order, order = positions.flatten().sort()
-    value, op = as_flat(graph, View(x.value, in_order)), ops.Linear(len(weight), bias is not None)
+    value = as_flat(graph, View(x.value, in_order))
+    op = ops.Linear(len(weight), bias is not None)
     value = graph.add(value, op, weight=weight[:, order], bias=bias)
     return from_rows(graph, value, torch.zeros_like(positions[..., :1]))
 
@@ -193,7 +200,8 @@ def avg_pool2d(
 
 
 def adaptive_pool(kind: str, graph: Recording, x: View, *_: Any, **__: Any) -> View:
-    value, size = as_map(graph, x), _pair(graph.result_shape[2:])
+    value = as_map(graph, x)
+    size = _pair(graph.result_shape[2:])
     if size == (1, 1):
         return View(graph.add(value, ops.GlobalPool(kind)))
     if kind == "average":
@@ -274,7 +282,9 @@ def _constant(op: ops.Op) -> Callable[..., ops.Op]:
 
 _POINTWISE: dict[str, Callable[..., ops.Op]] = {
     **{name: _constant(ops.Activation(name)) for name in ACTIVATIONS},
-    "gelu": lambda approximate="none": ops.Activation("gelu" + "_tanh" * (approximate == "tanh")),
+    "gelu": lambda approximate="none": ops.Activation(
+        "gelu_tanh" if approximate == "tanh" else "gelu"
+    ),
     "softplus": _softplus,
     "leaky_relu": lambda negative_slope=0.01, inplace=False: ops.LeakyReLU(negative_slope),
     "elu": lambda alpha=1.0, inplace=False: ops.ELU(alpha),
@@ -301,7 +311,7 @@ _BY_OWN_NAME: tuple[Callable[..., View], ...] = (
     *(conv2d, conv1d, linear, prelu, max_pool2d, avg_pool2d, interpolate, pad),
     *(batch_norm, layer_norm, group_norm, instance_norm, local_response_norm),
 )
-# Calls in which only the first argument may come from the image.
+# In these calls, only the first argument may come from the image.
 LAYERS: dict[str, Callable[..., View]] = {
     **{function.__name__: function for function in _BY_OWN_NAME},
     **{name: _applying(make) for name, make in _POINTWISE.items()},

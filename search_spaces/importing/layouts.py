@@ -1,4 +1,4 @@
-"""Following a value through reshapes, transposes and slices.
+"""Follows a value through reshapes, transposes and slices.
 
 The graph has only maps and flat vectors, while modules pass through any shape. So a traced tensor
 carries an index: for each of its elements, the position of that number in a value. Reshapes are
@@ -17,12 +17,14 @@ from search_spaces.graph import ops
 from search_spaces.graph.builder import Value
 from search_spaces.importing.recording import Recording, Unsupported
 
-_MAX_RUNS = 64
+_MAX_RUNS = 64  # This limit on the slices of one selection was chosen by hand.
 
 
 class View(NamedTuple):
+    """A view is a traced tensor: a value of the graph, and where each of its numbers has moved."""
+
     value: Value
-    moved: Tensor | None = None  # None: the tensor is the value as it stands, in a batch of one
+    moved: Tensor | None = None  # It is None if the tensor is simply the value, in a batch of one.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,8 +41,8 @@ class View(NamedTuple):
         return self.moved
 
 
-def settled(graph: Recording, value: Value, positions: Tensor) -> View:
-    """The plainest view of these positions: of a new value, if that makes it no view at all."""
+def simplified(graph: Recording, value: Value, positions: Tensor) -> View:
+    """Returns a view of these positions, as a plain map or vector where nodes can make it one."""
     view = View(value, positions)
     if positions.numel() > prod(value.shape) or positions.shape[:1] != (1,):
         return view
@@ -50,12 +52,12 @@ def settled(graph: Recording, value: Value, positions: Tensor) -> View:
         if positions.ndim == 2:
             return View(as_flat(graph, view))
     except Unsupported:
-        pass  # a later reshape may undo this one
+        pass  # A later reshape may undo this one.
     return view
 
 
 def unflattened(graph: Recording, view: View) -> View:
-    """Of the map that a flat value came from, so that it can be reshaped back."""
+    """Returns the same view of the map that was flattened, if there is one."""
     if not isinstance(view.value.op, ops.Flatten):
         return view
     return View(graph.inputs[view.value.position][0], view.positions)
@@ -66,8 +68,9 @@ def to_map(graph: Recording, value: Value) -> Value:
 
 
 def as_flat(graph: Recording, view: View) -> Value:
-    """The view's elements, in order."""
-    value, positions = view.value, view.positions.flatten()
+    """Returns the view as a vector, adding any nodes that this needs."""
+    value = view.value
+    positions = view.positions.flatten()
     if view.area == 1:
         value = select_channels(graph, value, positions.tolist())
     elif not torch.equal(positions, torch.arange(prod(value.shape), dtype=positions.dtype)):
@@ -76,6 +79,7 @@ def as_flat(graph: Recording, view: View) -> Value:
 
 
 def as_map(graph: Recording, view: View) -> Value:
+    """Returns the view as a feature map, adding any nodes that this needs."""
     if view.moved is None and len(view.shape) == 4:
         return view.value
     if len(view.shape) != 4 or view.shape[0] != 1:
@@ -91,7 +95,7 @@ def as_map(graph: Recording, view: View) -> Value:
 
 
 def as_rows(graph: Recording, view: View) -> tuple[Value, Tensor]:
-    """A value whose channels lie along the view's last axis, and the pixel of each row."""
+    """Returns the value and each row's pixel, for a view whose last axis holds the channels."""
     positions = view.positions
     channels, pixels = (positions // view.area).flatten(0, -2), positions % view.area
     if len(channels) != view.area or not (_same_along(channels, 0) and _same_along(pixels, -1)):
@@ -100,13 +104,15 @@ def as_rows(graph: Recording, view: View) -> tuple[Value, Tensor]:
 
 
 def from_rows(graph: Recording, value: Value, pixels: Tensor) -> View:
+    """Returns a view with the channels on its last axis, and so undoes `as_rows`."""
     channels = torch.arange(value.channels, dtype=pixels.dtype)
-    return settled(graph, value, channels * prod(value.shape[1:]) + pixels)
+    return simplified(graph, value, channels * prod(value.shape[1:]) + pixels)
 
 
 def select_channels(graph: Recording, value: Value, wanted: Sequence[int]) -> Value:
-    """As slices side by side or, where that needs fewer, a shuffle and one slice."""
-    runs, copies = _runs(wanted), len(wanted) // value.channels
+    """Returns the wanted channels in their order, by slices, shuffles and concatenation."""
+    runs = _runs(wanted)
+    copies = len(wanted) // value.channels
     if copies > 1 and list(wanted) == sorted([*range(value.channels)] * copies):
         value = to_map(graph, value)
         return graph.add(
@@ -132,13 +138,15 @@ def _runs(wanted: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def _shuffle_for(wanted: Sequence[int], channels: int) -> int | None:
-    """The groups of a shuffle that puts the wanted channels side by side."""
+    """Returns the groups of a channel shuffle that makes these channels neighbours, if any does."""
     size = wanted[1] - wanted[0]
     if size < 2 or channels % size:
         return None
     groups = channels // size
     return (
-        groups if len(_runs([one % size * groups + one // size for one in wanted])) == 1 else None
+        groups
+        if len(_runs([channel % size * groups + channel // size for channel in wanted])) == 1
+        else None
     )
 
 
@@ -155,6 +163,7 @@ def _sliced(graph: Recording, value: Value, start: int, stop: int) -> Value:
 
 
 def _select_pixels(graph: Recording, value: Value, pixels: Tensor) -> Value:
+    """Returns the given grid of pixels, by cropping, subsampling or repeating a single pixel."""
     _, height, width = value.shape
     if (height, width) == (1, 1) != pixels.shape:
         return graph.add(value, ops.Resize((pixels.shape[0], pixels.shape[1])))
@@ -166,17 +175,15 @@ def _select_pixels(graph: Recording, value: Value, pixels: Tensor) -> Value:
     ):
         raise Unsupported("of pixels in another order")
     # Striding leaves the last few out by itself.
-    below, right = (
-        (height - 1 - rows[-1]) // down * down,
-        (width - 1 - columns[-1]) // across * across,
-    )
+    below = (height - 1 - rows[-1]) // down * down
+    right = (width - 1 - columns[-1]) // across * across
     if any((rows[0], columns[0], below, right)):
         value = graph.add(value, ops.Pad((-rows[0], -below), (-columns[0], -right)))
     return graph.add(value, ops.Pool("max", (1, 1), (down, across))) if down * across > 1 else value
 
 
 def _in_patches(graph: Recording, view: View) -> View:
-    """The same view, of the value with its patches moved into the channels."""
+    """Returns the same numbers as a view of the map's space-to-depth form."""
     size = isqrt(view.area // prod(view.shape[2:]))
     if size < 2 or any(side % size for side in view.value.shape[1:]):
         raise Unsupported("of a tensor that mixes channels and pixels")

@@ -1,4 +1,4 @@
-"""Importing a module, checked against the original: the user's own, or one of timm's."""
+"""Imports the user's own module or one of timm's, and checks the result against the original."""
 
 import copy
 import os
@@ -23,28 +23,30 @@ from search_spaces.importing.normalization import (
 from search_spaces.importing.tracing import logits_of, trace
 from search_spaces.user_code import blamed, needing_extra
 
-_TOLERANCE = 1e-3  # of the largest logit
-_USUAL_SIDE = 224
+# An import may differ from its original by this share of the largest logit. It was chosen by hand,
+# to allow for rounding in float32.
+_TOLERANCE = 1e-3
+_USUAL_SIDE = 224  # Most published classifiers take images of this size.
 # Weights that were published without a classifier get an untrained one, which training replaces.
 _BACKBONE_CLASSES = 1000
 # timm's tags name ImageNet and its supersets as in1k, in12k, in21k and so on. The other tags here
-# are self-supervised methods and data sets that, by their papers, include ImageNet's images.
+# are self-supervised methods and data sets that include ImageNet's images.
 _IMAGENET_TAGS = re.compile(r"inw?\d+k|mae|dino|lvd\d+m|m38m|bamboo|florence")
 
 
 class Foreign(NamedTuple):
-    """A module, and what is known of the images that it takes."""
+    """Holds a PyTorch module, and what is known of its weights and of the images that it takes."""
 
     module: nn.Module
     input: Shape
     trained: bool
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
-    credit: str = ""  # for its weights
+    credit: str = ""  # It names the source and licence of the weights.
     saw_imagenet: bool = False  # Its weights are known to have been trained on ImageNet's images.
 
     def imported(self, shape: Shape | None = None) -> NetworkModule:
-        """In eval mode. It takes images in [0, 1], and standardises them itself."""
+        """Returns the imported module in eval mode. It standardises images in [0, 1] itself."""
         ours = checked_copy(self.module, shape or self.input)
         _, weights = with_input_normalization(ours.network, ours.state_dict(), self.mean, self.std)
         ours.load_state_dict(weights)
@@ -52,19 +54,19 @@ class Foreign(NamedTuple):
 
 
 def checked_copy(module: nn.Module, shape: Shape) -> NetworkModule:
-    """Refuses a module unless the copy gives its outputs, on other images than the traced one."""
+    """Imports a module, and refuses it unless the copy gives its outputs on new images."""
     with torch.random.fork_rng(devices=[]), torch.no_grad(), _in_eval_mode(module):
-        torch.default_generator.manual_seed(0)  # for lazy layers
+        torch.default_generator.manual_seed(0)  # Lazy layers draw their weights on the first call.
         network, weights = trace(module, shape)
         if hasattr(module, "feature_maps"):  # It came from `run.module()` or from an export.
             network, weights = with_merged_normalization(network, weights)
         ours = _module(network, weights)
         images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-        found = ours(images)
+        actual = ours(images)
         with blamed("the model"):
             expected = logits_of(module(images))
     allowed = _TOLERANCE * float(expected.abs().max())
-    if found.shape != expected.shape or not float((found - expected).abs().max()) <= allowed:
+    if actual.shape != expected.shape or not float((actual - expected).abs().max()) <= allowed:
         raise InputError(
             "cannot import the model: its traced graph gives other outputs. It may draw random "
             "numbers in eval mode, mix the images of a batch, or overflow"
@@ -85,19 +87,22 @@ def _in_eval_mode(module: nn.Module) -> Iterator[None]:
 
 def _module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
     module = NetworkModule(network).eval()
-    module.load_state_dict(weights, strict=False)  # a norm without weights keeps its neutral ones
+    module.load_state_dict(weights, strict=False)  # A norm without weights keeps neutral ones.
     return module
 
 
 def own_model(load: Callable[[], Any], name: str) -> Foreign:
-    """`load` gives a module, or something that makes one when called."""
+    """Wraps the user's model. `load` returns a module, or a function or class that makes one."""
     model = _seeded(load, name, seed=0)
     is_factory = callable(model) and not isinstance(model, nn.Module)
     module = _seeded(model, name, seed=0) if is_factory else model
     if not isinstance(module, nn.Module):
         raise InputError(f"{name} must be a torch module or make one, not {type(module).__name__}")
     trained = _is_trained(module, _seeded(model, name, seed=1) if is_factory else module)
-    if any((one.device.type, one.dtype) != ("cpu", torch.float32) for one in module.parameters()):
+    if any(
+        (weight.device.type, weight.dtype) != ("cpu", torch.float32)
+        for weight in module.parameters()
+    ):
         module = copy.deepcopy(module).cpu().float()
     network = getattr(module, "network", None)  # `run.module()` knows its own input size.
     sides = network.input[1:] if isinstance(network, Network) else (_USUAL_SIDE, _USUAL_SIDE)
@@ -111,11 +116,11 @@ def _seeded(make: Callable[[], Any], name: str, seed: int) -> Any:
 
 
 def _is_trained(module: nn.Module, reseeded: nn.Module) -> bool:
-    """Not if its kernels depend on the seed, or its batch norms have never seen data."""
+    """Returns False if its kernels depend on the seed, or its batch norms have never seen data."""
     kernels = [
-        torch.equal(one.weight, other.weight)
-        for one, other in zip(module.modules(), reseeded.modules(), strict=False)
-        if isinstance(one, nn.Conv2d) and isinstance(other, nn.Conv2d) and one.in_channels
+        torch.equal(layer.weight, other.weight)
+        for layer, other in zip(module.modules(), reseeded.modules(), strict=False)
+        if isinstance(layer, nn.Conv2d) and isinstance(other, nn.Conv2d) and layer.in_channels
     ]
     variances = [value for key, value in module.named_buffers() if key.endswith("running_var")]
     unused = bool(variances) and all(bool((variance == 1).all()) for variance in variances)

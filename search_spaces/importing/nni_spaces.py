@@ -1,4 +1,4 @@
-"""An NNI `ModelSpace` as a space: each design is frozen by NNI, then imported."""
+"""Opens an NNI `ModelSpace` as a space. Each design is frozen by NNI, and then imported."""
 
 import logging
 import sys
@@ -25,10 +25,11 @@ from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.space import Choose, Decisions, Option, Space, TaskShape
 from search_spaces.user_code import blamed, needing_extra
 
-_MIN_SIDE = 32  # these networks keep their strides, so smaller images gain them little
-_GRANULARITY = 4  # of a continuous range: 15 points
-_MAX_CHECKS = 8
-_DRAWS = 200  # to find choices that meet the space's constraints
+# These four limits were chosen by hand.
+_MIN_SIDE = 32  # NNI's networks keep their strides, so smaller images gain them little.
+_GRANULARITY = 4  # At this granularity, NNI turns a continuous range into 15 points.
+_MAX_CHECKS = 8  # This many designs are compared with their imports when a space is opened.
+_DRAWS = 200  # This many random choices are tried against the space's constraints.
 _RANDOM_FILLS = {"uniform_", "normal_", "kaiming_uniform_", "erfinv_"}
 
 
@@ -43,7 +44,7 @@ def hub_space(name: str) -> Any:
 
 
 def nni_space(name: str, source: Any, task: TaskShape) -> Space:
-    """`source` is a `ModelSpace`, its class, or a function that makes one."""
+    """Returns the space of `source`: a `ModelSpace`, its class, or a function that makes one."""
     space = source
     if isinstance(source, type) or (isfunction(source) and not _needs_arguments(source)):
         with blamed(name), torch.random.fork_rng(devices=[]):
@@ -56,11 +57,11 @@ def nni_space(name: str, source: Any, task: TaskShape) -> Space:
     from nni.mutable import Categorical, CategoricalMultiple, Numerical
     from nni.nas.space import model_context
 
-    logging.getLogger("nni").setLevel(logging.WARNING)  # some spaces describe every design
+    logging.getLogger("nni").setLevel(logging.WARNING)  # Some spaces log every design.
     values = {
         label: _values(label, mutable)
         for label, mutable in space.simplify().items()
-        if isinstance(mutable, Categorical | CategoricalMultiple | Numerical)  # not a constraint
+        if isinstance(mutable, Categorical | CategoricalMultiple | Numerical)
     }
     if "resolution" in values:
         raise InputError(f"{name} has a choice labelled 'resolution', which is ours; rename it")
@@ -87,7 +88,7 @@ def nni_space(name: str, source: Any, task: TaskShape) -> Space:
 
     examples = _examples(decisions, lambda options: space.contains(sample(options)))
     sizes = _sizes(name, task, lambda size: network(size, examples[0]))
-    for options in examples:  # so that an unsupported operation is refused now, not mid-search
+    for options in examples:  # An unsupported operation is then refused before the search starts.
         module = frozen(options)
         checked_copy(module, (input_channels(module), *task.at(sizes[0])[1:]))
 
@@ -102,7 +103,7 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 
 def _values(label: str, mutable: Any) -> dict[Option, Any]:
-    """NNI's values, by the plain options that stand for them. Numbers are sorted."""
+    """Returns NNI's values, by the plain options that stand for them. Numbers are sorted."""
     values = list(islice(mutable.grid(granularity=_GRANULARITY), MAX_OPTIONS + 1))
     if len(values) > MAX_OPTIONS:
         raise InputError(f"the choice {label!r} has over {MAX_OPTIONS:,} options; split it")
@@ -112,7 +113,7 @@ def _values(label: str, mutable: Any) -> dict[Option, Any]:
 
 
 def _text(value: Any) -> str:
-    """Without commas, which part options on the command line."""
+    """Returns a value as text without commas, which separate options on the command line."""
     if isinstance(value, list | tuple):
         return "+".join(map(_text, value)) or "none"
     return str(getattr(value, "__name__", value))
@@ -121,19 +122,24 @@ def _text(value: Any) -> str:
 def _examples(
     decisions: Decisions, allowed: Callable[[tuple[Option, ...]], bool]
 ) -> list[tuple[Option, ...]]:
-    """Every first option, then every second, and so on; random ones where those are not allowed."""
-    rng, lists = Random(0), list(decisions.values())
+    """Returns a few designs: all first options, then all second ones, and so on.
+
+    Random designs replace those that break a constraint.
+    """
+    rng = Random(0)
+    lists = list(decisions.values())
     count = min(_MAX_CHECKS, max(map(len, lists), default=1))
     in_turn = [tuple(options[at % len(options)] for options in lists) for at in range(count)]
     drawn = (tuple(map(rng.choice, lists)) for _ in range(_DRAWS))
-    found = list(islice(filter(allowed, chain(in_turn, drawn)), count))
-    if not found:
+    examples = list(islice(filter(allowed, chain(in_turn, drawn)), count))
+    if not examples:
         raise InputError(f"none of {_DRAWS} random choices meets the space's constraints")
-    return found
+    return examples
 
 
 def _sizes(name: str, task: TaskShape, build: Callable[[int], Network]) -> tuple[int, ...]:
-    sizes, failure = [], None
+    sizes = []
+    failure = None
     for size in resolutions(task, _MIN_SIDE):
         try:
             build(size)
@@ -146,7 +152,7 @@ def _sizes(name: str, task: TaskShape, build: Callable[[int], Network]) -> tuple
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
-    """Drawing weights takes most of the time of freezing a design, and only its shape is needed."""
+    """Skips drawing weights, which takes most of the time of freezing a design."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func.__name__ in _RANDOM_FILLS:

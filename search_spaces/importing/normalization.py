@@ -1,4 +1,4 @@
-"""Putting the standardisation that a model expects inside its network."""
+"""Puts the standardisation that a model expects inside its network."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count

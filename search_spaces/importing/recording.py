@@ -1,4 +1,4 @@
-"""The nodes heard so far, and where in the module each came from."""
+"""Keeps the nodes traced so far, and names them after the submodules that made them."""
 
 import re
 from collections import Counter
@@ -19,11 +19,11 @@ class Unsupported(Exception):
 
 @dataclass(eq=False)
 class Call:
-    """One call of one submodule."""
+    """Describes one call of one submodule."""
 
-    path: str  # from the root, as PyTorch has it
-    name: str  # within its caller
-    kind: str | None  # None for a mere container
+    path: str  # This is its name from the root, as `named_modules` gives it.
+    name: str  # This is its name within its caller.
+    kind: str | None  # A mere container has no kind.
 
 
 Place = tuple[Call, ...]
@@ -31,9 +31,9 @@ Place = tuple[Call, ...]
 
 class Recording:
     def __init__(self, shape: ops.Shape) -> None:
-        self.calls: list[Call] = []  # those under way, outermost first
-        self.result_shape: ops.Shape = ()  # of the call being recorded
-        self.inputs: dict[int, list[Value]] = {}  # of each node, by position
+        self.calls: list[Call] = []  # These calls are under way, the outermost first.
+        self.result_shape: ops.Shape = ()  # The call being recorded gave this shape.
+        self.inputs: dict[int, list[Value]] = {}  # It holds each node's inputs, by position.
         self._places: dict[str, Place] = {}
         self._weights: dict[str, dict[str, Tensor]] = {}
         self.image = self.add(start(shape), ops.Normalize())
@@ -47,13 +47,14 @@ class Recording:
         return result
 
     def finish(self, logits: Value) -> tuple[Network, dict[str, Tensor]]:
-        """The network, and those weights of its module that the traced one determines."""
+        """Returns the network, and those of its weights that the traced module determines."""
         draft = logits.finish()
         nodes = draft.nodes[1:]
-        places = _hoisted(draft, [self._places[node.name] for node in nodes])
+        places = _without_containers(draft, [self._places[node.name] for node in nodes])
         names, kinds = _names(nodes, places)
         replay = Replay(start(draft.input), kinds)
-        values, weights = [replay.input], {}
+        values = [replay.input]
+        weights = {}
         for node, name in zip(nodes, names, strict=True):
             values.append(replay.add(name, node.op, [values[source] for source in node.inputs]))
             for role, value in self._weights[node.name].items():
@@ -61,12 +62,13 @@ class Recording:
         return values[-1].finish(), weights
 
 
-def _hoisted(network: Network, places: list[Place]) -> list[Place]:
+def _without_containers(network: Network, places: list[Place]) -> list[Place]:
     """Dissolves outer modules, like `features`, that would make most of the network one stage."""
     while counts := Counter(place[0] for place in places if place):
         outer, count = counts.most_common(1)[0]
         inside = [at for at, place in enumerate(places) if place[:1] == (outer,)]
         before, after = network.nodes[inside[0]].shape, network.nodes[inside[-1] + 1].shape
+        # A container holds half of the nodes and shrinks the map threefold (chosen by hand).
         if 2 * count < len(places) or max(before[1:], default=1) < 3 * max(after[1:], default=1):
             break
         for inner in {place[1] for place in places if place[1:] and place[0] is outer}:
@@ -76,7 +78,7 @@ def _hoisted(network: Network, places: list[Place]) -> list[Place]:
 
 
 def _names(nodes: tuple[Node, ...], places: list[Place]) -> tuple[list[str], dict[str, str]]:
-    """Each node's name, and each scope's kind. A call that made one node gives it its name."""
+    """Returns each node's name and each scope's kind. A call that made one node names it."""
     sizes = Counter(call for place in places for call in place)
     scopes: dict[Any, str] = {}
     taken = {"input", "classes", "preprocess"}  # An exported model has the last two itself.
@@ -86,13 +88,16 @@ def _names(nodes: tuple[Node, ...], places: list[Place]) -> tuple[list[str], dic
         name = base = prefix + _identifier(wanted)
         number = 1
         while name in taken:
-            name = f"{base}_{(number := number + 1)}"
+            number += 1
+            name = f"{base}_{number}"
         taken.add(name)
         return name
 
     for node, place in zip(nodes, places, strict=True):
         prefix = ""
-        role = node.op.function if isinstance(node.op, ops.Activation) else snake(type(node.op))
+        role = (
+            node.op.function if isinstance(node.op, ops.Activation) else snake_case(type(node.op))
+        )
         for call in place:
             if sizes[call] == 1:
                 role = call.name
@@ -106,12 +111,12 @@ def _names(nodes: tuple[Node, ...], places: list[Place]) -> tuple[list[str], dic
     return names, kinds
 
 
-def snake(kind: type) -> str:
+def snake_case(kind: type) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])", "_", kind.__name__).lower()
 
 
 def _identifier(name: str) -> str:
     name = re.sub(r"\W", "_", re.sub(r"(?<=\D)\.(?=\d)", "", name), flags=re.ASCII).strip("_")
-    return (
-        f"layer{name}" if not name[:1].isalpha() else f"the_{name}" if is_reserved(name) else name
-    )
+    if not name[:1].isalpha():
+        return f"layer{name}"
+    return f"the_{name}" if is_reserved(name) else name

@@ -1,4 +1,4 @@
-"""Running a module on one image, and recording every call that the image reaches."""
+"""Runs a module on one image, and records every call that the image reaches."""
 
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,9 +19,9 @@ from search_spaces.importing.arithmetic import ARITHMETIC, rearranged
 from search_spaces.importing.composites import COMPOSITES
 from search_spaces.importing.layers import LAYERS
 from search_spaces.importing.layouts import View, as_flat
-from search_spaces.importing.recording import Call, Recording, Unsupported, snake
+from search_spaces.importing.recording import Call, Recording, Unsupported, snake_case
 
-_QUESTIONS = {
+_METADATA_CALLS = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "stride", "dtype"),
     *("device", "layout", "is_contiguous", "is_floating_point", "requires_grad", "is_cuda"),
     *("is_nested", "is_meta", "is_quantized", "is_sparse", "new_zeros", "new_ones", "new_empty"),
@@ -44,23 +44,24 @@ _MOVES = {
     *("index_select", "channel_shuffle", "pixel_unshuffle"),
 }
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
-_MACHINERY = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+_LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
-class Refused(InputError):
+class UnsupportedModel(InputError):
     """The module does something that the graph has no form for."""
 
 
 def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
-    """`module` must be in eval mode, on the CPU. `Unbuildable` means it cannot take this shape."""
+    """Returns the network and weights of a module, which must be in eval mode and on the CPU.
+
+    Raises `Unbuildable` if the module cannot take this shape.
+    """
     graph = Recording(shape)
-    tracer, image = (
-        _Tracer(graph),
-        torch.rand(1, *shape, generator=torch.Generator().manual_seed(1)),
-    )
+    tracer = _Tracer(graph)
+    image = torch.rand(1, *shape, generator=torch.Generator().manual_seed(1))
     tracer.bind(image, View(graph.image))
     try:
-        with torch.no_grad(), _following_calls(module, graph), tracer:
+        with torch.no_grad(), _tracking_submodules(module, graph), tracer:
             output = logits_of(module(image))
     except InputError:
         raise
@@ -71,9 +72,9 @@ def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
             f"{type(error).__name__}: {error}"
         ) from error
     if not isinstance(output, Tensor) or output not in tracer.known or output.ndim > 2:
-        found = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
+        returned = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
         raise InputError(
-            f"the model must return a batch of logits made from its input, not {found}"
+            f"the model must return a batch of logits made from its input, not {returned}"
         )
     try:
         return graph.finish(as_flat(graph, tracer.view_of(output)))
@@ -86,11 +87,11 @@ def logits_of(output: Any) -> Any:
 
 
 @contextmanager
-def _following_calls(root: nn.Module, graph: Recording) -> Iterator[None]:
+def _tracking_submodules(root: nn.Module, graph: Recording) -> Iterator[None]:
     def enter(path: str, module: nn.Module, *_: object) -> None:
         outer = graph.calls[-1].path + "." if graph.calls else ""
         is_container = type(module) is nn.Sequential or "stage" in type(module).__name__.lower()
-        kind = None if is_container else snake(type(module))
+        kind = None if is_container else snake_case(type(module))
         graph.calls.append(Call(path, path.removeprefix(outer), kind))
 
     def leave(*_: object) -> None:
@@ -109,7 +110,7 @@ def _following_calls(root: nn.Module, graph: Recording) -> Iterator[None]:
 
 
 class _Tracer(TorchFunctionMode):
-    """Tensors that the image has not reached are constants, however they were computed."""
+    """Intercepts PyTorch's calls. A tensor that the image has not reached is a constant."""
 
     def __init__(self, graph: Recording) -> None:
         super().__init__()
@@ -138,25 +139,25 @@ class _Tracer(TorchFunctionMode):
     ) -> Any:
         options = dict(kwargs or {})
         name = func.__name__
-        if name == "__get__":  # a property
+        if name == "__get__":  # The call reads a property.
             name = func.__self__.__name__  # type: ignore[attr-defined]
         name = name.strip("_")
-        if name in _QUESTIONS:
+        if name in _METADATA_CALLS:
             return func(*args, **options)
-        reached = [self._is_reached(one) for one in (*args, *options.values())]
+        reached = [self._is_reached(argument) for argument in (*args, *options.values())]
         if not any(reached) or (name.endswith("_as") and not reached[0]):
             return func(*args, **options)
-        # Under the names that the functions of `layers` and `arithmetic` use.
+        # Keywords get the names that the functions of `layers` and `arithmetic` use.
         named = {_SYNONYMS.get(key, key): value for key, value in options.items()}
         given = [named.pop("input"), *args] if "input" in named else [*args]
         try:
             if name in COMPOSITES:
                 with self:
                     return COMPOSITES[name](*given, **named)
-            # Read before the call, which may overwrite them.
+            # The inputs are read before the call, which may overwrite them.
             inputs = self._inputs(name, given)
             named = {key: self._viewed(value) for key, value in named.items()}
-        except Refused:
+        except UnsupportedModel:
             raise
         except (Unsupported, TypeError) as error:
             raise self._refusal(name, error) from None
@@ -164,14 +165,15 @@ class _Tracer(TorchFunctionMode):
         target = args[0] if name == "setitem" else result
         self.graph.result_shape = tuple(getattr(target, "shape", ()))
         try:
-            found = self._record(name, func, inputs, named, result, any(reached[1:]))
+            views = self._record(name, func, inputs, named, result, any(reached[1:]))
         except (Unsupported, TypeError, InputError) as error:
             raise self._refusal(name, error) from None
         if "dropout" in name and not named.get("inplace"):
-            target = result = result.clone()  # in eval mode it is its input, which others may read
+            # In eval mode, dropout returns its own input, which other layers may read too.
+            target = result = result.clone()
         if name == "max" and isinstance(result, tuple):
-            target, found = result, [found, None]
-        pairs = zip(target, found, strict=True) if isinstance(found, list) else [(target, found)]
+            views = [views, None]
+        pairs = zip(target, views, strict=True) if isinstance(views, list) else [(target, views)]
         for tensor, view in pairs:
             self.bind(tensor, view)
         return result
@@ -208,7 +210,7 @@ class _Tracer(TorchFunctionMode):
         result: Any,
         several_reached: bool,
     ) -> Any:
-        """The view of the call's result, or a list of those of its results."""
+        """Returns the view of the call's result, or a list of views if it has several results."""
         graph = self.graph
         if name in ARITHMETIC:
             return ARITHMETIC[name](graph, *inputs, **options)
@@ -222,13 +224,14 @@ class _Tracer(TorchFunctionMode):
             return inputs[0]
         raise Unsupported
 
-    def _refusal(self, name: str, error: Exception) -> Refused:
+    def _refusal(self, name: str, error: Exception) -> UnsupportedModel:
         what = (
             f"`{name}` {'with these arguments' if isinstance(error, TypeError) else error}".strip()
         )
-        calls, frames = self.graph.calls, traceback.extract_stack()
+        calls = self.graph.calls
+        frames = traceback.extract_stack()
         place = f"{calls[-1].path} ({calls[-1].kind or 'container'})" if calls else "forward"
         began = max(at for at, frame in enumerate(frames) if frame.name == trace.__name__)
-        own = [frame for frame in frames[began:] if not frame.filename.startswith(_MACHINERY)]
+        own = [frame for frame in frames[began:] if not frame.filename.startswith(_LIBRARY_FOLDERS)]
         line = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
-        return Refused(f"cannot import the operation {what}, in {place}{line}")
+        return UnsupportedModel(f"cannot import the operation {what}, in {place}{line}")

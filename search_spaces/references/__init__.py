@@ -1,4 +1,4 @@
-"""Published networks, by torchvision's names where it has them."""
+"""Builds published networks, under torchvision's names where it has them."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,20 +14,20 @@ _CIFAR = TaskShape((3, 32, 32), 10)
 
 class Reference(NamedTuple):
     build: Callable[[TaskShape], Network]
-    task: TaskShape  # as published
+    task: TaskShape  # The network was published for this task.
 
 
 def _on(
     task: TaskShape | int, build: Callable[..., Network], *arguments: Any, **options: Any
 ) -> Reference:
-    """A number stands for ImageNet at that size."""
+    """Returns a reference for its published task. A number stands for ImageNet at that size."""
     published = TaskShape((3, task, task), 1000) if isinstance(task, int) else task
     return Reference(lambda task: build(task, *arguments, **options), published)
 
 
 _VGG = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 _R50, _R101 = (3, 4, 6, 3), (3, 4, 23, 3)
-# Size, width, depth, dropout, the batch norms' epsilon.
+# Each row holds the input size, width, depth, dropout and the batch norms' epsilon.
 _EFFICIENTNETS = (
     *((224, 1.0, 1.0, 0.2, 1e-5), (240, 1.0, 1.1, 0.2, 1e-5), (260, 1.1, 1.2, 0.3, 1e-5)),
     *((300, 1.2, 1.4, 0.3, 1e-5), (380, 1.4, 1.8, 0.4, 1e-5), (456, 1.6, 2.2, 0.4, 1e-3)),

@@ -1,4 +1,4 @@
-"""DenseNet and SqueezeNet."""
+"""Builds DenseNet and SqueezeNet."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from search_spaces.spaces.space import TaskShape
 
 
 def densenet(task: TaskShape, depths: Sequence[int], growth: int = 32) -> Network:
-    """Huang et al., 2017."""
+    """Builds DenseNet (Huang et al., 2017)."""
     stem = [row(conv_norm, 2 * growth, 7, 2, activation="relu"), pooling("max", 3, 2, 1)]
     x = stage(image(task), "stem", stem)
     for number, depth in enumerate(depths, start=1):
@@ -22,7 +22,10 @@ def densenet(task: TaskShape, depths: Sequence[int], growth: int = 32) -> Networ
 
 
 def squeezenet(task: TaskShape, stem: tuple[int, int], *widths: Sequence[int]) -> Network:
-    """Iandola et al., 2016. `stem` is channels and kernel; `widths` are each stage's fires."""
+    """Builds SqueezeNet (Iandola et al., 2016).
+
+    `stem` holds its channels and kernel, and `widths` the channels of each stage's fire modules.
+    """
     x = conv_bias(image(task), "stem", *stem, 2, activation="relu", padding=0)
     pool: Row = pooling("max", 3, 2, ceil=True)
     tables = ([pool, *(row(fire, w // 8, w, conv_bias) for w in fires)] for fires in widths)

@@ -1,4 +1,4 @@
-"""GoogLeNet and its descendants."""
+"""Builds GoogLeNet and its descendants."""
 
 from search_spaces.blocks import inception as blocks
 from search_spaces.blocks.heads import pooled_classifier
@@ -13,7 +13,7 @@ from search_spaces.spaces.space import TaskShape
 
 _POOL, _CEIL_POOL = pooling("max", 3, 2), pooling("max", 3, 2, ceil=True)
 _AVERAGE = blocks.AVERAGE_POOL
-_INNER_AVERAGE = ops.Pool("average", (3, 3), (1, 1), (1, 1))  # TensorFlow's leaves padding out
+_INNER_AVERAGE = ops.Pool("average", (3, 3), (1, 1), (1, 1))  # TensorFlow ignores padding.
 
 
 def _conv(channels: int, kernel: int = 1, stride: int = 1, padding: int | None = None) -> Row:
@@ -43,7 +43,7 @@ _STEM_2015 = [*_ENTRY, _POOL, _conv(80), _conv(192, 3, padding=0), _POOL]
 
 
 def googlenet(task: TaskShape) -> Network:
-    """Szegedy et al., 2015, as torchvision has it: with batch norm, and 3×3 for 5×5."""
+    """Builds GoogLeNet (Szegedy et al., 2015) as in torchvision: with batch norm, 3×3 for 5×5."""
 
     def mixed(*widths: int) -> Row:
         return _mixed(*blocks.classic(widths, kernel=3))
@@ -66,7 +66,7 @@ def googlenet(task: TaskShape) -> Network:
 
 
 def inception_v2(task: TaskShape) -> Network:
-    """BN-Inception (Ioffe and Szegedy, 2015)."""
+    """Builds BN-Inception (Ioffe and Szegedy, 2015)."""
 
     def mixed(*widths: int, pool: ops.Pool = _AVERAGE) -> Row:
         return _mixed(*blocks.stacked(widths, pool))
@@ -102,7 +102,7 @@ def _to_grid17(*widths: int) -> Row:
 
 
 def inception_v3(task: TaskShape) -> Network:
-    """Szegedy et al., 2016."""
+    """Builds Inception-v3 (Szegedy et al., 2016)."""
     grid8 = _mixed(
         [Unit(320)],
         [Unit(384), Fork(384)],
@@ -124,7 +124,7 @@ def inception_v3(task: TaskShape) -> Network:
 
 
 def inception_v4(task: TaskShape) -> Network:
-    """Szegedy et al., 2017."""
+    """Builds Inception-v4 (Szegedy et al., 2017)."""
     valid = Unit(96, 3, padding=0)
     stem = [
         *_ENTRY,
@@ -155,7 +155,7 @@ def inception_v4(task: TaskShape) -> Network:
 
 
 def inception_resnet_v2(task: TaskShape) -> Network:
-    """Szegedy et al., 2017, with the widths of the released model."""
+    """Builds Inception-ResNet-v2 (Szegedy et al., 2017), with the widths of the released model."""
     grid35 = [Unit(32)], [Unit(32), Unit(32, 3)], [Unit(32), Unit(48, 3), Unit(64, 3)]
     grid17 = [Unit(192)], [Unit(128), *crossed(160, 192, 7)]
     grid8 = [Unit(192)], [Unit(192), *crossed(224, 256, 3)]
@@ -182,7 +182,7 @@ def inception_resnet_v2(task: TaskShape) -> Network:
 
 
 def xception(task: TaskShape) -> Network:
-    """Chollet, 2017."""
+    """Builds Xception (Chollet, 2017)."""
     x = stages(
         stage(image(task), "stem", [_conv(32, 3, 2, padding=0), _conv(64, 3, padding=0)]),
         [row(blocks.xception, [width] * 2, stride=2) for width in (128, 256, 728)],

@@ -1,4 +1,4 @@
-"""MobileNets and EfficientNets."""
+"""Builds MobileNets and EfficientNets."""
 
 from collections.abc import Iterable, Sequence
 from math import ceil
@@ -13,9 +13,9 @@ from search_spaces.graph.rewriting import with_norm_eps
 from search_spaces.references.tables import image, row, stages
 from search_spaces.spaces.space import TaskShape
 
-_V1 = ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2))  # channels, blocks
+_V1 = ((64, 1), (128, 2), (256, 2), (512, 6), (1024, 2))  # Each row holds channels and blocks.
 
-# Expansion, channels, blocks, stride, kernel.
+# Each row holds the expansion, channels, blocks, stride and kernel.
 _V2 = (
     *((1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 32, 3, 2, 3), (6, 64, 4, 2, 3)),
     *((6, 96, 3, 1, 3), (6, 160, 3, 2, 3), (6, 320, 1, 1, 3)),
@@ -25,7 +25,7 @@ _B0 = (
     *((6, 112, 3, 1, 5), (6, 192, 4, 2, 5), (6, 320, 1, 1, 3)),
 )
 
-# Kernel, hidden channels, channels, squeeze-excite, stride.
+# Each row holds the kernel, hidden channels, channels, whether it has squeeze-excite, and stride.
 V3_LARGE = (
     *((3, 16, 16, 0, 1), (3, 64, 24, 0, 2), (3, 72, 24, 0, 1), (5, 72, 40, 1, 2)),
     *((5, 120, 40, 1, 1), (5, 120, 40, 1, 1), (3, 240, 80, 0, 2), (3, 200, 80, 0, 1)),
@@ -40,13 +40,13 @@ V3_SMALL = (
 
 
 def _inverted(x: Value, shapings: Iterable[Shaping]) -> Value:
-    """Each stride begins a stage."""
+    """Adds inverted residual blocks, and begins a new stage at each stride."""
     tables: list[list[Shaping]] = []
     for shaping in shapings:
         if shaping.stride > 1 or not tables:
             tables.append([])
         tables[-1].append(shaping)
-    return stages(x, *([row(inverted_residual, one) for one in table] for table in tables))
+    return stages(x, *([row(inverted_residual, shaping) for shaping in table] for table in tables))
 
 
 def _finish(x: Value, task: TaskShape, features: int, activation: str, dropout: float) -> Network:
@@ -56,7 +56,7 @@ def _finish(x: Value, task: TaskShape, features: int, activation: str, dropout: 
 
 
 def mobilenet_v1(task: TaskShape) -> Network:
-    """Howard et al., 2017."""
+    """Builds MobileNetV1 (Howard et al., 2017)."""
     tables = (
         [row(depthwise_pointwise, width, 2 if at and not index else 1) for index in range(depth)]
         for at, (width, depth) in enumerate(_V1)
@@ -67,7 +67,7 @@ def mobilenet_v1(task: TaskShape) -> Network:
 
 
 def mobilenet_v2(task: TaskShape, width: float = 1.0) -> Network:
-    """Sandler et al., 2018."""
+    """Builds MobileNetV2 (Sandler et al., 2018)."""
     shapings = (
         Shaping(
             round_channels(channels * width), kernel, 1 if at else stride, expansion, 0, "relu6"
@@ -83,10 +83,11 @@ def mobilenet_v2(task: TaskShape, width: float = 1.0) -> Network:
 def mobilenet_v3(
     task: TaskShape, table: Sequence[tuple[int, ...]], first_hardswish: int, features: int
 ) -> Network:
-    """Howard et al., 2019."""
+    """Builds MobileNetV3 (Howard et al., 2019)."""
     shapings = [Shaping(16)]
     for number, (kernel, hidden, channels, se, stride) in enumerate(table, start=1):
-        expansion, squeezed = hidden / shapings[-1].channels, se * round_channels(hidden // 4)
+        expansion = hidden / shapings[-1].channels
+        squeezed = round_channels(hidden // 4) if se else 0
         activation = "relu" if number < first_hardswish else "hardswish"
         shapings.append(Shaping(channels, kernel, stride, expansion, squeezed, activation))
     x = _inverted(conv_norm(image(task), "stem", 16, 3, 2, activation="hardswish"), shapings[1:])
@@ -101,7 +102,7 @@ def mobilenet_v3(
 def efficientnet(
     task: TaskShape, width: float, depth: float, dropout: float, eps: float
 ) -> Network:
-    """Tan and Le, 2019."""
+    """Builds EfficientNet (Tan and Le, 2019)."""
     rows = [
         (round_channels(channels * width), kernel, 1 if at else stride, expansion)
         for expansion, channels, blocks, stride, kernel in _B0

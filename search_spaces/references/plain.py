@@ -1,4 +1,4 @@
-"""Stacks of convolutions and pools."""
+"""Builds the networks that are plain stacks of convolutions and pools."""
 
 from search_spaces.blocks.heads import conv_classifier, dense_classifier
 from search_spaces.blocks.layers import conv, conv_bias, pooling
@@ -25,7 +25,7 @@ def _dense_head(x: Value, side: int, classes: int) -> Network:
 
 
 def lenet5(task: TaskShape) -> Network:
-    """LeCun et al., 1998."""
+    """Builds LeNet-5 (LeCun et al., 1998)."""
     layers = [row(conv_bias, width, 5, activation="tanh", padding=0) for width in (6, 16)]
     x = stages(image(task), *([layer, pooling("average", 2, 2)] for layer in layers))
     with x.scope("head"):
@@ -33,7 +33,7 @@ def lenet5(task: TaskShape) -> Network:
 
 
 def alexnet(task: TaskShape) -> Network:
-    """Krizhevsky, 2014: the one-column form."""
+    """Builds AlexNet in its one-column form (Krizhevsky, 2014)."""
     x = stages(
         image(task),
         [_conv(64, 11, 4, padding=2), _POOL],
@@ -44,7 +44,7 @@ def alexnet(task: TaskShape) -> Network:
 
 
 def alexnet_2012(task: TaskShape) -> Network:
-    """Krizhevsky et al., 2012: two columns, and response normalisation."""
+    """Builds AlexNet with two columns and response normalisation (Krizhevsky et al., 2012)."""
     x = stages(
         image(task),
         [_conv(96, 11, 4, padding=0), _LRN, _POOL],
@@ -55,7 +55,7 @@ def alexnet_2012(task: TaskShape) -> Network:
 
 
 def zfnet(task: TaskShape) -> Network:
-    """Zeiler and Fergus, 2014."""
+    """Builds ZFNet (Zeiler and Fergus, 2014)."""
     padded_pool = pooling("max", 3, 2, 1)
     x = stages(
         image(task),
@@ -73,7 +73,7 @@ def conv_bias_norm(x: Value, channels: int) -> Value:
 
 
 def vgg(task: TaskShape, depths: tuple[int, ...], norm: bool) -> Network:
-    """Simonyan and Zisserman, 2015."""
+    """Builds VGG (Simonyan and Zisserman, 2015)."""
     tables = (
         [row(conv_bias_norm, width) if norm else _conv(width, 3)] * depth + [pooling("max", 2, 2)]
         for width, depth in zip((64, 128, 256, 512, 512), depths, strict=True)
@@ -82,7 +82,7 @@ def vgg(task: TaskShape, depths: tuple[int, ...], norm: bool) -> Network:
 
 
 def nin(task: TaskShape) -> Network:
-    """Lin et al., 2014, for CIFAR-10."""
+    """Builds Network-in-Network for CIFAR-10 (Lin et al., 2014)."""
     half = ops.Dropout(0.5)
     x = stages(
         image(task),

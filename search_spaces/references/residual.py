@@ -1,4 +1,4 @@
-"""ResNets and their relatives."""
+"""Builds ResNets and their relatives."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,7 +24,7 @@ def _network(
     depths: Sequence[int],
     make: Callable[[Residual], Row],
 ) -> Network:
-    """Each stage after the first halves the map and doubles the width."""
+    """Builds a network in which each stage after the first halves the map and doubles the width."""
     tables = (
         [make(Residual(first_width << at, 2 if at and not index else 1)) for index in range(depth)]
         for at, depth in enumerate(depths)
@@ -39,26 +39,28 @@ def _finish(x: Value, task: TaskShape) -> Network:
 
 
 def basic_resnet(task: TaskShape, depths: Sequence[int]) -> Network:
-    """He et al., 2016."""
+    """Builds a ResNet of basic blocks (He et al., 2016)."""
     return _network(task, _STEM, 64, depths, lambda shape: row(residual.basic, shape))
 
 
 def resnet(
     task: TaskShape, depths: Sequence[int], groups: int = 1, group_width: int = 64, se: bool = False
 ) -> Network:
-    """With groups, ResNeXt (Xie et al., 2017); with `se`, SE-ResNet (Hu et al., 2018)."""
+    """Builds a ResNet of bottlenecks.
+
+    With `groups` it is ResNeXt (Xie et al., 2017), and with `se` it is SE-ResNet (Hu et al., 2018).
+    """
 
     def make(shape: Residual) -> Row:
         hidden = shape.channels * groups * group_width // 256
-        return row(
-            residual.bottleneck, shape._replace(se=se * shape.channels // 16), hidden, groups
-        )
+        squeezed = shape.channels // 16 if se else 0
+        return row(residual.bottleneck, shape._replace(se=squeezed), hidden, groups)
 
     return _network(task, _STEM, 256, depths, make)
 
 
 def resnetv2_50(task: TaskShape) -> Network:
-    """He et al., 2016b."""
+    """Builds the pre-activation ResNet-50 (He et al., 2016b)."""
 
     def make(shape: Residual) -> Row:
         return row(residual.preactivation_bottleneck, shape, shape.channels // 4)
@@ -67,7 +69,7 @@ def resnetv2_50(task: TaskShape) -> Network:
 
 
 def senet154(task: TaskShape) -> Network:
-    """Hu et al., 2018."""
+    """Builds SENet-154 (Hu et al., 2018)."""
     layers = ((64, 2), (64, 1), (128, 1))
     stem = [row(conv_norm, width, 3, stride, activation="relu") for width, stride in layers]
 
@@ -78,7 +80,7 @@ def senet154(task: TaskShape) -> Network:
 
 
 def sknet50(task: TaskShape) -> Network:
-    """Li et al., 2019."""
+    """Builds SKNet-50 (Li et al., 2019)."""
 
     def make(shape: Residual) -> Row:
         hidden = shape.channels // 2
@@ -88,19 +90,21 @@ def sknet50(task: TaskShape) -> Network:
 
 
 def cifar_resnet(task: TaskShape, layers: int) -> Network:
-    """He et al., 2016, with the paper's shortcuts of no weights."""
-    stem, depths = [row(conv_norm, 16, 3, activation="relu")], [(layers - 2) // 6] * 3
+    """Builds a ResNet for CIFAR-10, whose shortcuts have no weights (He et al., 2016)."""
+    stem = [row(conv_norm, 16, 3, activation="relu")]
+    depths = [(layers - 2) // 6] * 3
     return _network(task, stem, 16, depths, lambda shape: row(residual.basic, shape, padded=True))
 
 
 def wrn(task: TaskShape, layers: int, widening: int) -> Network:
-    """Zagoruyko and Komodakis, 2016."""
-    stem, depths = [row(conv, 16, 3)], [(layers - 4) // 6] * 3
+    """Builds a Wide ResNet (Zagoruyko and Komodakis, 2016)."""
+    stem = [row(conv, 16, 3)]
+    depths = [(layers - 4) // 6] * 3
     return _network(task, stem, 16 * widening, depths, lambda s: row(residual.preactivation, s))
 
 
 def pyramidnet110(task: TaskShape) -> Network:
-    """Han et al., 2017, widening by 48 channels in all."""
+    """Builds PyramidNet-110, which widens by 48 channels in all (Han et al., 2017)."""
     rows = [
         row(
             residual.pyramidal, Residual(round(16 + 48 * (at + 1) / 54), 2 if at in (18, 36) else 1)

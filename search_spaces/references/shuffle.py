@@ -1,4 +1,4 @@
-"""ShuffleNet and EffNet."""
+"""Builds ShuffleNet and EffNet."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ _STRIDES = [[2] + [1] * (depth - 1) for depth in (4, 8, 4)]
 
 
 def shufflenet_v1(task: TaskShape) -> Network:
-    """Zhang et al., 2018: width 1, with 3 groups."""
+    """Builds ShuffleNet at width 1, with 3 groups (Zhang et al., 2018)."""
     tables = (
         [row(shuffle.shuffle_v1, width, stride, 3, width // 4) for stride in strides]
         for width, strides in zip((240, 480, 960), _STRIDES, strict=True)
@@ -25,7 +25,7 @@ def shufflenet_v1(task: TaskShape) -> Network:
 
 
 def shufflenet_v2(task: TaskShape, widths: Sequence[int], features: int = 1024) -> Network:
-    """Ma et al., 2018."""
+    """Builds ShuffleNetV2 (Ma et al., 2018)."""
     tables = (
         [row(shuffle.shuffle_v2, width, stride) for stride in strides]
         for width, strides in zip(widths, _STRIDES, strict=True)
@@ -37,7 +37,7 @@ def shufflenet_v2(task: TaskShape, widths: Sequence[int], features: int = 1024) 
 
 
 def effnet(task: TaskShape) -> Network:
-    """Freeman et al., 2018, for CIFAR-10."""
+    """Builds EffNet for CIFAR-10 (Freeman et al., 2018)."""
     x = stages(image(task), *([row(shuffle.effnet, width)] for width in (64, 128, 256)))
     with x.scope("head"):
         return dense_classifier(x, [], task.classes).finish()

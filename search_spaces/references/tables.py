@@ -1,4 +1,4 @@
-"""Writing a network as a table of stages."""
+"""These helpers let a network be written as a table of stages."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -27,8 +27,10 @@ def stage(x: Value, name: str, rows: Sequence[Row]) -> Value:
             if isinstance(step, ops.Op):
                 x = x.apply(f"{_ROLES[type(step)]}{number or ''}", step)
             else:
-                before, x = x, step(x, f"block{number + 1}")
-                number += x is not before
+                output = step(x, f"block{number + 1}")
+                if output is not x:  # An auxiliary classifier leaves the main path as it was.
+                    number += 1
+                x = output
     return x
 
 

@@ -1,1 +1,1 @@
-"""Making any network wider, deeper, or fit for smaller images, from its graph alone."""
+"""Makes any network wider, deeper, or fit for smaller images, from its graph alone."""

@@ -1,4 +1,4 @@
-"""Multiplying the number of blocks at each of a network's widths, as EfficientNet does."""
+"""Multiplies the number of blocks at each of a network's widths, as EfficientNet does."""
 
 from dataclasses import replace
 from itertools import count, groupby
@@ -11,20 +11,23 @@ from search_spaces.graph.builder import Replay, Value, start
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Op
 from search_spaces.graph.rewriting import keep_auxiliaries
-from search_spaces.scaling.width import following
+from search_spaces.scaling.width import with_same_group_width
 
-_IMAGE_CHANNELS = 4  # at most; a block that reads so few is a stem
+_IMAGE_CHANNELS = 4  # A block that reads no more channels than an image has is a stem.
 
 
 class _Block(NamedTuple):
     scope: str
-    source: int  # the position of its one input
-    span: list[int]  # its nodes; the last is its one output
-    optional: bool  # it keeps the shape of its input, or only adds channels to it
+    source: int  # This is the position of its only input.
+    span: list[int]  # These are its nodes, of which the last is its only output.
+    optional: bool  # It keeps the shape of its input, or only adds channels to it.
 
 
 def deepened(network: Network, factor: float) -> Network:
-    """Counts are rounded up. A run of blocks loses its last ones, or repeats its last."""
+    """Multiplies the length of each run of blocks by `factor`, rounding up.
+
+    A run loses its last blocks, or repeats its last one.
+    """
     dropped: set[int] = set()
     repeats: dict[int, tuple[_Block, int]] = {}
     for run in _runs(network):
@@ -60,15 +63,16 @@ def _runs(network: Network) -> list[list[_Block]]:
 
 
 def _blocks(network: Network) -> list[_Block]:
-    """The outermost numbered blocks that look at neighbouring pixels, and lie in a chain."""
-    nodes, last_reader = network.nodes, network.last_readers()
+    """Returns the outermost numbered blocks that look at neighbouring pixels and lie in a chain."""
+    nodes = network.nodes
+    last_reader = network.last_readers()
 
     def outermost(position: int) -> str:
         parts = nodes[position].name.split(".")
         scopes = (".".join(parts[:depth]) for depth in range(1, len(parts)))
         return next((scope for scope in scopes if scope in network.blocks), "")
 
-    found = []
+    blocks = []
     for scope, group in groupby(range(1, len(nodes)), outermost):
         span = list(group)
         source, last = span[0] - 1, span[-1]
@@ -79,11 +83,15 @@ def _blocks(network: Network) -> list[_Block]:
             and before[0] > _IMAGE_CHANNELS
             and all(min(nodes[at].inputs) >= source for at in span)
             and all(last_reader[at] <= last for at in span[:-1])
-            and any(op.kernel != (1, 1) for at in span if isinstance(op := nodes[at].op, ops.Conv))
+            and any(_is_spatial_conv(nodes[at].op) for at in span)
         ):
             grows = isinstance(nodes[last].op, ops.Concat) and source in nodes[last].inputs
-            found.append(_Block(scope, source, span, before == after or grows))
-    return found
+            blocks.append(_Block(scope, source, span, before == after or grows))
+    return blocks
+
+
+def _is_spatial_conv(op: Op) -> bool:
+    return isinstance(op, ops.Conv) and op.kernel != (1, 1)
 
 
 def _is_repeatable(network: Network, block: _Block) -> bool:
@@ -97,14 +105,15 @@ def _is_repeatable(network: Network, block: _Block) -> bool:
 
 def _repeat(network: Network, block: _Block, replay: Replay, x: Value) -> Value:
     nodes = network.nodes
-    scope = next(name for n in count(1) if (name := f"{block.scope}_{n}") not in replay.blocks)
+    names = (f"{block.scope}_{number}" for number in count(1))
+    scope = next(name for name in names if name not in replay.blocks)
     for inner, kind in network.blocks.items():
         if f"{inner}.".startswith(f"{block.scope}."):
             replay.blocks[scope + inner.removeprefix(block.scope)] = kind
     values = {block.source: x}
     for at in block.span:
         inputs = [values[source] for source in nodes[at].inputs]
-        op = nodes[at].op if block.optional else _steadied(network, block, at, inputs[0])
+        op = nodes[at].op if block.optional else _shape_preserving(network, block, at, inputs[0])
         name = scope + nodes[at].name.removeprefix(block.scope)
         y = values[at] = replay.add(name, op, inputs) if op else inputs[0]
     # A block that ends in a linear projection lacked its shortcut only for its change of shape.
@@ -113,19 +122,20 @@ def _repeat(network: Network, block: _Block, replay: Replay, x: Value) -> Value:
     return y
 
 
-def _steadied(network: Network, block: _Block, position: int, x: Value) -> Op | None:
-    """A layer of a block that changed the shape, for a copy that follows it and keeps the shape."""
+def _shape_preserving(network: Network, block: _Block, position: int, x: Value) -> Op | None:
+    """Adapts a layer of a block that changes the shape, for a copy of the block that keeps it."""
     nodes = network.nodes
     op = nodes[position].op
     if isinstance(op, ops.Pool) and op.stride != (1, 1):
         return None
     if not isinstance(op, ops.Conv):
         return op
-    if op.kernel == op.stride:  # it only gathered patches
+    if op.kernel == op.stride:  # The layer only gathered patches.
         op = replace(op, kernel=(1, 1), padding=(0, 0))
     op = replace(op, stride=(1, 1))
-    if op.is_depthwise(source := network.source_shape(nodes[position])):
-        return following(op, source, x)
+    source = network.source_shape(nodes[position])
+    if op.is_depthwise(source):
+        return with_same_group_width(op, source, x)
     before, after = nodes[block.source].shape[0], nodes[block.span[-1]].shape[0]
     last_conv = max(at for at in block.span if isinstance(nodes[at].op, ops.Conv))
     # Mobile blocks, which end in a linear projection, size their insides by their input.

@@ -1,4 +1,4 @@
-"""Adapting a network made for large images to small ones."""
+"""Adapts a network that was made for large images to small ones."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -13,14 +13,15 @@ from search_spaces.graph.rewriting import retargeted, rewritten
 
 
 def halvings(shape: Shape) -> int:
-    """How many stride-2 layers leave a last feature map of 4 to 7 pixels: from 1 to 5."""
+    """Returns how many stride-2 layers, from 1 to 5, leave a last feature map of 4 to 7 pixels."""
     return min(5, max(1, ceil(log2(max(shape[1:]) / 7 + 1e-9))))
 
 
 def adapted(network: Network, input: Shape) -> Network:
-    """The network for `input`. Below half its own size, the first strides go and edges are padded.
+    """Returns the network for another input size.
 
-    That is what papers do by hand for CIFAR; otherwise the later stages would see a single pixel.
+    At half its own size or less, its first strides are removed and its edges are padded. Papers do
+    that by hand for CIFAR, since the later stages would otherwise see a single pixel.
     """
     if 2 * max(input[1:]) > max(network.input[1:]):
         with suppress(Unbuildable):
@@ -40,14 +41,15 @@ def adapted(network: Network, input: Shape) -> Network:
         )
         match op:
             case ops.Conv(padding=(0, 0)) if op.kernel == network.nodes[inputs[0]].shape[1:]:
-                return replace(op, kernel=(x.shape[1], x.shape[2]))  # it is a dense layer
+                return replace(op, kernel=(x.shape[1], x.shape[2]))  # It acts as a dense layer.
             case ops.Conv(kernel=(height, width), dilation=(rows, columns)):
                 padding = (rows * (height - 1) // 2, columns * (width - 1) // 2)
                 return replace(op, stride=(down, across), padding=padding)
-            case ops.Pool() if (down, across) == (1, 1) != op.stride:
+            case ops.Pool() if (down, across) == (1, 1) and op.stride != (1, 1):
                 return None
             case ops.Pool(kernel=(height, width)):
-                padding, is_even = ((height - 1) // 2, (width - 1) // 2), not height * width % 2
+                padding = ((height - 1) // 2, (width - 1) // 2)
+                is_even = height % 2 == 0 or width % 2 == 0
                 return replace(op, stride=(down, across), padding=padding, ceil=is_even)
             case ops.Pad() if min(*op.rows, *op.columns) >= 0:
                 return None

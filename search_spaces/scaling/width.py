@@ -1,4 +1,4 @@
-"""Multiplying a network's channel counts.
+"""Multiplies a network's channel counts.
 
 Each count that a layer chooses is an unknown, and layers that chose the same count share one. Every
 node's channels are then a linear form of the unknowns. Sums tie forms together, and groups and
@@ -16,19 +16,20 @@ from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Op, Shape
 from search_spaces.graph.rewriting import rewritten, with_channels
 
-Form = dict[int, Fraction]  # an unknown, named by its original count -> its coefficient
+Form = dict[int, Fraction]  # It maps each unknown, named by its original count, to a coefficient.
 
-_FIXED = 0  # stands for 1: the image's channels and the classes do not scale
-QUICK_MULTIPLE = 8
+_FIXED = 0  # This key holds the constant term: the image's channels and the classes do not scale.
+# Vector kernels run fastest on multiples of 8 channels, to which the MobileNet papers round too.
+CHANNEL_MULTIPLE = 8
 
 
 class Widths:
-    """One network's analysis, for any number of factors."""
+    """Analyses a network's channel counts once, so that it can be scaled by many factors."""
 
     def __init__(self, network: Network) -> None:
         self.network = network
         self._tied: dict[int, Form] = {}
-        self._whole: list[Form] = []  # these must come out as whole numbers
+        self._whole: list[Form] = []  # These forms must come out as whole numbers.
         self._forms: list[Form] = [{_FIXED: Fraction(network.input[0])}]
         for position, node in enumerate(network.nodes[1:], start=1):
             self._forms.append(self._form(node, position == network.classifier))
@@ -47,7 +48,7 @@ class Widths:
         for form in [*self._forms, *map(self._solved, self._whole)]:
             for count, share in form.items():
                 step = steps.get(
-                    count, gcd(QUICK_MULTIPLE, *(padded if count in padded else [count]))
+                    count, gcd(CHANNEL_MULTIPLE, *(padded if count in padded else [count]))
                 )
                 steps[count] = lcm(step, share.denominator)
         return steps | dict.fromkeys(padded, lcm(*(steps[count] for count in padded - {_FIXED})))
@@ -60,11 +61,12 @@ class Widths:
         } | {_FIXED: 1}
 
         def change(position: int, x: Value) -> Op:
-            op, source = nodes[position].op, self.network.source_shape(nodes[position])
+            op = nodes[position].op
+            source = self.network.source_shape(nodes[position])
             if isinstance(op, ops.Slice):
                 return ops.Slice(*(end * x.channels // source[0] for end in (op.start, op.stop)))
             if isinstance(op, ops.Conv) and keeps_group_width(op, source):
-                return following(op, source, x)
+                return with_same_group_width(op, source, x)
             if isinstance(op, ops.Conv | ops.Linear | ops.Widen):
                 form = self._forms[position]
                 return with_channels(op, int(sum(counts[key] * form[key] for key in form)))
@@ -73,8 +75,10 @@ class Widths:
         return rewritten(self.network, change, input)
 
     def _form(self, node: Node, is_classifier: bool) -> Form:
-        op, channels = node.op, node.shape[0]
-        source, first = self.network.source_shape(node), self._forms[node.inputs[0]]
+        op = node.op
+        channels = node.shape[0]
+        source = self.network.source_shape(node)
+        first = self._forms[node.inputs[0]]
         if isinstance(op, ops.Concat):
             return _sum([(1, self._forms[at]) for at in node.inputs])
         if len(node.inputs) > 1:
@@ -97,12 +101,15 @@ class Widths:
             case ops.Slice(start):
                 self._whole.append(_sum([(Fraction(start, source[0]), first)]))
             case ops.Conv(groups=n) | ops.Shuffle(n) | ops.GroupNorm(n) | ops.Softmax(n) if n > 1:
-                self._whole += [_sum([(Fraction(1, n), one)]) for one in (first, form)]
+                self._whole += [_sum([(Fraction(1, n), side)]) for side in (first, form)]
         return form
 
-    def _tie(self, one: Form, other: Form) -> None:
-        """The largest unknown gives way: it is usually the sum of the others."""
-        if one != other and (rest := self._solved(_sum([(1, one), (-1, other)]))):
+    def _tie(self, form: Form, other: Form) -> None:
+        """Makes two forms equal by solving for the largest unknown, usually the sum of the rest."""
+        if form == other:
+            return
+        rest = self._solved(_sum([(1, form), (-1, other)]))
+        if rest:
             count = max(rest)
             self._tied[count] = _sum([(-1 / rest.pop(count), rest)])
 
@@ -113,12 +120,15 @@ class Widths:
 
 
 def keeps_group_width(op: ops.Conv, source: Shape) -> bool:
-    """Of the number of groups and their width, the smaller stays: that allows the finest steps."""
+    """Returns whether scaling changes the number of groups, and not their width.
+
+    The smaller of the two stays, since that allows the finest steps.
+    """
     return op.is_depthwise(source) or (op.channels == source[0] < op.groups**2)
 
 
-def following(op: ops.Conv, source: Shape, x: Value) -> ops.Conv:
-    """The layer that read `source`, for `x`, with groups as wide as they were."""
+def with_same_group_width(op: ops.Conv, source: Shape, x: Value) -> ops.Conv:
+    """Adapts a convolution that read `source` to read `x`, with groups as wide as they were."""
     channels, groups = (count * x.channels // source[0] for count in (op.channels, op.groups))
     return replace(op, channels=channels, groups=groups)
 

@@ -1,1 +1,1 @@
-"""The spaces: named decisions over blocks."""
+"""A search space is a set of named decisions over blocks."""

@@ -1,4 +1,4 @@
-"""The spaces of NAS-Bench-Macro and NAS-Bench-201, with the decisions named as in their tables."""
+"""Defines the spaces of NAS-Bench-Macro and NAS-Bench-201, with their tables' decision names."""
 
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import activate, conv, conv_norm, halve, norm_relu
@@ -9,9 +9,9 @@ from search_spaces.graph.network import Network
 from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.space import Choose, Decisions, Space, TaskShape
 
-_SIDE = 32  # that of the benchmarks' images
+_SIDE = 32  # The benchmarks' images have this size.
 _MACRO_STAGES = ((0, 1), (2, 3, 4), (5, 6, 7))
-_MACRO_BLOCKS = {1: (3, 3), 2: (5, 6)}  # kernel, expansion
+_MACRO_BLOCKS = {1: (3, 3), 2: (5, 6)}  # Each option has a kernel and an expansion.
 _NONE, _SKIP, _CONV1, _CONV3, _POOL = range(5)
 _EDGES = ((0, 1), (0, 2), (1, 2), (0, 3), (1, 3), (2, 3))
 _CELLS = 5
@@ -26,7 +26,7 @@ def _image(choose: Choose, task: TaskShape) -> Value:
 
 
 def macro_space(task: TaskShape) -> Space:
-    """Su et al., 2021."""
+    """Returns the space of NAS-Bench-Macro (Su et al., 2021)."""
     return Space("macro", task, _decisions(task, 8, (0, 1, 2)), _macro)
 
 
@@ -36,7 +36,8 @@ def _macro(choose: Choose, task: TaskShape) -> Network:
         channels = 2 * x.channels
         with x.scope(f"stage{number}"):
             for index, layer in enumerate(layers, start=1):
-                name, stride = f"block{index}", 2 if index == 1 else 1
+                name = f"block{index}"
+                stride = 2 if index == 1 else 1
                 if choice := choose(f"x{layer}"):
                     kernel, expansion = _MACRO_BLOCKS[choice]
                     x = inverted_residual(x, name, Shaping(channels, kernel, stride, expansion))
@@ -48,7 +49,7 @@ def _macro(choose: Choose, task: TaskShape) -> Network:
 
 
 def nb201_space(task: TaskShape) -> Space:
-    """Dong and Yang, 2020."""
+    """Returns the space of NAS-Bench-201 (Dong and Yang, 2020)."""
     options = (_NONE, _SKIP, _POOL, _CONV1, _CONV3)
     return Space("nb201", task, _decisions(task, len(_EDGES), options), _nb201)
 
@@ -79,7 +80,7 @@ def cell_reduction(x: Value) -> Value:
 
 @block
 def cell(x: Value, edges: list[int]) -> Value:
-    """A `none` edge multiplies by zero, as in the benchmark, whose costs count what feeds it."""
+    """Adds a cell. A `none` edge multiplies by zero, since the benchmark counts what feeds it."""
     nodes = [x]
     for target in (1, 2, 3):
         first, *others = (

@@ -1,4 +1,4 @@
-"""The built-in spaces, by name."""
+"""Lists the built-in spaces by name."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""The spaces of one family of blocks each, and `hybrid`, whose stages pick any family."""
+"""Defines a space for each family of blocks, and `hybrid`, whose stages pick any family."""
 
 from collections.abc import Sequence
 from math import prod
@@ -9,11 +9,12 @@ from search_spaces.blocks.residual import level_shortcut
 from search_spaces.graph import ops
 from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network
-from search_spaces.spaces.families import FAMILIES, Setting
+from search_spaces.spaces.families import FAMILIES, StageContext
 from search_spaces.spaces.skeleton import SCALES, STAGES, Stage, size_decisions, stem_and_stages
 from search_spaces.spaces.space import Choose, Narrowing, Space, TaskShape
 
-_SOBER: Narrowing = {
+# A search starts from these styles, which were chosen by hand as networks that train quickly.
+_NO_EXTRAS: Narrowing = {
     "*.kernel": 3,
     "*.se": False,
     "*.dropout": 0,
@@ -64,7 +65,7 @@ def classic_space(name: str, task: TaskShape) -> Space:
         decisions |= {"stochastic_depth": (0.0, 0.1, 0.3), "root_shortcut": (False, True)}
     decisions["head.type"] = ("pool", "multiscale", "dense", "expand")
     decisions["head.dropout"] = (0.0, 0.2, 0.5)
-    styles = tuple({**_SOBER, **style} for style in _STYLES[name])
+    styles = tuple({**_NO_EXTRAS, **style} for style in _STYLES[name])
     return Space(
         name,
         task,
@@ -86,23 +87,21 @@ def _assemble(families: Sequence[str], choose: Choose, task: TaskShape) -> Netwo
 
     def build(x: Value, stage: Stage) -> Value:
         def drop(block: str) -> float:
-            """Rises linearly, to the chosen rate in the last block."""
+            """Returns a rate that rises linearly, to the chosen one in the last block."""
             share = (order.index((stage.name, block)) + 1) / len(order)
             return round(float(choose("stochastic_depth")) * share, 4)
 
         def root_shortcut(channels: int) -> tuple[Value, ...]:
             if stage is not stages[-1] or not choose("root_shortcut"):
                 return ()
-            stride = prod(one.stride for one in stages)
+            stride = prod(earlier.stride for earlier in stages)
             return (level_shortcut(stem, "root_shortcut", channels, stride),)
 
         family = choose(f"{stage.name}.family") if len(families) > 1 else families[0]
-        prefix, setting = (
-            _prefix(stage.name, family, families),
-            Setting(task.classes, drop, root_shortcut),
-        )
+        prefix = _prefix(stage.name, family, families)
+        context = StageContext(task.classes, drop, root_shortcut)
         with x.scope(stage.name):
-            return FAMILIES[family].build(x, stage, lambda role: choose(prefix + role), setting)
+            return FAMILIES[family].build(x, stage, lambda role: choose(prefix + role), context)
 
     maps = [stem]
     for stage in stages:
@@ -113,7 +112,7 @@ def _assemble(families: Sequence[str], choose: Choose, task: TaskShape) -> Netwo
 
 def _head(maps: list[Value], kind: str, dropout: float, classes: int) -> Value:
     x = maps[-1]
-    if isinstance(x.op, ops.Add | ops.Concat):  # pre-activation blocks leave this to what follows
+    if isinstance(x.op, ops.Add | ops.Concat):  # Pre-activation blocks end without a norm.
         x = norm_relu(x, "exit")
     if kind == "multiscale":
         return heads.multiscale_classifier([*maps[-3:-1], x], classes, dropout)

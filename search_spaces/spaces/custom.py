@@ -1,4 +1,4 @@
-"""Users' own spaces: a function that asks for each choice where it needs it."""
+"""A user's own space is a function that asks for each choice where it needs it."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -21,19 +21,24 @@ Ask = Callable[[str, Iterable[Option]], Any]
 MAX_DECISIONS = 2000
 MAX_OPTIONS = 1000
 _PLAIN = (bool, int, float, str)
-_QUIET_DRAWS = 200  # in a row that meet no new decision, before all are taken as known
+# All decisions count as known once this many draws in a row meet no new one. It was chosen by hand.
+_DISCOVERY_PATIENCE = 200
 
 
 @dataclass(frozen=True)
 class CustomSpace:
-    """`function(x, choose, classes)` gives logits, from images `x` and `choose(name, options)`."""
+    """Wraps `function(x, choose, classes)`, which builds logits from the image `x`."""
 
     function: Callable[[Value, Ask, int], Value]
 
     def for_task(self, name: str, task: TaskShape) -> Space:
         """Finds the decisions by running the function on many choices."""
         decisions: Decisions = {"resolution": resolutions(task)}
-        rng, quiet, failure, checked = Random(0), 0, None, set[type]()
+        rng = Random(0)
+        stale_draws = 0
+        failure = None
+        checked: set[type] = set()
+        drawn: dict[str, Option] = {}
 
         def ask(decision: str, given: Iterable[Option]) -> Option:
             options = _options(decision, given)
@@ -42,20 +47,22 @@ class CustomSpace:
             if len(decisions) > MAX_DECISIONS:
                 raise InputError(f"a space may have at most {MAX_DECISIONS:,} decisions")
             # Every third draw leans to the last options, where the deepest decisions lie.
-            last = quiet % 3 == 0 and rng.random() < 0.9
+            last = stale_draws % 3 == 0 and rng.random() < 0.9
             return drawn.setdefault(decision, options[-1] if last else rng.choice(options))
 
-        while quiet < _QUIET_DRAWS:
-            known, drawn = len(decisions), dict[str, Option]()
+        while stale_draws < _DISCOVERY_PATIENCE:
+            known = len(decisions)
+            drawn.clear()
             try:
                 network = self._build(name, ask, task, rng.choice(resolutions(task)))
             except Unbuildable as error:
                 failure = error
             else:
-                if not checked.issuperset(kinds := {type(node.op) for node in network.nodes}):
+                kinds = {type(node.op) for node in network.nodes}
+                if not checked.issuperset(kinds):
                     _check_storable(name, network)
                     checked |= kinds
-            quiet = quiet + 1 if len(decisions) == known else 0
+            stale_draws = stale_draws + 1 if len(decisions) == known else 0
         if not checked:
             raise InputError(f"no choices of {name} make a network for {task.input}: {failure}")
 
@@ -73,25 +80,25 @@ class CustomSpace:
         with blamed(name):
             logits = self.function(x, ask, task.classes)
         if not isinstance(logits, Value) or logits.shape != (task.classes,):
-            found = logits.shape if isinstance(logits, Value) else logits
+            returned = logits.shape if isinstance(logits, Value) else logits
             raise InputError(
                 f"{name} must return one logit for each of the {task.classes} classes, not "
-                f"{found!r}; end it with `return blocks.pooled_classifier(x, classes)`"
+                f"{returned!r}; end it with `return blocks.pooled_classifier(x, classes)`"
             )
         return logits.finish()
 
 
 def _options(decision: str, given: Iterable[Option]) -> tuple[Option, ...]:
-    """Numbers are sorted, since searches take options to run from cheap to dear."""
+    """Checks the options. Numbers are sorted, since searches expect the cheapest option first."""
     if not isinstance(decision, str):
         raise InputError(f"a decision's name must be text, not {decision!r}")
     options = tuple(dict.fromkeys(islice(given, MAX_OPTIONS + 1)))
-    if not 0 < len(options) <= MAX_OPTIONS or any(type(one) not in _PLAIN for one in options):
+    if not 0 < len(options) <= MAX_OPTIONS or any(type(option) not in _PLAIN for option in options):
         raise InputError(
             f"the decision {decision!r} needs 1 to {MAX_OPTIONS:,} options that are numbers, text "
             "or booleans; to choose among other things, choose their names"
         )
-    return options if any(isinstance(one, str) for one in options) else tuple(sorted(options))
+    return options if any(isinstance(option, str) for option in options) else tuple(sorted(options))
 
 
 def _check_storable(name: str, network: Network) -> None:

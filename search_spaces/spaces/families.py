@@ -1,4 +1,4 @@
-"""For each family of blocks: the decisions of one stage, and how that stage is built."""
+"""Gives, for each family of blocks, the decisions of one stage and how that stage is built."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,26 +20,28 @@ from search_spaces.spaces.skeleton import Stage
 from search_spaces.spaces.space import Choose, Decisions
 
 
-class Setting(NamedTuple):
-    """What a stage may need to know beyond its own size and decisions."""
+class StageContext(NamedTuple):
+    """Holds what a stage may need to know beyond its own size and decisions."""
 
     classes: int
-    drop: Callable[[str], float]  # the stochastic depth of a block, by its name
-    root_shortcut: Callable[[int], tuple[Value, ...]]  # for this many channels; the last stage's
+    drop: Callable[[str], float]  # It gives a block's stochastic depth, by the block's name.
+    # It gives the last stage its shortcut from the stem, for a number of channels.
+    root_shortcut: Callable[[int], tuple[Value, ...]]
 
 
 class Family(NamedTuple):
     decisions: Decisions
-    build: Callable[[Value, Stage, Choose, Setting], Value]
+    build: Callable[[Value, Stage, Choose, StageContext], Value]
 
 
-def _plain(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
+def _plain(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
     kind, kernel, norm = choose("type"), choose("kernel"), choose("norm")
     layer = conv_norm if norm == "batch" else conv_bias
     shrink = choose("downsample") if stage.stride > 1 else "stride"
     for name, stride in stage.strides():
         if stride > 1 and shrink != "stride":
-            x, stride = halve(x, kind=shrink), 1
+            x = halve(x, kind=shrink)
+            stride = 1
         if kind == "conv":
             x = layer(x, name, stage.channels, kernel, stride, activation="relu")
         elif kind == "mlpconv":
@@ -50,8 +52,9 @@ def _plain(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     return dropout(x, choose("dropout"))
 
 
-def _inception(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
-    kind, channels = choose("type"), stage.channels
+def _inception(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
+    kind = choose("type")
+    channels = stage.channels
     quarter = round_channels(channels / 4)
     hidden = round_channels(channels * choose("reduction")) if kind != "xception" else 0
     widths = (
@@ -80,14 +83,16 @@ def _inception(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Valu
             branches = [Unit(hidden)], [Unit(hidden), Unit(hidden, 3)]
             x = inception.inception_residual(x, name, *branches, scale=choose("scale"))
     if stage.name == "stage3" and choose("auxiliary"):
-        inception.auxiliary_classifier(x, setting.classes, quarter, 2 * channels)
+        inception.auxiliary_classifier(x, context.classes, quarter, 2 * channels)
     return x
 
 
-def _residual(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
-    kind, channels, first = choose("type"), stage.channels, x
+def _residual(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
+    kind = choose("type")
+    channels = stage.channels
+    first = x
     if kind in ("highway", "fractal"):
-        return _unshortened(x, stage, kind, choose)
+        return _highway_or_fractal(x, stage, kind, choose)
     channels *= 2 if kind == "wide" else 1
     for number, (name, stride) in enumerate(stage.strides(), start=1):
         width = channels
@@ -95,10 +100,10 @@ def _residual(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value
             rise = max(0, channels - first.channels) * number // stage.blocks
             width = first.channels + rise - rise % 8
         shape = Residual(
-            width, stride, round_channels(width / 8) if choose("se") else 0, setting.drop(name)
+            width, stride, round_channels(width / 8) if choose("se") else 0, context.drop(name)
         )
         if number == stage.blocks:
-            outer = setting.root_shortcut(width)
+            outer = context.root_shortcut(width)
             if number > 1 and choose("shortcut"):
                 outer += (residual.level_shortcut(first, "shortcut", width, stage.stride),)
             shape = shape._replace(outer=outer)
@@ -126,7 +131,7 @@ def _residual_block(x: Value, name: str, kind: str, shape: Residual, choose: Cho
     return residual.basic(x, name, shape)
 
 
-def _unshortened(x: Value, stage: Stage, kind: str, choose: Choose) -> Value:
+def _highway_or_fractal(x: Value, stage: Stage, kind: str, choose: Choose) -> Value:
     for name, stride in stage.strides():
         if kind == "fractal":
             x = residual.fractal(
@@ -139,7 +144,7 @@ def _unshortened(x: Value, stage: Stage, kind: str, choose: Choose) -> Value:
     return x
 
 
-def _dense(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
+def _dense(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
     if choose("type") == "fire":
         x = halve(x) if stage.stride > 1 else x
         for name, _ in stage.strides():
@@ -151,14 +156,14 @@ def _dense(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
         kept = round_channels(stage.channels * choose("compression"))
         x = dense.transition(x, "transition", kept, stage.stride, ceil=True)
     growth = round_channels(stage.channels * choose("growth"))
-    for number in range(1, 2 * stage.blocks + 1):  # a layer is half of other families' block
+    for number in range(1, 2 * stage.blocks + 1):  # Two layers count as one block.
         x = dense.dense_layer(x, f"block{number}", growth, choose("bottleneck"))
     return x
 
 
-def _shuffle(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
+def _shuffle(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
     kind, kernel = choose("type"), choose("kernel")
-    channels = 2 * stage.channels  # these blocks are cheap for their width
+    channels = 2 * stage.channels  # These blocks are cheap for their width.
     for name, stride in stage.strides():
         if kind == "v2":
             squeezed = round_channels(channels / 8) if choose("se") else 0
@@ -172,12 +177,13 @@ def _shuffle(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
     return x
 
 
-def _mobile(x: Value, stage: Stage, choose: Choose, setting: Setting) -> Value:
+def _mobile(x: Value, stage: Stage, choose: Choose, context: StageContext) -> Value:
     for name, stride in stage.strides():
         x = mobile_block(x, name, stage.channels, stride, choose, "")
     return x
 
 
+# The options, like the ratios of widths above, were chosen by hand around those of the papers.
 FAMILIES = {
     "shuffle": Family(
         {"type": ("v1", "v2", "effnet"), "kernel": (3, 5), "groups": (4, 2), "se": (False, True)},

@@ -1,4 +1,4 @@
-"""The `mobile` space: a stem, four stages of freely mixed mobile blocks, and a pooled head."""
+"""The `mobile` space has a stem, four stages of freely mixed mobile blocks, and a pooled head."""
 
 from search_spaces.blocks import mobile
 from search_spaces.blocks.heads import pooled_classifier
@@ -23,6 +23,7 @@ BLOCK_DECISIONS: Decisions = {
     "activation": _ACTIVATIONS,
 }
 
+# A search starts from these styles, which were chosen by hand as networks that train quickly.
 _PLAIN: Narrowing = {
     "*.kernel": 3,
     "*.se": False,
@@ -31,7 +32,7 @@ _PLAIN: Narrowing = {
 }
 _DENSE: Narrowing = {**_PLAIN, "*.type": "fused", "stage*.expansion": 1}
 _INVERTED: Narrowing = {**_PLAIN, "*.type": "inverted", "stage*.expansion": (2, 3, 4)}
-# Dense where maps are large and depthwise layers are slow, as in EfficientNetV2 and MobileNetV4.
+# Depthwise layers are slow on large maps, so early blocks are dense, as in EfficientNetV2.
 _HYBRID: Narrowing = {
     **_INVERTED,
     "stage[12].*.type": "fused",
@@ -53,7 +54,7 @@ def mobile_space(task: TaskShape) -> Space:
 def mobile_block(
     x: Value, name: str, channels: int, stride: int, choose: Choose, scope: str
 ) -> Value:
-    """`scope` is the start of the names of its decisions."""
+    """Adds the block that the decisions choose. Their names start with `scope`."""
     kind = choose(f"{scope}type")
     shaping = mobile.Shaping(
         channels,

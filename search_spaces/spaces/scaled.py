@@ -1,4 +1,4 @@
-"""The `scale:` spaces: one network, made wider or narrower, deeper or shallower, at any size."""
+"""A `scale:` space makes one network wider or narrower, deeper or shallower, at any input size."""
 
 from functools import cache
 from math import log
@@ -12,9 +12,11 @@ from search_spaces.scaling.width import Widths
 from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.space import Choose, Decisions, Space, TaskShape
 
-# What one step of EfficientNet's compound coefficient multiplies by: about 2 in MACs.
+# One step of the compound coefficient multiplies by these, and about doubles the MACs. They are
+# EfficientNet's (Tan and Le, 2019).
 DEPTH_BASE, WIDTH_BASE, RESOLUTION_BASE = 1.2, 1.1, 1.15
 
+# These grids were chosen by hand, fine enough in width to land close to any budget.
 _WIDTHS = tuple(round(2 ** (step / 12), 3) for step in range(-60, 25))
 _DEPTHS = (0.125, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0, 3.0)
 _COEFFICIENTS = tuple(step / 8 for step in range(-256, 65))
@@ -41,14 +43,17 @@ def scaled_space(name: str, network: Network, task: TaskShape) -> Space:
     sizes = tuple(filter(fits, sorted({own, *resolutions(task)})))
     # Several depths may give one network; the nearest to 1 stands for them.
     by_distance = sorted(_DEPTHS, key=lambda depth: -abs(log(depth)))
-    depths = tuple(sorted({len(widths(one).network.nodes): one for one in by_distance}.values()))
+    depths = tuple(
+        sorted({len(widths(depth).network.nodes): depth for depth in by_distance}.values())
+    )
 
     def assemble(choose: Choose, task: TaskShape) -> Network:
         if choose("scaling") == "separate":
             width, depth, size = choose("width"), choose("depth"), choose("resolution")
         else:
             phi = choose("coefficient")
-            width, depth = WIDTH_BASE**phi, round(DEPTH_BASE**phi, 2) or _DEPTHS[0]
+            width = WIDTH_BASE**phi
+            depth = round(DEPTH_BASE**phi, 2) or _DEPTHS[0]
             size = min(longest, max(sizes[0], 4 * round(own * RESOLUTION_BASE**phi / 4)))
         return widths(depth).scaled(width, task.at(own if size == 4 * round(own / 4) else size))
 
@@ -60,5 +65,7 @@ def scaled_space(name: str, network: Network, task: TaskShape) -> Space:
         "coefficient": _COEFFICIENTS,
     }
     scales = ("coefficient", "width", "depth", "resolution")
-    implied = {one: {"scaling": "compound" if one == scales[0] else "separate"} for one in scales}
+    implied = {
+        scale: {"scaling": "compound" if scale == "coefficient" else "separate"} for scale in scales
+    }
     return Space(name, task, decisions, assemble, scales, continuous=scales, implied=implied)

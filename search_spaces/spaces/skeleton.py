@@ -1,4 +1,4 @@
-"""What the staged spaces share: a stem, four stages, and global decisions on their size."""
+"""The staged spaces share a stem, four stages, and global decisions on their size."""
 
 from math import ceil
 from typing import NamedTuple
@@ -10,15 +10,16 @@ from search_spaces.scaling.strides import halvings
 from search_spaces.spaces.resolution import resolutions
 from search_spaces.spaces.space import Choose, Decisions, TaskShape
 
+# The sizes and strides here were chosen by hand. Changing them changes every stored space's digest.
 STEM_CHANNELS = 20
-#         name, channels at width 1, most blocks
+# Each stage has a name, its channels at width 1, and its greatest number of blocks.
 STAGES = (("stage1", 32, 3), ("stage2", 56, 5), ("stage3", 104, 8), ("stage4", 192, 6))
 SCALES = ("width", "depth", "resolution")
 WIDTHS = tuple(round(2 ** (step / 12), 3) for step in range(-36, 19))
 DOWNSAMPLING = ("early", "middle", "late")
 
 _RELATIVE_WIDTHS = (0.75, 1.0, 1.25)
-# Strides of the stem and the four stages, by how often the image must be halved.
+# These are the strides of the stem and the four stages, by how often the image must be halved.
 _STRIDES = {
     1: {"early": (1, 1, 2, 1, 1), "middle": (1, 1, 1, 2, 1), "late": (1, 1, 1, 1, 2)},
     2: {"early": (2, 1, 1, 2, 1), "middle": (1, 2, 1, 2, 1), "late": (1, 1, 2, 1, 2)},
@@ -34,7 +35,7 @@ class Stage(NamedTuple):
     stride: int
 
     def strides(self) -> list[tuple[str, int]]:
-        """Each block's name and stride."""
+        """Returns each block's name and stride."""
         return [(f"block{at + 1}", 1 if at else self.stride) for at in range(self.blocks)]
 
 

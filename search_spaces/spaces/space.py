@@ -1,4 +1,4 @@
-"""A space: named decisions, and a pure function from choices and a task to a network."""
+"""A space has named decisions, and a pure function from choices and a task to a network."""
 
 import fnmatch
 import re
@@ -16,50 +16,56 @@ from search_spaces.graph.ops import Shape
 Option = bool | int | float | str
 Choices = dict[str, Option]
 Decisions = dict[str, tuple[Option, ...]]
-Narrowing = Mapping[str, Option | Sequence[Option]]  # decision names may hold wildcards
+Narrowing = Mapping[str, Option | Sequence[Option]]  # Its keys may hold wildcards.
 Choose = Callable[[str], Any]
 
 
 class TaskShape(NamedTuple):
-    input: Shape  # the largest C×H×W that a network may ask for
+    input: Shape  # This is the largest C×H×W that a network may ask for.
     classes: int
 
     def at(self, resolution: int) -> Shape:
-        """The input, shrunk or grown until its longer side is `resolution`."""
+        """Returns the input shape, shrunk or grown until its longer side is `resolution`."""
         channels, *sides = self.input
         return (channels, *(max(1, round(side * resolution / max(sides))) for side in sides))
 
 
 class Design(NamedTuple):
     network: Network
-    choices: Choices  # only the decisions that building read
+    choices: Choices  # It holds only the decisions that were read while building.
 
 
 @dataclass(frozen=True)
 class Space:
-    """A space, for one task.
+    """Holds the decisions, each with its options from the cheapest to the dearest.
 
-    Options run from cheap to dear. Decisions whose names differ only in their numbers, like
-    `stage1.block1.kernel` and `stage3.block2.kernel`, have one role and are drawn alike.
+    Decisions whose names differ only in their numbers, like `stage1.block1.kernel` and
+    `stage3.block2.kernel`, have one role and are drawn alike.
     """
 
     name: str
     task: TaskShape
     decisions: Decisions
     assemble: Callable[[Choose, TaskShape], Network]
-    scales: tuple[str, ...] = ()  # global decisions that move a design onto a budget, finest first
-    styles: tuple[Narrowing, ...] = ()  # good regions to start from, quickest to train first
-    continuous: tuple[str, ...] = ()  # these may be pinned to any number between their ends
-    implied: Mapping[str, Narrowing] = field(default_factory=dict)  # by narrowing each decision
-    price: Callable[[Network], Costs] = costs  # on the target
+    # These global decisions move a design onto a budget. The finest comes first.
+    scales: tuple[str, ...] = ()
+    # These are good regions to start a search from. The quickest to train comes first.
+    styles: tuple[Narrowing, ...] = ()
+    continuous: tuple[str, ...] = ()  # These may be pinned to any number between their ends.
+    # Narrowing one of these decisions narrows the others that it is mapped to.
+    implied: Mapping[str, Narrowing] = field(default_factory=dict)
+    price: Callable[[Network], Costs] = costs  # It gives a network's costs on the target.
 
     @property
     def size(self) -> int:
-        """Combinations of choices. Those that differ in unused decisions give one network."""
+        """Counts combinations of choices.
+
+        Those that differ in unused decisions give one network.
+        """
         return prod(map(len, self.decisions.values()))
 
     def build(self, choices: Mapping[str, Option]) -> Design:
-        """Decisions missing from `choices` take their first option. May raise `Unbuildable`."""
+        """Builds a design, or raises `Unbuildable`. Missing choices take their first option."""
         used: Choices = {}
 
         def choose(name: str) -> Option:
@@ -69,28 +75,30 @@ class Space:
         return Design(self.assemble(choose, self.task), used)
 
     def network(self, choices: Mapping[str, Option]) -> Network:
-        """Like `build`, for choices that have not been checked."""
+        """Checks a user's choices, and returns the network that they give."""
         return self.narrowed(choices).build({}).network
 
     def narrowed(self, wanted: Narrowing) -> "Space":
         """Keeps only the given options, and refuses any that the space lacks."""
         decisions = dict(self.decisions)
         for pattern, value in wanted.items():
-            if not (names := self._matching(pattern)):
+            names = self._matching(pattern)
+            if not names:
                 close = get_close_matches(pattern, self.decisions, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else "`nas spaces` lists them"
                 raise InputError(f"the {self.name} space has no decision {pattern!r}; {hint}")
             kept = {name: self._allowed(name, value) for name in names}
-            offered = {_spelt(option) for options in kept.values() for option in options}
+            offered = {_canonical(option) for options in kept.values() for option in options}
             for name in names:
-                if not kept[name] or not offered.issuperset(_spellings(value)):
-                    given = ",".join(_spellings(value))
+                if not kept[name] or not offered.issuperset(_canonical_list(value)):
+                    given = ",".join(_canonical_list(value))
                     raise InputError(f"{name} cannot be {given!r}; {self._offer(name)}")
             decisions |= kept
         space = replace(self, decisions=decisions)
         for name, implied in self.implied.items():
             if any(name in self._matching(pattern) for pattern in wanted):
-                if lost := [other for other in implied if not space._kept(other, implied[other])]:
+                lost = [other for other in implied if not space._kept(other, implied[other])]
+                if lost:
                     raise InputError(
                         f"{name} is read only when {lost[0]} is {implied[lost[0]]}, which another "
                         "of the decisions given rules out"
@@ -101,13 +109,16 @@ class Space:
     def _allowed(self, name: str, value: Option | Sequence[Option]) -> tuple[Option, ...]:
         if name not in self.continuous:
             return self._kept(name, value)
-        low, *_, high = [float(one) for one in self.decisions[name]] * 2
+        low, high = float(self.decisions[name][0]), float(self.decisions[name][-1])
         kind = type(self.decisions[name][0])
-        numbers = [float(text) for text in _spellings(value) if re.fullmatch(r"-?\d*\.?\d+", text)]
-        return tuple(sorted({kind(n) for n in numbers if low <= n <= high and kind(n) == n}))
+        numbers = [
+            float(text) for text in _canonical_list(value) if re.fullmatch(r"-?\d*\.?\d+", text)
+        ]
+        in_range = [number for number in numbers if low <= number <= high]
+        return tuple(sorted({kind(number) for number in in_range if kind(number) == number}))
 
     def _offer(self, name: str) -> str:
-        options = [*map(_spelt, self.decisions[name])]
+        options = [*map(_canonical, self.decisions[name])]
         if name in self.continuous:
             return f"choose from {options[0]} to {options[-1]}"
         return f"choose from: {', '.join(options)}"
@@ -124,17 +135,17 @@ class Space:
         return [pattern] if pattern in self.decisions else fnmatch.filter(self.decisions, pattern)
 
     def _kept(self, name: str, value: Option | Sequence[Option]) -> tuple[Option, ...]:
-        wanted = _spellings(value)
-        return tuple(option for option in self.decisions[name] if _spelt(option) in wanted)
+        wanted = _canonical_list(value)
+        return tuple(option for option in self.decisions[name] if _canonical(option) in wanted)
 
 
-def _spelt(option: object) -> str:
-    """As on a command line, where `1`, `1.0` and "1" are one option, and case is free."""
+def _canonical(option: object) -> str:
+    """Returns an option as text in which 1, 1.0 and "1" are equal, and case is ignored."""
     try:
         return f"{float(str(option)):.10g}"
     except ValueError:
         return str(option).lower()
 
 
-def _spellings(value: Option | Sequence[Option]) -> list[str]:
-    return [*map(_spelt, value if isinstance(value, list | tuple | range) else [value])]
+def _canonical_list(value: Option | Sequence[Option]) -> list[str]:
+    return [*map(_canonical, value if isinstance(value, list | tuple | range) else [value])]

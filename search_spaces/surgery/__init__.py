@@ -1,1 +1,1 @@
-"""Changing single layers of a network. `evaluators.compression` carries the weights along."""
+"""Changes single layers of a network. `evaluators.compression` carries the weights along."""

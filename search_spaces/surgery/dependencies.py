@@ -1,8 +1,8 @@
-"""Which channels stand or fall together.
+"""Finds the channels that can only be pruned together.
 
 A unit is a set of channels, all over the network, that can only be removed or copied as one: the
-terms of a sum, say, or both sides of a depthwise layer. A bundle holds the units that lie in the
-same places, so that the graph depends only on how many of each bundle there are.
+terms of a sum, say, or both sides of a depthwise layer. A channel group holds the units that lie
+in the same places, so that the graph depends only on how many units each group has.
 """
 
 from collections import Counter, defaultdict
@@ -17,21 +17,21 @@ from search_spaces.graph.builder import Value
 from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Op, Shape
 from search_spaces.graph.rewriting import rewritten, with_channels
-from search_spaces.scaling.width import QUICK_MULTIPLE, following, keeps_group_width
+from search_spaces.scaling.width import CHANNEL_MULTIPLE, keeps_group_width, with_same_group_width
 
-_PINNED = 0  # the unit of all channels that must stay as they are
+_PINNED = 0  # All channels that must stay as they are belong to this unit.
 # Each of their outputs depends on other channels, with no weights that could make up for a loss.
 _MIXING = (ops.LayerNorm, ops.GroupNorm, ops.ResponseNorm, ops.ChannelConv, ops.ChannelPool)
 
 
 class ChannelGroup(NamedTuple):
     units: list[int]
-    positions: list[int]  # of the nodes that hold them
-    step: int  # this many units make a width that runs fast
+    positions: list[int]  # These nodes hold the units' channels.
+    step: int  # Multiples of this many units make a width that runs fast.
 
 
 def is_reader(network: Network, node: Node) -> bool:
-    """Whether it sums over channels that may come and go, as a depthwise layer does not."""
+    """Returns whether a layer sums over prunable channels, as a depthwise layer does not."""
     if isinstance(node.op, ops.Conv):
         return node.op.groups == 1 or not keeps_group_width(node.op, network.source_shape(node))
     return isinstance(node.op, ops.Linear)
@@ -39,8 +39,9 @@ def is_reader(network: Network, node: Node) -> bool:
 
 class DependencyGraph:
     def __init__(self, network: Network) -> None:
-        self.network, self._parents = network, [_PINNED]
-        self.units = [[_PINNED] * network.input[0]]  # for each node, that of each channel
+        self.network = network
+        self._parents = [_PINNED]
+        self.units = [[_PINNED] * network.input[0]]  # It gives each node's unit per channel.
         for node in network.nodes[1:]:
             self.units.append(self._follow(node))
         self._tie([_PINNED, *self.units[-1]])
@@ -61,13 +62,15 @@ class DependencyGraph:
         self.bundles: list[ChannelGroup] = []
         self._shares: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for number, (footprint, units) in enumerate(alike.items()):
-            step = QUICK_MULTIPLE // gcd(QUICK_MULTIPLE, *(channels for _, channels in footprint))
+            step = CHANNEL_MULTIPLE // gcd(
+                CHANNEL_MULTIPLE, *(channels for _, channels in footprint)
+            )
             self.bundles.append(ChannelGroup(units, [at for at, _ in footprint if at > 0], step))
             for place, channels in footprint:
                 self._shares[place].append((number, channels))
 
     def resized(self, sizes: Mapping[int, int], input: Shape | None = None) -> Network:
-        """With this many units in each bundle that `sizes` numbers."""
+        """Returns the network with `sizes[index]` units in the channel group of each index."""
         nodes = self.network.nodes
 
         def added(place: int) -> int:
@@ -79,13 +82,14 @@ class DependencyGraph:
 
         def change(position: int, x: Value) -> Op:
             node = nodes[position]
-            op, more = node.op, added(position)
+            op = node.op
+            more = added(position)
             if isinstance(op, ops.Slice):
                 return ops.Slice(op.start + added(-position), op.stop + added(-position) + more)
             if not more:
                 return op
             if isinstance(op, ops.Conv) and not is_reader(self.network, node):
-                return following(op, self.network.source_shape(node), x)
+                return with_same_group_width(op, self.network.source_shape(node), x)
             if isinstance(op, ops.Conv | ops.Linear | ops.Widen):
                 return with_channels(op, node.shape[0] + more)
             return op
@@ -93,14 +97,16 @@ class DependencyGraph:
         return rewritten(replace(self.network, auxiliaries=()), change, input)
 
     def origins(self, position: int, copies: Mapping[int, int]) -> list[int]:
-        """The old channel behind each new one, where a unit occurs as often as `copies` says."""
-        units, found = self.units[position], []
+        """Returns the old channel behind each new one, when units occur as often as in `copies`."""
+        units = self.units[position]
+        origins = []
         for unit, run in groupby(range(len(units)), units.__getitem__):
-            found += [*run] * copies.get(unit, 1)
-        return found
+            origins += [*run] * copies.get(unit, 1)
+        return origins
 
     def _follow(self, node: Node) -> list[int]:
-        op, channels = node.op, node.shape[0]
+        op = node.op
+        channels = node.shape[0]
         inputs = [self.units[source] for source in node.inputs]
         first = inputs[0]
         match op:
@@ -121,7 +127,8 @@ class DependencyGraph:
             case ops.Widen():
                 return first + self._fresh(channels - len(first))
             case ops.Shuffle(groups):
-                self._align(parts := _split(first, groups))
+                parts = _split(first, groups)
+                self._align(parts)
                 return [unit for column in zip(*parts, strict=True) for unit in column]
             case ops.Softmax(branches) if branches:
                 self._align(_split(first, branches))
@@ -130,7 +137,8 @@ class DependencyGraph:
                 self._tie([_PINNED, *first])
                 return [_PINNED] * channels
         if len(inputs) > 1:
-            self._align(whole := [units for units in inputs if len(units) == channels])
+            whole = [units for units in inputs if len(units) == channels]
+            self._align(whole)
             self._tie([_PINNED, *(units[0] for units in inputs if len(units) < channels)])
             return whole[0]
         return [unit for unit in first for _ in range(channels // len(first))]

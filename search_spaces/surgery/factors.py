@@ -1,4 +1,4 @@
-"""A convolution or linear layer as a chain of thinner ones."""
+"""Factorises a convolution or linear layer into a chain of thinner ones."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,16 +18,17 @@ DECOMPOSITIONS = (SVD, TUCKER, CP, SPATIAL)
 
 class Factoring(NamedTuple):
     method: str
-    ranks: tuple[int, ...]  # Tucker's are of the outputs and the inputs; the others have one
+    ranks: tuple[int, ...]  # Tucker has an output and an input rank, and the others have one rank.
 
 
 def full_ranks(method: str, op: Op, inputs: int) -> tuple[int, ...]:
-    """Those at which nothing is lost. Empty where the method does not apply."""
+    """Returns the ranks at which nothing is lost, or none if the method does not apply."""
     if isinstance(op, ops.Linear):
         return (min(op.features, inputs),) if method == SVD else ()
     if not isinstance(op, ops.Conv) or op.groups > 1:
         return ()
-    (height, width), taps = op.kernel, prod(op.kernel)
+    height, width = op.kernel
+    taps = prod(op.kernel)
     if method == SVD:
         return (min(op.channels, inputs * taps),)
     if min(op.kernel) == 1:
@@ -40,18 +41,22 @@ def full_ranks(method: str, op: Op, inputs: int) -> tuple[int, ...]:
 
 
 def fitted(factoring: Factoring, op: Op, inputs: int) -> Factoring:
-    """For a layer that may have lost channels since its ranks were chosen."""
+    """Lowers the ranks to suit a layer that may have lost channels since they were chosen."""
     full = full_ranks(factoring.method, op, inputs)
     return factoring._replace(ranks=tuple(map(min, factoring.ranks, full)))
 
 
 def chain(op: Op, factoring: Factoring) -> list[Op]:
-    """The last keeps the bias, so the padding of those before it stays exact."""
+    """Returns the layers that replace `op`.
+
+    Only the last has the bias, so the padding of those before it stays exact.
+    """
     method, (rank, *others) = factoring
     if isinstance(op, ops.Linear):
         return [ops.Linear(rank, bias=False), op]
     assert isinstance(op, ops.Conv)
-    core, last = replace(op, channels=rank, bias=False), ops.Conv(op.channels, bias=op.bias)
+    core = replace(op, channels=rank, bias=False)
+    last = ops.Conv(op.channels, bias=op.bias)
     if method == SVD:
         return [core, last]
     if method == TUCKER:
@@ -68,7 +73,7 @@ def _windowed(op: ops.Conv, down: tuple[int, ...], across: tuple[int, ...]) -> o
 
 
 def factored(network: Network, factorings: Mapping[str, Factoring]) -> Network:
-    """By layer name. The last of a chain keeps that name, and the others lie just before it."""
+    """Factorises the named layers. The last layer of each chain keeps the name."""
     if not factorings:
         return network
     taken = {node.name for node in network.nodes}
@@ -78,8 +83,9 @@ def factored(network: Network, factorings: Mapping[str, Factoring]) -> Network:
             return replay.add(node.name, node.op, inputs)
         (x,) = inputs
         *first, last = chain(node.op, fitted(factorings[node.name], node.op, x.channels))
-        names = (name for n in count(1) if (name := f"{node.name}_factor{n}") not in taken)
-        for name, op in zip(names, first, strict=False):
+        names = (f"{node.name}_factor{number}" for number in count(1))
+        free_names = (name for name in names if name not in taken)
+        for name, op in zip(free_names, first, strict=False):
             x = replay.add(name, op, [x])
         return replay.add(node.name, last, [x])
 

@@ -1,4 +1,4 @@
-"""The layers that a network can do without, and the places where it can take more."""
+"""Finds the layers that a network can do without, and the places where it can take more."""
 
 from collections.abc import Collection
 from itertools import count, takewhile
@@ -12,21 +12,26 @@ from search_spaces.graph.network import Network, Node
 from search_spaces.graph.rewriting import spliced
 
 BRANCH, GATE, PLAIN = "branch", "gate", "plain"
-MAX_FITTED_INPUTS = 4608  # to one output of a layer, if least squares is to find its weights
+# Least squares refits only layers with at most this many inputs to an output. The limit, that of a
+# 3×3 kernel on 512 channels, was chosen by hand to bound the time.
+MAX_FITTED_INPUTS = 4608
 
 _AFTER_LAYER = (ops.BatchNorm, ops.Activation, ops.LeakyReLU, ops.ELU, ops.PReLU, ops.Clamp)
 _KEEPING_CHANNELS = (ops.Pool, ops.GlobalPool, ops.Dropout, ops.Flatten)
-_MOBILE_EXPANSION, _DENSE_EXPANSION, _THIN_EXPANSION = 3, 2, 0.6
+# The expansion ratios of the blocks that growing adds were chosen by hand.
+_MOBILE_EXPANSION = 3
+_DENSE_EXPANSION = 2
+_THIN_EXPANSION = 0.6
 
 
 class Removal(NamedTuple):
-    """The node `name` gives way to the earlier value `kept`."""
+    """A removal replaces the node `name` with the earlier value `kept`."""
 
     kind: str
     name: str
     kept: str
-    heir: str | None = None  # the layer whose weights make up for it
-    layer: str | None = None  # the plain one that goes
+    heir: str | None = None  # This layer's weights are refitted to make up for the removal.
+    layer: str | None = None  # For a plain removal, this is the layer that goes.
 
 
 def is_dense(op: ops.Op) -> bool:
@@ -34,12 +39,14 @@ def is_dense(op: ops.Op) -> bool:
 
 
 def removals(network: Network) -> list[Removal]:
-    """Residual branches, gates such as squeeze-excite, and layers between two others."""
-    nodes, readers = network.nodes, network.readers()
-    ancestors = [0]  # for each node, a bit for every layer with a kernel that feeds it
-    found, widest = [], dict[str, int]()  # the most channels that an heir may come to read
+    """Returns the residual branches, gates and layers between two others that can be removed."""
+    nodes = network.nodes
+    readers = network.readers()
+    ancestors = [0]  # Each node has a bit set for every weighted layer that feeds it.
+    options = []
+    widest: dict[str, int] = {}  # It holds the most channels that each consumer may come to read.
     for position, (name, op, inputs, shape) in enumerate(nodes[1:], start=1):
-        ancestors.append(isinstance(op, ops.Conv | ops.Linear) << position)
+        ancestors.append(1 << position if isinstance(op, ops.Conv | ops.Linear) else 0)
         for source in inputs:
             ancestors[position] |= ancestors[source]
         if isinstance(op, ops.Add | ops.Multiply) and len(inputs) == 2:
@@ -47,38 +54,46 @@ def removals(network: Network) -> list[Removal]:
             if nodes[kept].shape != shape or not ancestors[lost] & ~ancestors[kept]:
                 continue
             if isinstance(op, ops.Add):
-                found.append(Removal(BRANCH, name, nodes[kept].name))
+                options.append(Removal(BRANCH, name, nodes[kept].name))
             elif nodes[lost].shape == (shape[0], 1, 1):
                 after = [nodes[at] for at in readers[position]]
                 if len(after) == 1 and is_dense(after[0].op):
-                    found.append(Removal(GATE, name, nodes[kept].name, after[0].name))
+                    options.append(Removal(GATE, name, nodes[kept].name, after[0].name))
                 elif isinstance(nodes[kept].op, ops.BatchNorm) and len(readers[kept]) == 2:
-                    found.append(Removal(GATE, name, nodes[kept].name, nodes[kept].name))
+                    options.append(Removal(GATE, name, nodes[kept].name, nodes[kept].name))
         elif is_dense(op) and nodes[inputs[0]].shape[1:] == shape[1:]:
             end = _last_of(network, readers, position, _AFTER_LAYER)
             last = _last_of(network, readers, end, _KEEPING_CHANNELS)
-            if len(readers[last]) == 1 and is_dense((heir := nodes[readers[last][0]]).op):
-                taps = prod(getattr(heir.op, "kernel", ())) * nodes[last].shape[0] // shape[0]
-                channels = max(widest.get(name, 0), (kept_node := nodes[inputs[0]]).shape[0])
+            if len(readers[last]) == 1 and is_dense(nodes[readers[last][0]].op):
+                consumer = nodes[readers[last][0]]
+                kept_node = nodes[inputs[0]]
+                taps = prod(getattr(consumer.op, "kernel", ())) * nodes[last].shape[0] // shape[0]
+                channels = max(widest.get(name, 0), kept_node.shape[0])
                 if taps * channels <= MAX_FITTED_INPUTS:
-                    widest[heir.name] = channels
-                    found.append(Removal(PLAIN, nodes[end].name, kept_node.name, heir.name, name))
-    return found
+                    widest[consumer.name] = channels
+                    options.append(
+                        Removal(PLAIN, nodes[end].name, kept_node.name, consumer.name, name)
+                    )
+    return options
 
 
 def _last_of(
     network: Network, readers: list[list[int]], position: int, kinds: tuple[type, ...]
 ) -> int:
-    """The end of the unbranched chain of such nodes that follows this one."""
-    while len(after := readers[position]) == 1 and isinstance(network.nodes[after[0]].op, kinds):
-        position = after[0]
+    """Returns the end of the unbranched chain of nodes of these kinds that follows a node."""
+    while len(readers[position]) == 1:
+        (reader,) = readers[position]
+        if not isinstance(network.nodes[reader].op, kinds):
+            break
+        position = reader
     return position
 
 
 def without(network: Network, removed: Collection[Removal]) -> Network:
     if not removed:
         return network
-    kept, values = {one.name: one.kept for one in removed}, dict[str, Value]()
+    kept = {removal.name: removal.kept for removal in removed}
+    values: dict[str, Value] = {}
 
     def splice(replay: Replay, node: Node, inputs: list[Value]) -> Value:
         if node.name in kept:
@@ -91,8 +106,13 @@ def without(network: Network, removed: Collection[Removal]) -> Network:
 
 
 def stage_ends(network: Network) -> list[int]:
-    """For each size of map, the node that best marks its end: all later ones hang on it alone."""
-    nodes, last_reader, reach = network.nodes, network.last_readers(), 0
+    """Returns the node that best ends each size of feature map.
+
+    All later nodes depend on the earlier ones through it alone.
+    """
+    nodes = network.nodes
+    last_reader = network.last_readers()
+    reach = 0  # This is the last position that reads any of the nodes so far.
     best: dict[ops.Shape, tuple[int, int]] = {}
     has_kernel = False
     for position, node in enumerate(nodes[:-1]):
@@ -105,22 +125,27 @@ def stage_ends(network: Network) -> list[int]:
     return sorted(position for _, position in best.values())
 
 
-def _shared_scopes(one: Node, other: Node) -> list[str]:
-    pairs = zip(one.name.split(".")[:-1], other.name.split(".")[:-1], strict=False)
+def _shared_scopes(node: Node, other: Node) -> list[str]:
+    pairs = zip(node.name.split(".")[:-1], other.name.split(".")[:-1], strict=False)
     return [scope for scope, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
 
 
 def with_block(network: Network, position: int, thin: bool) -> tuple[Network, str]:
-    """A new residual block after this node, and its scope. It is depthwise if the network is."""
+    """Returns the network with a new residual block after a node, and the block's scope.
+
+    The block is depthwise if the network is.
+    """
     nodes = network.nodes
     is_mobile = any(
         isinstance(node.op, ops.Conv) and node.op.is_depthwise(network.source_shape(node))
         for node in nodes[1:]
     )
-    outer = "".join(f"{one}." for one in _shared_scopes(nodes[position], nodes[position + 1]))
+    outer = "".join(f"{name}." for name in _shared_scopes(nodes[position], nodes[position + 1]))
     scopes = (f"{outer}grown{number}" for number in count(1))
     scope = next(
-        one for one in scopes if not any(f"{n.name}.".startswith(f"{one}.") for n in nodes)
+        name
+        for name in scopes
+        if not any(f"{other.name}.".startswith(f"{name}.") for other in nodes)
     )
 
     def splice(replay: Replay, node: Node, inputs: list[Value]) -> Value:

@@ -1,7 +1,7 @@
-"""A network as standalone PyTorch source: one class for each kind of block, then `Model`.
+"""Writes a network as standalone PyTorch source: a class for each kind of block, then `Model`.
 
-`scopes` reads the graph as nested steps, `classes` finds what blocks of a kind have in common,
-and `printing` writes the result.
+`scopes` reads the graph as nested steps, `classes` finds what blocks of a kind have in common, and
+`printing` writes the result.
 """
 
 from search_spaces.backends.source.printing import to_source

@@ -1,4 +1,4 @@
-"""Merging the blocks of one kind into a class, whose parameters are what differs among them."""
+"""Merges the blocks of one kind into a class, whose parameters are what differs among them."""
 
 import builtins
 import keyword
@@ -9,19 +9,20 @@ from functools import reduce
 from search_spaces.backends import custom_layers
 from search_spaces.backends.source.scopes import ACTIVATION, Ref, Scope, Step, is_width
 
-# Names that mean something else in an exported file.
+# These names mean something else in an exported file.
 _TAKEN = {*dir(custom_layers), *dir(builtins), "Model", "OrderedDict", "Path", "Image"}
 _TAKEN |= {"INPUT", "CLASSES", "WEIGHTS", "PREPROCESSING"}
 
-Column = list[str | None]  # one argument's value in each block; None where its step is absent
+# A column holds one argument's value in each block, or None where the block lacks that step.
+Column = list[str | None]
 
 
 @dataclass
 class BlockClass:
     name: str
-    body: Scope  # its steps' arguments are expressions of the parameters
-    parameters: dict[str, str | None] = field(default_factory=dict)  # name -> default
-    conditions: dict[str, str] = field(default_factory=dict)  # optional step -> its parameter
+    body: Scope  # Its steps' arguments are expressions of the parameters.
+    parameters: dict[str, str | None] = field(default_factory=dict)  # The values are defaults.
+    conditions: dict[str, str] = field(default_factory=dict)  # Each optional step has a parameter.
 
 
 def extract_classes(root: Scope) -> dict[str, BlockClass]:
@@ -42,18 +43,18 @@ def extract_classes(root: Scope) -> dict[str, BlockClass]:
     collect(root, inline=True)
     classes: dict[str, BlockClass] = {}
     for (_, kind), calls in sorted(groups.items(), key=lambda item: item[0][0]):
-        for body, users in _families(calls):
-            name = _unused(kind.title().replace("_", ""), {*classes, *_TAKEN})
+        for body, users in _group_by_body(calls):
+            name = _unused_name(kind.title().replace("_", ""), {*classes, *_TAKEN})
             classes[name] = _parameterise(name, body, users)
     return classes
 
 
-def _unused(name: str, taken: set[str]) -> str:
+def _unused_name(name: str, taken: set[str]) -> str:
     names = [name, *(f"{name}{number}" for number in range(2, len(taken) + 3))]
     return next(name for name in names if name not in taken)
 
 
-def _families(calls: list[Step]) -> list[tuple[Scope, list[Step]]]:
+def _group_by_body(calls: list[Step]) -> list[tuple[Scope, list[Step]]]:
     """Groups blocks under the fewest bodies that give each of them by leaving steps out."""
     families: list[tuple[Scope, list[Step]]] = []
     for call in sorted(calls, key=lambda call: -len(call.scope.steps) if call.scope else 0):
@@ -78,14 +79,15 @@ def _common_body(body: Scope, calls: list[Step]) -> Scope | None:
 
 
 def _union(body: Scope, other: Scope) -> Scope:
-    """`body`, with the steps that only `other` has spliced in after their first input."""
-    steps, outputs = list(body.steps), body.outputs
+    """Returns `body`, with the steps that only `other` has spliced in after their first input."""
+    steps = list(body.steps)
+    outputs = body.outputs
     for new in other.steps:
         names = [step.name for step in steps]
         if new.name in names or any(name and name not in names for name, _ in new.inputs):
             continue
         result = (new.name, 0)
-        if new.is_operator and other.outputs == (result,):  # a shortcut closes the whole branch
+        if new.is_operator and other.outputs == (result,):  # A shortcut ends the branch.
             new = replace(new, inputs=(outputs[0], *new.inputs[1:]))
         old = new.inputs[0]
         at = max(names.index(name) + 1 if name else 0 for name, _ in new.inputs)
@@ -98,7 +100,7 @@ def _union(body: Scope, other: Scope) -> Scope:
 
 
 def _covers(body: Scope, block: Scope) -> bool:
-    """Whether `block` is `body` with some steps passing their first input straight on."""
+    """Returns whether `block` is `body` with some steps passing their first input straight on."""
     present = {step.name for step in block.steps}
     passed: dict[Ref, Ref] = {}
     kept = []
@@ -146,7 +148,8 @@ def _parameterise(name: str, body: Scope, calls: list[Step]) -> BlockClass:
 
     result.parameters = table.signature()
     for index, call in enumerate(calls):
-        call.callee, call.scope = name, None
+        call.callee = name
+        call.scope = None
         call.defaults = {key: value for key, value in result.parameters.items() if value}
         call.arguments = {key: table.columns[key][index] or "None" for key in result.parameters}
     return result
@@ -161,7 +164,7 @@ def _pads_to_same_size(columns: dict[str, Column]) -> bool:
 
 
 class _Parameters:
-    """A class's parameters so far, each with its value in every block."""
+    """Holds a class's parameters so far, each with its value in every block."""
 
     def __init__(self, blocks: list[Scope]) -> None:
         incoming: Column = [str(block.in_channels) for block in blocks]
@@ -172,7 +175,7 @@ class _Parameters:
         self.defaults: dict[str, str | None] = dict.fromkeys(self.columns)
 
     def expression(self, step: str, argument: str, column: Column, default: str | None) -> str:
-        """A literal where all blocks agree, else a parameter: an existing one if any fits."""
+        """Returns a literal if all blocks agree, or else a parameter, reusing one that fits."""
         values = {value for value in column if value}
         like_width = is_width(argument) or (argument == "groups" and values != {"1"})
         if len(values) == 1 and not like_width:
@@ -189,15 +192,14 @@ class _Parameters:
         return self._add(name, column, "None" if None in column else default)
 
     def condition(self, step: Step, present: list[bool]) -> str:
-        """The parameter that says whether an optional step is there."""
+        """Returns the parameter that says whether an optional step is there."""
         for name in step.arguments.values():
             column = self.columns.get(name, [])
-            is_truthy = (
-                is_width(name) or step.callee == ACTIVATION
-            )  # a flag or a padding may not be
+            # A width or a class is always truthy, but a flag or a padding may not be.
+            is_truthy = is_width(name) or step.callee == ACTIVATION
             if is_truthy and [value not in (None, "None") for value in column] == present:
                 return name
-        if step.callee == ACTIVATION:  # naming the function reads better than a flag
+        if step.callee == ACTIVATION:  # Naming the function reads better than a flag.
             function = step.arguments[ACTIVATION]
             if function not in self.columns:
                 name = self._add(step.name, [function if on else None for on in present], "None")
@@ -206,7 +208,7 @@ class _Parameters:
         return self._add(step.name, [str(on) for on in present], "False")
 
     def signature(self) -> dict[str, str | None]:
-        """Parameters in a natural order: required ones first, and among them the widths."""
+        """Returns the parameters with the required ones first, and among those the widths."""
         order = sorted(
             self.columns,
             key=lambda name: (self.defaults[name] is not None, not is_width(name)),
@@ -215,6 +217,7 @@ class _Parameters:
 
     def _add(self, name: str, column: Column, default: str | None) -> str:
         # In lower case, a parameter cannot hide one of the classes that its constructor calls.
-        name = _unused(name.lower(), {*self.columns, "self", *keyword.kwlist, *_TAKEN})
-        self.columns[name], self.defaults[name] = column, default
+        name = _unused_name(name.lower(), {*self.columns, "self", *keyword.kwlist, *_TAKEN})
+        self.columns[name] = column
+        self.defaults[name] = default
         return name

@@ -1,4 +1,4 @@
-"""Writing block classes and the model as source text."""
+"""Writes block classes and the model as source text."""
 
 from collections.abc import Iterator
 from inspect import getsource
@@ -37,7 +37,10 @@ for layer in layers[:-1]:  # All but the classifier get He initialisation.
 
 
 def to_source(network: Network) -> str:
-    """Class definitions. They need `OrderedDict`, `torch`, `Tensor` and `nn` in scope."""
+    """Returns class definitions that end with `Model`.
+
+    They need `OrderedDict`, `torch`, `Tensor` and `nn` in scope.
+    """
     forms = (source_form(network, node) for node in network.nodes[1:])
     kinds = dict.fromkeys(form.kind for form in forms if isinstance(form, Layer))
     definitions = [
@@ -95,9 +98,11 @@ def _method(head: str, lines: list[str]) -> str:
 def _constructor(scope: Scope, parameters: list[str], conditions: dict[str, str]) -> str:
     lines = ["super().__init__()"]
     for step in scope.steps:
-        target, condition = f"self.{step.name} = ", conditions.get(step.name)
+        target = f"self.{step.name} = "
+        condition = conditions.get(step.name)
         if step.is_operator:
-            lines += [f"{target}{condition}"] if condition else []
+            if condition:
+                lines.append(f"{target}{condition}")
         elif not condition:
             lines.append(_construction(target, step, 2))
         else:
@@ -118,7 +123,8 @@ def _construction(target: str, step: Step, depth: int) -> str:
         return f"{target}nn.Sequential(OrderedDict(\n{indent(members, TAB)}))"
     if step.callee == ACTIVATION:
         return f"{target}{step.arguments[ACTIVATION]}()"
-    arguments, positional = [], True
+    arguments = []
+    positional = True
     for name, value in step.arguments.items():
         default = step.defaults.get(name)
         positional &= default is None and (name in _POSITIONAL or value == name)
@@ -132,11 +138,13 @@ def _fits(line: str, depth: int) -> bool:
 
 
 def _wrapped(head: str, arguments: list[str], depth: int) -> str:
-    if _fits(line := f"{head}({', '.join(arguments)})", depth):
+    line = f"{head}({', '.join(arguments)})"
+    if _fits(line, depth):
         return line
     rows = [f"{arguments[0]},"]
     for argument in arguments[1:]:
-        if _fits(longer := f"{rows[-1]} {argument},", depth + 1):
+        longer = f"{rows[-1]} {argument},"
+        if _fits(longer, depth + 1):
             rows[-1] = longer
         else:
             rows.append(f"{argument},")
@@ -152,7 +160,10 @@ def _input_names(scope: Scope) -> list[str]:
 
 
 def _assignments(scope: Scope, conditions: dict[str, str]) -> list[tuple[str, str]]:
-    """A (target, expression) for each step, then for the result. Dead variables are reused."""
+    """Returns a target and an expression for each step, and then for the result.
+
+    A variable is reused once nothing reads its value.
+    """
     last_reader = {ref: step.name for step in scope.steps for ref in step.inputs}
     live: dict[Ref, str] = {("", index): name for index, name in enumerate(_input_names(scope))}
     assignments = []

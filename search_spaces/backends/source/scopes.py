@@ -1,4 +1,4 @@
-"""The graph as a tree of scopes, each a list of steps that read earlier steps."""
+"""Reads the graph as a tree of scopes, each a list of steps that read earlier steps."""
 
 import inspect
 from dataclasses import dataclass, field
@@ -9,9 +9,10 @@ from search_spaces.backends.torch_layers import Layer, Operator, is_thin_and_str
 from search_spaces.graph.network import Network, Node
 from search_spaces.graph.ops import Activation
 
-Ref = tuple[str, int]  # a step's name ("" for the scope's inputs), and which of its results
+# A reference is a step's name ("" for the scope's inputs) and the index of one of its results.
+Ref = tuple[str, int]
 
-ACTIVATION = "activation"  # the callee of every activation: which one is an argument
+ACTIVATION = "activation"  # All activations have this callee, and their class as an argument.
 NUM_CLASSES = "num_classes"
 _HEAD = "head"
 
@@ -21,11 +22,11 @@ class Step:
     name: str
     inputs: tuple[Ref, ...]
     results: int = 1
-    callee: str = ""  # a class, or an operator's template
-    arguments: dict[str, str] = field(default_factory=dict)  # as source text
-    defaults: dict[str, str] = field(default_factory=dict)  # the callee's own
+    callee: str = ""  # It is the name of a class, or an operator's template.
+    arguments: dict[str, str] = field(default_factory=dict)  # The values are source text.
+    defaults: dict[str, str] = field(default_factory=dict)  # These are the callee's defaults.
     scope: "Scope | None" = None
-    spatial: bool = False  # its result is one feature map
+    spatial: bool = False  # Its result is one feature map.
     takes_list: bool = False  # Its inputs are passed as one list.
 
     @property
@@ -35,7 +36,7 @@ class Step:
 
 @dataclass
 class Scope:
-    kind: str | None  # None for a stage
+    kind: str | None  # A stage has no kind.
     steps: list[Step]
     arity: int
     outputs: tuple[Ref, ...]
@@ -45,7 +46,7 @@ class Scope:
 
     @property
     def is_chain(self) -> bool:
-        """Whether `nn.Sequential` would do."""
+        """Returns whether each step reads only the one before it, as in `nn.Sequential`."""
         refs = [("", 0), *((step.name, 0) for step in self.steps)]
         wiring = [*(step.inputs for step in self.steps), self.outputs]
         return wiring == [(ref,) for ref in refs]
@@ -69,7 +70,8 @@ def scope_tree(network: Network) -> Scope:
         for name, group in groupby(span, lambda at: nodes[at].name.split(".")[len(path)]):
             inner = list(group)
             if nodes[inner[0]].name.count(".") == len(path):
-                reads, writes = list(nodes[inner[0]].inputs), inner
+                reads = list(nodes[inner[0]].inputs)
+                writes = inner
                 step = Step(name, tuple(refs[source] for source in reads))
                 _describe_call(step, network, inner[0])
             else:
@@ -126,4 +128,8 @@ def _describe_call(step: Step, network: Network, position: int) -> None:
 
 def _defaults(kind: type) -> dict[str, str]:
     parameters = inspect.signature(kind).parameters.values()
-    return {one.name: repr(one.default) for one in parameters if one.default is not one.empty}
+    return {
+        parameter.name: repr(parameter.default)
+        for parameter in parameters
+        if parameter.default is not parameter.empty
+    }

@@ -1,4 +1,4 @@
-"""The primitives. Each knows its output shape and its costs."""
+"""Networks are made of these primitives. Each knows its output shape and its costs."""
 
 from search_spaces.graph.ops.base import Input, Op, Pair, Shape
 from search_spaces.graph.ops.channels import ChannelPool, Shuffle, Slice, Softmax, Widen
@@ -95,7 +95,7 @@ __all__ = [
     "Widen",
 ]
 
-# By the names that network files store.
+# Network files store each primitive under the name of its class.
 OPS: dict[str, type[Op]] = {
     name: globals()[name]
     for name in __all__

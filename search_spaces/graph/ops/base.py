@@ -1,4 +1,4 @@
-"""What all primitives share."""
+"""Defines the base class of the primitives, and the checks that they share."""
 
 import functools
 from dataclasses import dataclass, fields
@@ -6,16 +6,19 @@ from typing import Any, ClassVar
 
 from search_spaces.errors import InputError, Unbuildable
 
-Shape = tuple[int, ...]  # C×H×W for a map, or one size when flat; never the batch
-Pair = tuple[int, int]  # down, across
+Shape = tuple[int, ...]  # It is C×H×W for a map, or one size for a vector, without the batch.
+Pair = tuple[int, int]  # The vertical size comes first.
 
 
 @dataclass(frozen=True, slots=True)
 class Op:
-    """An operation. The defaults describe one that is elementwise and has no weights."""
+    """Every primitive extends this.
 
-    arity: ClassVar[int | None] = 1  # None: two or more
-    in_place: ClassVar[bool] = True  # may overwrite an input that nothing reads later
+    The defaults suit one that is elementwise and has no weights.
+    """
+
+    arity: ClassVar[int | None] = 1  # None stands for two or more inputs.
+    in_place: ClassVar[bool] = True  # It may overwrite an input that nothing reads later.
 
     def shape(self, *inputs: Shape) -> Shape:
         return inputs[0]
@@ -27,7 +30,7 @@ class Op:
         return 0
 
     def buffers(self, source: Shape) -> int:
-        """Stored numbers that are not trained."""
+        """Returns how many numbers it stores without training them."""
         return 0
 
 
@@ -37,15 +40,16 @@ class Input(Op):
 
 
 def settings(op: Op) -> dict[str, Any]:
-    """The fields that differ from their defaults.
+    """Returns the fields that differ from their defaults.
 
     Files and fingerprints hold only these, so a primitive can gain a field and change neither.
     """
-    return {
-        field.name: float(value) if field.type is float else value
-        for field in fields(op)
-        if (value := getattr(op, field.name)) != field.default
-    }
+    changed = {}
+    for field in fields(op):
+        value = getattr(op, field.name)
+        if value != field.default:
+            changed[field.name] = float(value) if field.type is float else value
+    return changed
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -59,12 +63,12 @@ def feature_map(op: Op, shape: Shape) -> Shape:
     return shape
 
 
-def one_of(value: str, allowed: tuple[str, ...]) -> None:
+def check_choice(value: str, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
         raise InputError(f"{value!r} is none of: {', '.join(allowed)}")
 
 
-def divides(groups: int, channels: int) -> None:
+def check_groups(groups: int, channels: int) -> None:
     if groups < 1 or channels % groups:
         raise Unbuildable(f"{groups} groups do not divide {channels} channels")
 

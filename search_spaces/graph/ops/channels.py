@@ -1,10 +1,10 @@
-"""Primitives that select, reorder or compare channels."""
+"""These primitives select, reorder or compare channels."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from search_spaces.errors import Unbuildable
-from search_spaces.graph.ops.base import Op, Shape, divides, feature_map, one_of
+from search_spaces.graph.ops.base import Op, Shape, check_choice, check_groups, feature_map
 from search_spaces.graph.ops.spatial import POOLS
 
 
@@ -28,7 +28,7 @@ class Shuffle(Op):
     in_place: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        divides(self.groups, feature_map(self, inputs[0])[0])
+        check_groups(self.groups, feature_map(self, inputs[0])[0])
         return inputs[0]
 
 
@@ -48,25 +48,28 @@ class Widen(Op):
 
 @dataclass(frozen=True, slots=True)
 class ChannelPool(Op):
-    """One channel for each group of neighbouring channels: their mean or maximum."""
+    """Reduces each group of neighbouring channels to its mean or maximum."""
 
     kind: str = "average"
     groups: int = 1
     in_place: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        one_of(self.kind, POOLS)
-        divides(self.groups, inputs[0][0])
+        check_choice(self.kind, POOLS)
+        check_groups(self.groups, inputs[0][0])
         return (self.groups, *inputs[0][1:])
 
 
 @dataclass(frozen=True, slots=True)
 class Softmax(Op):
-    """Over all channels or, with `branches`, over the matching ones of that many equal groups."""
+    """Takes a softmax over all channels.
+
+    With `branches`, it takes one over the matching channels of that many equal groups.
+    """
 
     branches: int = 0
     log: bool = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        divides(self.branches or 1, inputs[0][0])
+        check_groups(self.branches or 1, inputs[0][0])
         return inputs[0]

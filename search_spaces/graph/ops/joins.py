@@ -1,4 +1,7 @@
-"""Primitives of several inputs. The first is the main path: a branch, say, before its shortcut."""
+"""These primitives have several inputs.
+
+The first is the main path: a branch, say, before its shortcut.
+"""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -10,7 +13,10 @@ from search_spaces.graph.ops.pointwise import check_rate
 
 @dataclass(frozen=True, slots=True)
 class Elementwise(Op):
-    """An input may also have one value per channel, or one per pixel."""
+    """Combines inputs number by number.
+
+    An input with one value per channel or per pixel is broadcast.
+    """
 
     arity: ClassVar[int | None] = 2
 
@@ -54,7 +60,10 @@ class Maximum(Elementwise):
 
 @dataclass(frozen=True, slots=True)
 class Join(Op):
-    """FractalNet's mean. In training each input is left out at rate `drop`, but never all."""
+    """Averages its inputs, as in FractalNet.
+
+    In training each input is left out at rate `drop`, but never all of them.
+    """
 
     drop: float = 0.0
     arity: ClassVar[int | None] = None
@@ -68,7 +77,7 @@ class Join(Op):
 
 @dataclass(frozen=True, slots=True)
 class Concat(Op):
-    """Along the channels."""
+    """Concatenates its inputs along the channels."""
 
     arity: ClassVar[int | None] = None
     in_place: ClassVar[bool] = False

@@ -1,15 +1,15 @@
-"""Normalisation, and other weights that act on each number alone."""
+"""These primitives normalise, or have weights that act on each number alone."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from search_spaces.errors import InputError
-from search_spaces.graph.ops.base import Op, Shape, divides, feature_map
+from search_spaces.graph.ops.base import Op, Shape, check_groups, feature_map
 
 
 @dataclass(frozen=True, slots=True)
 class Normalize(Op):
-    """Subtracts the training images' mean and divides by their deviation, per channel."""
+    """Subtracts the training images' mean and check_groups by their deviation, per channel."""
 
     def shape(self, *inputs: Shape) -> Shape:
         return feature_map(self, inputs[0])
@@ -31,7 +31,7 @@ class BatchNorm(Op):
 
 @dataclass(frozen=True, slots=True)
 class LayerNorm(Op):
-    """Over the channels of each pixel."""
+    """Normalises over the channels of each pixel."""
 
     eps: float = 1e-5
 
@@ -45,7 +45,7 @@ class GroupNorm(Op):
     eps: float = 1e-5
 
     def shape(self, *inputs: Shape) -> Shape:
-        divides(self.groups, feature_map(self, inputs[0])[0])
+        check_groups(self.groups, feature_map(self, inputs[0])[0])
         return inputs[0]
 
     def params(self, source: Shape) -> int:
@@ -54,7 +54,10 @@ class GroupNorm(Op):
 
 @dataclass(frozen=True, slots=True)
 class ResponseNorm(Op):
-    """AlexNet's LRN. As in PyTorch, `alpha` multiplies the window's mean square."""
+    """Applies AlexNet's local response normalisation.
+
+    As in PyTorch, `alpha` multiplies the window's mean square.
+    """
 
     size: int = 5
     alpha: float = 1e-4
@@ -70,7 +73,7 @@ class ResponseNorm(Op):
 
 @dataclass(frozen=True, slots=True)
 class Mask(Op):
-    """A fixed factor for each pixel."""
+    """Multiplies each pixel by a fixed factor of its own."""
 
     def shape(self, *inputs: Shape) -> Shape:
         return feature_map(self, inputs[0])
@@ -81,7 +84,7 @@ class Mask(Op):
 
 @dataclass(frozen=True, slots=True)
 class PerChannel(Op):
-    shared: bool = False  # one weight for all channels
+    shared: bool = False  # All channels share one weight.
 
     def params(self, source: Shape) -> int:
         return 1 if self.shared else source[0]
@@ -89,14 +92,14 @@ class PerChannel(Op):
 
 @dataclass(frozen=True, slots=True)
 class Gain(PerChannel):
-    """A learned factor."""
+    """Multiplies by a learned factor."""
 
 
 @dataclass(frozen=True, slots=True)
 class Bias(PerChannel):
-    """A learned offset."""
+    """Adds a learned offset."""
 
 
 @dataclass(frozen=True, slots=True)
 class PReLU(PerChannel):
-    """A ReLU with a learned slope below zero."""
+    """Applies a ReLU with a learned slope below zero."""

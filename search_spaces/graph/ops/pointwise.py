@@ -1,15 +1,15 @@
-"""Functions of each number alone."""
+"""These primitives act on each number alone."""
 
 from dataclasses import dataclass
 
 from search_spaces.errors import InputError
-from search_spaces.graph.ops.base import Op, Shape, feature_map, one_of
+from search_spaces.graph.ops.base import Op, Shape, check_choice, feature_map
 
 ACTIVATIONS = (
     *("relu", "relu6", "hardswish", "silu", "gelu", "gelu_tanh", "mish", "selu", "softplus"),
     *("sigmoid", "hardsigmoid", "tanh", "exp"),
 )
-UNBOUNDED = 3e38  # finite in float32, and so in JSON
+UNBOUNDED = 3e38  # This stands for infinity, which JSON cannot hold, and fits in float32.
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +17,7 @@ class Activation(Op):
     function: str
 
     def shape(self, *inputs: Shape) -> Shape:
-        one_of(self.function, ACTIVATIONS)
+        check_choice(self.function, ACTIVATIONS)
         return inputs[0]
 
 
@@ -33,7 +33,7 @@ class ELU(Op):
 
 @dataclass(frozen=True, slots=True)
 class Affine(Op):
-    """Times a constant, plus a constant."""
+    """Multiplies by a constant, and then adds a constant."""
 
     factor: float = 1.0
     offset: float = 0.0
@@ -62,7 +62,7 @@ def check_rate(rate: float) -> None:
 
 @dataclass(frozen=True, slots=True)
 class Dropout(Op):
-    """Acts in training only."""
+    """Zeroes random numbers, or whole channels, in training only."""
 
     rate: float
     whole_channels: bool = False
@@ -74,7 +74,7 @@ class Dropout(Op):
 
 @dataclass(frozen=True, slots=True)
 class DropPath(Op):
-    """Stochastic depth (Huang et al., 2016): in training, zeroes a branch for some images."""
+    """Zeroes a branch for some training images, as in stochastic depth (Huang et al., 2016)."""
 
     rate: float
 

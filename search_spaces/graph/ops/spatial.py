@@ -1,10 +1,10 @@
-"""Primitives that change a map's height and width."""
+"""These primitives change a map's height and width."""
 
 from dataclasses import dataclass
 from typing import ClassVar
 
 from search_spaces.errors import InputError, Unbuildable
-from search_spaces.graph.ops.base import Op, Pair, Shape, feature_map, one_of
+from search_spaces.graph.ops.base import Op, Pair, Shape, check_choice, feature_map
 
 POOLS = ("average", "max")
 
@@ -15,12 +15,12 @@ class Pool(Op):
     kernel: Pair
     stride: Pair
     padding: Pair = (0, 0)
-    ceil: bool = False  # keeps a last window that overhangs
-    counts_padding: bool = False  # in an average
+    ceil: bool = False  # A last window that overhangs the edge is kept.
+    counts_padding: bool = False  # Padded zeros count in an average.
     in_place: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        one_of(self.kind, POOLS)
+        check_choice(self.kind, POOLS)
         channels, *sides = feature_map(self, inputs[0])
         counts = []
         for side, kernel, stride, padding in zip(
@@ -30,8 +30,11 @@ class Pool(Op):
                 raise InputError(
                     f"{self} needs positive sizes, and at most half a kernel's padding"
                 )
-            count = (side + 2 * padding - kernel + self.ceil * (stride - 1)) // stride + 1
-            counts.append(count - ((count - 1) * stride >= side + padding))
+            overhang = stride - 1 if self.ceil else 0
+            count = (side + 2 * padding - kernel + overhang) // stride + 1
+            if (count - 1) * stride >= side + padding:  # PyTorch drops a window of padding alone.
+                count -= 1
+            counts.append(count)
         if min(counts) < 1:
             raise Unbuildable(f"a {self.kernel} window does not fit an input of {inputs[0]}")
         return (channels, *counts)
@@ -39,13 +42,13 @@ class Pool(Op):
 
 @dataclass(frozen=True, slots=True)
 class GlobalPool(Op):
-    """The mean or maximum of each channel, as a C×1×1 map."""
+    """Gives the mean or maximum of each channel, as a C×1×1 map."""
 
     kind: str = "average"
     in_place: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        one_of(self.kind, POOLS)
+        check_choice(self.kind, POOLS)
         return (feature_map(self, inputs[0])[0], 1, 1)
 
 
@@ -67,22 +70,22 @@ class AdaptivePool(_ToSize):
 
 @dataclass(frozen=True, slots=True)
 class Resize(_ToSize):
-    bilinear: bool = False  # or else nearest
+    bilinear: bool = False  # Otherwise, the nearest pixel is taken.
     align_corners: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Pad(Op):
-    """Negative amounts crop."""
+    """Pads the edges of a map. Negative amounts crop it."""
 
-    rows: Pair  # above, below
-    columns: Pair  # left, right
+    rows: Pair  # It gives the amounts above and below.
+    columns: Pair  # It gives the amounts to the left and right.
     mode: str = "constant"
     value: float = 0.0
     in_place: ClassVar[bool] = False
 
     def shape(self, *inputs: Shape) -> Shape:
-        one_of(self.mode, ("constant", "reflect", "replicate"))
+        check_choice(self.mode, ("constant", "reflect", "replicate"))
         channels, height, width = feature_map(self, inputs[0])
         result = (channels, height + sum(self.rows), width + sum(self.columns))
         mirrors_too_much = max(self.rows) >= height or max(self.columns) >= width
@@ -114,7 +117,7 @@ class Flatten(Op):
 
 @dataclass(frozen=True, slots=True)
 class Unflatten(Op):
-    """A flat input as a C×1×1 map."""
+    """Turns a vector into a C×1×1 map."""
 
     def shape(self, *inputs: Shape) -> Shape:
         if len(inputs[0]) != 1:

@@ -1,4 +1,4 @@
-"""Convolutions and linear layers: the primitives that count as MACs."""
+"""Convolutions and linear layers are the only primitives that count towards MACs."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -37,7 +37,7 @@ class Conv(Op):
         return self._weights(source) * result[1] * result[2]
 
     def params(self, source: Shape) -> int:
-        return self._weights(source) + self.bias * self.channels
+        return self._weights(source) + (self.channels if self.bias else 0)
 
     def is_depthwise(self, source: Shape) -> bool:
         return self.groups == source[0] > 1
@@ -48,7 +48,7 @@ class Conv(Op):
 
 @dataclass(frozen=True, slots=True)
 class ChannelConv(Op):
-    """One filter slid along the channels of a C×1×1 map, as in ECA-Net."""
+    """Slides one filter along the channels of a C×1×1 map, as in ECA-Net."""
 
     kernel: int
     bias: bool = False
@@ -63,7 +63,7 @@ class ChannelConv(Op):
         return source[0] * self.kernel
 
     def params(self, source: Shape) -> int:
-        return self.kernel + self.bias
+        return self.kernel + int(self.bias)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,4 +81,4 @@ class Linear(Op):
         return source[0] * self.features
 
     def params(self, source: Shape) -> int:
-        return (source[0] + self.bias) * self.features
+        return (source[0] + int(self.bias)) * self.features
