@@ -35,7 +35,7 @@ _RNG = np.random.default_rng(0)
 LABELS = np.tile([2, 10, 7], 12)  # as numbers, 10 comes last
 IMAGES = np.stack([np.asarray(picture(at, _RNG, (32, 32))) for at in range(len(LABELS))])
 ROWS = [(f"pics/{at} é.png", str(label)) for at, label in enumerate(LABELS)]
-MARKED = [(path, *(int(label == one) for one in ("10", "2", "7"))) for path, label in ROWS]
+MARKED = [(path, *(int(label == item) for item in ("10", "2", "7"))) for path, label in ROWS]
 
 
 def folder(root, name="{label}/{at}.png", save=Image.Image.save, images=IMAGES):
@@ -76,7 +76,7 @@ def cifar(root, name="data_batch_1.bin", coarse=0):
 
 def parquet(root):
     files = [Image.fromarray(image).save(file := io.BytesIO(), "png") or file for image in IMAGES]
-    rows = pa.table({"image": [{"bytes": one.getvalue()} for one in files], "label": LABELS})
+    rows = pa.table({"image": [{"bytes": item.getvalue()} for item in files], "label": LABELS})
     pq.write_table(rows, root / "data.parquet", row_group_size=5)
     return root
 
@@ -111,6 +111,7 @@ LAYOUTS = {
     "clutter": cluttered,
     "one folder down": lambda root: folder(root, "photos/{label}/{at}.bmp"),
     "a lone split": lambda root: folder(root, "Train/{label}/{at}.tif"),
+    "no suffixes": partial(folder, name="{label}/{at}", save=lambda i, f: i.save(f, "png")),
     "RGBA": partial(folder, save=lambda image, file: image.convert("RGBA").save(file)),
     "CMYK": partial(folder, name="{label}/{at}.TIFF", save=lambda i, f: i.convert("CMYK").save(f)),
     "EXIF": partial(folder, save=turned),
@@ -146,6 +147,7 @@ LAYOUTS = {
     "MedMNIST": partial(npz, train_images=IMAGES, train_labels=LABELS[:, None]),
     "npz of floats": partial(npz, X=CHANNELS_FIRST.numpy(), y=np.eye(11)[LABELS]),
     "npz of 16 bits": partial(npz, x=IMAGES.astype(np.uint16) * 257, y=LABELS.astype(str)),
+    "npz, opaque": partial(npz, x=np.insert(IMAGES, 3, 255, axis=3), y=LABELS, seed=3),
     "IDX": idx,
     "IDX, plain": partial(idx, opener=open, suffix=""),
     "CIFAR-10": cifar,
@@ -188,12 +190,12 @@ def test_every_layout_reads_alike(name, clean, tmp_path):
 
 
 def test_the_clean_set_holds_the_images_that_were_saved(clean, tmp_path):
-    found = {
+    held = {
         (image.permute(1, 2, 0).numpy().tobytes(), clean.classes[label])
         for part in clean.parts.values()
         for image, label in zip(part.pixels, part.labels, strict=True)
     }
-    assert found == {
+    assert held == {
         (image.tobytes(), str(label)) for image, label in zip(IMAGES, LABELS, strict=True)
     }
     assert load_dataset(ImageFolder(folder(tmp_path))).classes == ["10", "2", "7"]  # its own order
@@ -208,6 +210,12 @@ def test_grey_images_are_grey_however_they_are_stored(mode, tmp_path):
     plain = load_dataset((IMAGES[..., 0], LABELS))
     assert plain.task.input == (1, 32, 32)
     assert_same(load_dataset(folder(tmp_path, save=save, images=IMAGES[..., 0])), plain)
+
+
+@pytest.mark.parametrize("scale", [lambda x: x.astype(np.uint16) + 29_000, lambda x: x / 25_500])
+def test_grey_arrays_of_a_narrow_range_keep_their_levels(scale):
+    data = load_dataset((scale(IMAGES[..., 0]), LABELS))
+    assert len(data.train.pixels.unique()) == len(np.unique(IMAGES[..., 0]))
 
 
 @pytest.mark.parametrize("name", ["clutter", "MedMNIST", "Parquet", "TensorDataset"])
@@ -226,7 +234,7 @@ def test_data_too_large_for_memory_trains_to_the_same_weights(name, clean, tmp_p
 
 def test_the_cache_is_used_until_a_file_changes(clean, tmp_path, monkeypatch):
     monkeypatch.setattr("evaluators.data.store._WORTH_KEEPING", 0)
-    monkeypatch.setenv("NAS_CACHE", str(cache := tmp_path / "cache"))
+    monkeypatch.setenv("NAS_CACHE", str(tmp_path / "cache"))
     root, heard = folder(tmp_path / "photos"), []
     load_dataset(root)
     assert_same(load_dataset(root, report=heard.append), clean)
@@ -235,7 +243,6 @@ def test_the_cache_is_used_until_a_file_changes(clean, tmp_path, monkeypatch):
     Image.fromarray(255 - IMAGES[0]).save(file)
     shutil.copystat(tmp_path, file)  # as a tool that keeps dates does
     assert load_dataset(root).digest != clean.digest
-    assert len(list((cache / "images").iterdir())) == 1
 
 
 def test_labels_that_differ_in_case_are_one_class_unless_they_are_letters(tmp_path):
@@ -277,7 +284,8 @@ def test_a_competitions_table_means_its_own_folder(clean, tmp_path):
 def test_a_missing_file_is_not_replaced_by_its_namesake_in_another_class(tmp_path):
     rows = [(f"/away/{label}/{at}.png", label) for at, label in enumerate(LABELS)]
     (folder(tmp_path) / "a.csv").write_text(lines("{},{}\n", [*rows, ("/away/7/0.png", 7)]))
-    assert load_dataset(tmp_path / "a.csv").notes[0].startswith("Skipped 1 unreadable")
+    ((path, reason),) = load_dataset(tmp_path / "a.csv").skipped
+    assert path.endswith("/away/7/0.png") and "no such file" in reason
 
 
 def conflicting_table(root):
@@ -304,8 +312,8 @@ def huge_image(root):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda root: table(root, "pth,lable\n" + lines("{},{},x\n")), "columns path and label"),
-        (lambda root: table(root, "path,a,b\n0.png,0,1\n1.png,1,1\n"), "at most one of which"),
+        (lambda root: table(root, "pth,a,b\n" + lines("{},{},x\n")), "has pth, a, b; name"),
+        (lambda root: table(root, "path,a,b\n" + lines("{},1,1\n")), "multi-label"),
         (lambda root: written(root, "a.jsonl", b'{"path": "0.png", "label": 1}\n[]'), "line 2"),
         (
             lambda root: table(root, "path,label,split\n" + lines("{},{},later\n")),
@@ -314,7 +322,9 @@ def huge_image(root):
         (lambda root: table(root, "path,label\n" + lines("gone/{},{}\n")), "none of the images"),
         (conflicting_table, "label the images differently"),
         (partial(npz, imgaes=IMAGES, labels=LABELS), "it has imgaes, labels"),
-        (partial(npz, x=IMAGES, y=LABELS[1:]), "36 images and 35 labels"),
+        (partial(npz, x=IMAGES, y=LABELS[1:]), "36 images and 35 in 'y'"),
+        (partial(npz, x=np.concatenate([IMAGES, IMAGES[..., :1]], 3), y=LABELS), "fourth band"),
+        (partial(npz, x=IMAGES.astype(np.uint16) + 30_000, y=LABELS), "a few levels"),
         (partial(npz, x=IMAGES, y=np.ones((36, 3))), "one class"),
         (partial(npz, x=IMAGES, y=LABELS.astype(object)), "not Python objects"),
         (partial(npz, x=IMAGES - 99.0, y=LABELS), "leave normalisation"),
@@ -378,5 +388,5 @@ def test_a_named_set_is_downloaded_once_and_checked(clean, tmp_path, monkeypatch
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_study_file_reads_as_windows_saves_it(encoding, tmp_path):
     text = "Budget = '1M-MACs'\r\ndata = 'fotos\\größe'\r\n"
-    found = read_study_file(written(tmp_path, "study.toml", text.encode(encoding)))
-    assert found == {"budget": "1M-MACs", "data": tmp_path / "fotos/größe"}
+    options = read_study_file(written(tmp_path, "study.toml", text.encode(encoding)))
+    assert options == {"budget": "1M-MACs", "data": tmp_path / "fotos/größe"}

@@ -7,6 +7,10 @@ from typing import Any
 DEMO = "demo"  # the name of the embedded sample of Fashion-MNIST
 DOWNLOADS = ("mnist", "fashion-mnist", "cifar10", "cifar100", "imagenette")
 
+# What the options may say in place of a column's heading.
+NONE = "none"  # no column or folder gives the groups, or the splits
+FOLDER, SUBFOLDER = "folder", "subfolder"  # the classes are the folders, or those inside them
+
 
 @dataclass(frozen=True)
 class DataSource:
@@ -19,7 +23,7 @@ class DataSource:
 
 
 def named_set(source: object, folder: str | os.PathLike[str] = "") -> str | None:
-    """The set that this names, if any. What is in the `folder` comes before a download."""
+    """Returns the set that `source` names, if any. A file in `folder` comes before a download."""
     if not isinstance(source, str) or (
         source != DEMO and os.path.exists(os.path.join(folder, source))
     ):

@@ -2,19 +2,24 @@
 
 import hashlib
 import os
+import time
+from contextlib import suppress
+from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
+from ssl import SSLEOFError
 from typing import NamedTuple
-from urllib.request import urlopen
+from urllib.error import HTTPError, URLError
+from urllib.request import Request, urlopen
 
-from filelock import FileLock
-
-from evaluators.cache import cache_folder
-from evaluators.data.examples import Report
+from evaluators.cache import cache_folder, exclusively
+from evaluators.data.examples import Report, stamp_of
+from search_spaces.errors import InputError
 
 MIRROR = "NAS_DATA_MIRROR"  # a URL that has the same files, as MIRROR/SET/FILE
 
 _TIMEOUT = 30.0
+_RETRY_WAITS = (1, 3, 9)  # seconds, chosen by hand; they start over whenever more has arrived
 _MAX_BYTES = 500_000_000  # of a file
 
 
@@ -85,32 +90,87 @@ SETS = {
 
 
 def fetched(name: str, report: Report) -> Path:
-    """The set's one file, or the folder of its files."""
+    """Returns the set's one file, or the folder of its files. Downloads what is missing."""
     download, folder = SETS[name], cache_folder() / "downloads" / name
-    base = f"{mirror.rstrip('/')}/{name}" if (mirror := os.environ.get(MIRROR)) else download.url
+    mirror = os.environ.get(MIRROR)
+    base = f"{mirror.rstrip('/')}/{name}" if mirror else download.url
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
+    report(f"Looking for {name} in {folder}")  # Another process may be downloading it.
+    with exclusively(f"download-{name}.lock"):
         for file, digest in download.files.items():
-            if not (folder / file).exists():
-                _download(f"{base}/{file}", folder / file, digest, report)
+            _ensure(f"{base}/{file}", folder / file, digest, report)
     return folder if len(download.files) > 1 else folder / next(iter(download.files))
 
 
-def _download(url: str, file: Path, wanted: str, report: Report) -> None:
-    partial, digest = file.with_name(".partial"), hashlib.md5(usedforsecurity=False)
+def _ensure(url: str, file: Path, digest: str, report: Report) -> None:
+    """Checks the file once for each time that it changes, whoever put it there."""
+    checked = file.with_name(f".{file.name}.checked")
+    if checked.exists() and checked.read_bytes() == stamp_of([file]).encode():
+        return
+    if not file.exists() or _md5(file) != digest:
+        if file.exists() and not checked.exists():  # It was never right, so it is not ours.
+            raise InputError(f"{file} is not the published file: its checksum is wrong; remove it")
+        _download(url, file, digest, report)
+    with suppress(OSError):  # A shared cache may be read-only.
+        checked.write_text(stamp_of([file]))
+
+
+def _download(url: str, file: Path, digest: str, report: Report) -> None:
+    """Keeps what has arrived when a connection fails, and asks only for the rest."""
+    partial = file.with_name(f".{file.name}.partial")
+    partial.touch()
+    waits, furthest = list(_RETRY_WAITS), partial.stat().st_size
+    while True:
+        is_resumed = partial.stat().st_size > 0
+        try:
+            _append(url, partial, report)
+            if _md5(partial) == digest:
+                partial.replace(file)
+                return
+            partial.write_bytes(b"")
+            reason, may_pass = "its checksum is wrong", is_resumed
+        except (OSError, ValueError, HTTPException) as error:
+            reason, may_pass = str(error), _may_pass(error)
+        if partial.stat().st_size > furthest:
+            waits, furthest = list(_RETRY_WAITS), partial.stat().st_size
+        if not (may_pass and waits):
+            raise OSError(
+                f"cannot download {url} ({reason}); run the command again to go on from where it "
+                f"stopped, or put the file in {file.parent}"
+            )
+        report(f"Downloading {url}: trying again ({reason})")
+        time.sleep(waits.pop(0))
+
+
+def _append(url: str, partial: Path, report: Report) -> None:
+    start = partial.stat().st_size
+    request = Request(url, headers={"Range": f"bytes={start}-"} if start else {})
     try:
-        with urlopen(url, timeout=_TIMEOUT) as response, partial.open("wb") as sink:
-            whole = f" of {response.length / 1e6:.0f}" if response.length else ""
-            while sink.tell() < _MAX_BYTES and (block := response.read(1 << 18)):
-                digest.update(block)
-                sink.write(block)
-                report(f"Downloading {url}: {sink.tell() / 1e6:.0f}{whole} MB")
-        if digest.hexdigest() != wanted:
-            raise OSError("its checksum is wrong")
-        partial.replace(file)
-    except (OSError, ValueError, HTTPException) as error:
-        raise OSError(
-            f"cannot download {url} ({error}); try again, or put it in {file.parent}"
-        ) from None
-    finally:
-        partial.unlink(missing_ok=True)
+        response = urlopen(request, timeout=_TIMEOUT)
+    except HTTPError as error:
+        if start and error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # Nothing is left to send.
+        raise
+    # A server that does not know ranges sends the whole file.
+    is_rest = response.status == HTTPStatus.PARTIAL_CONTENT
+    with response, partial.open("ab" if is_rest else "wb") as sink:
+        size = sink.tell() + int(response.headers.get("Content-Length", 0))
+        while sink.tell() < _MAX_BYTES and (block := response.read1(1 << 18)):
+            sink.write(block)
+            total = f" of {size / 1e6:.0f}" if size >= sink.tell() else ""
+            report(f"Downloading {url}: {sink.tell() / 1e6:.0f}{total} MB")
+        if sink.tell() < min(size, _MAX_BYTES):
+            raise ConnectionError("the connection closed early")
+
+
+def _may_pass(error: Exception) -> bool:
+    """Says whether trying again could help."""
+    if isinstance(error, HTTPError):
+        return error.code >= 500 or error.code == HTTPStatus.TOO_MANY_REQUESTS
+    cause = error.reason if isinstance(error, URLError) else error
+    return isinstance(cause, ConnectionError | TimeoutError | SSLEOFError | HTTPException)
+
+
+def _md5(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -1,153 +1,175 @@
-"""Telling which layout the user's data has, and listing it."""
+"""Telling which layout the user's data has, listing it, and accounting for what is not used."""
 
 import os
 import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evaluators.data import DEMO, DOWNLOADS, DataSource, named_set
-from evaluators.data.examples import Listing, Report, check_one_set, silent, stamp_of
-from evaluators.data.layouts import archives, binaries, tables
-from evaluators.data.layouts.folders import is_image, list_folder, visible_files
+from evaluators.data import DEMO, DOWNLOADS, FOLDER, NONE, SUBFOLDER, DataSource, named_set
+from evaluators.data.columns import GROUP, LABEL, SPLIT
+from evaluators.data.examples import Listing, Report, Skipped, silent, some_of, stamp_of
+from evaluators.data.files import DOCUMENT, HIDDEN, UNKNOWN, Files, scan
+from evaluators.data.labels import ONE_CLASS, relabelled
+from evaluators.data.layouts import archives, binaries, table_files, tables
 from evaluators.data.layouts.npz import list_npz
 from evaluators.data.layouts.objects import list_objects
+from evaluators.data.names import is_split_name, words_of
 from search_spaces.errors import InputError
 
 DEMO_FILE = Path(__file__).parent / "fashion_mnist" / "sample.npz"
 
-Source = Any  # a path, a set's name, or Python objects
+Source = Any  # a DataSource, or its location alone: a path, a set's name, or Python objects
 
 _PICKLED = re.compile(r"(^|/)(data_batch_\d|test_batch)$|\.(pkl|pickle|pt|pth)$")
-_MAX_TABLES = 8  # more are some other kind of annotation
+_UNREMARKABLE = (HIDDEN, DOCUMENT, tables.UNRELATED)  # reasons that need no note
 
 
 def list_examples(source: Source, report: Report = silent) -> Listing:
+    """Lists the labelled images. Every other file is in `skipped`, or was read as a table."""
     source = source if isinstance(source, DataSource) else DataSource(source)
-    listing = _list_location(source.location, report)
-    if not isinstance(source.location, str | os.PathLike):
-        return listing
-    options = (source.label, source.group, source.split)
-    return listing._replace(subject=f"{os.path.abspath(source.location)} {options}")
+    if isinstance(source.label, str):
+        source = replace(source, label=(source.label,))
+    if len(source.label) > 1:
+        raise InputError(f"--label names {some_of(source.label)}, but {ONE_CLASS}; name one column")
+    location = source.location
+    if not isinstance(location, str | os.PathLike):
+        listing = list_objects(location, source)
+    else:
+        name = named_set(location)
+        path = Path(os.path.abspath(os.path.expanduser(location)))
+        listing = _list_named(name, source, report) if name else _list_path(path, source, report)
+        options = (source.label, source.group, source.split)
+        listing = listing._replace(subject=f"{name or path} {options}")
+    listing = _with_options(listing, source)
+    return listing._replace(notes=[*listing.notes, *_notes_on(listing.skipped)])
 
 
-def _list_location(source: Source, report: Report) -> Listing:
-    if not isinstance(source, str | os.PathLike):
-        return list_objects(source)
-    if (name := named_set(source)) is None:
-        return _list_path(Path(os.path.abspath(os.path.expanduser(source))), report)
+def _list_named(name: str, options: DataSource, report: Report) -> Listing:
     if name == DEMO:
-        return _list_path(DEMO_FILE, report)
+        return _list_path(DEMO_FILE, options, report)
     from evaluators.data.downloads import SETS, fetched
 
-    listing, names = _list_path(fetched(name, report), report), SETS[name].names
+    listing, names = _list_path(fetched(name, report), options, report), SETS[name].names
     return listing._replace(
-        examples=[one._replace(label=names.get(one.label, one.label)) for one in listing.examples],
-        classes=[names.get(one, one) for one in listing.classes],
+        examples=relabelled(listing.examples, names),
+        classes=[names.get(code, code) for code in listing.classes],
         notes=[f"{name} is by {SETS[name].credit}."],
     )
 
 
-def _list_path(path: Path, report: Report) -> Listing:
-    if not path.exists():
+def _list_path(path: Path, options: DataSource, report: Report) -> Listing:
+    if not os.path.exists(path):
         raise InputError(
-            f"there is no data at {path}; give a folder or a file, or one of: "
+            f"there is no data at {path}; give --data a folder or a file, or one of: "
             f"{', '.join(DOWNLOADS)}"
         )
-    if path.is_file() and path.name.lower().endswith(archives.SUFFIXES):
-        path = archives.unpacked(path, report)
-    root, names = (path, list(visible_files(path))) if path.is_dir() else (path.parent, [path.name])
-    images = list(filter(is_image, names))
-    others = [name for name in names if not is_image(name)]
-    # A data set's card may come with pictures.
-    if len({name.rpartition("/")[0] for name in images}) < 2 and (
-        found := _list_packed(root, others, report)
-    ):
-        return found
-    if pickled := not images and next(filter(_PICKLED.search, others), None):
+    is_table = path.is_file() and path.suffix.lower() in table_files.SUFFIXES
+    if path.is_dir():
+        files = scan(path)
+    elif path.name.lower().endswith(archives.SUFFIXES):
+        files = archives.unpacked(path, report)
+    else:
+        files = Files(path.parent, others={path.name: UNKNOWN})
+    if files.unreachable and not options.label:
+        name, reason = next(iter(files.unreachable.items()))
+        raise InputError(
+            f"{path / name} may hold a class or a split, but {reason}. Mend or remove it, or go on "
+            f"without it by saying where the labels are: --label {FOLDER}, or --label COLUMN"
+        )
+    listing = _list_packed(files, options, report)
+    if listing:
+        return _accounted(listing, files, (files.root / name for name in listing.tables))
+    pickled = next(filter(_PICKLED.search, files.readable), None)
+    if pickled and not files.images:
         raise InputError(
             f"{pickled} is a pickle, which could run any code; give CIFAR's binary version, an "
             ".npz file or a folder of classes"
         )
-    if path.is_dir():
-        listing = _list_files(root, images, others)
-    elif path.suffix.lower() in (*tables.SUFFIXES, ".txt", ".jsonl"):
-        listing = tables.list_tables(root, [tables.Table(path)])
+    if is_table:
+        listing = tables.list_table(path, options)
+    elif files.root != path.parent:
+        listing = tables.list_files(files, options)
     else:
         raise InputError(
             f"{path} is no kind of data that nas reads; give a folder of classes, a CSV of paths "
             "and labels, a zip or tar file, .npz, Parquet, IDX or CIFAR's batches"
         )
-    return listing._replace(stamp=stamp_of(str(one.source) for one in listing.examples))
+    return _accounted(listing, files, (str(example.source) for example in listing.examples))
 
 
-def _list_packed(root: Path, names: list[str], report: Report) -> Listing | None:
-    """From files that hold the images themselves."""
+def _list_packed(files: Files, options: DataSource, report: Report) -> Listing | None:
+    """Lists files that hold the images themselves, unless the images beside them are the data."""
 
-    def matching(pattern: re.Pattern[str]) -> list[Path]:
-        return [root / name for name in names if pattern.search(name)]
+    def matching(pattern: str | re.Pattern[str]) -> list[Path]:
+        return [files.root / name for name in files.readable if re.search(pattern, name)]
 
-    if files := matching(re.compile(r"(?i)\.parquet$")):
-        from evaluators.data.layouts.parquet import list_parquet  # pyarrow is slow to import
-
-        listing = list_parquet(root, files)
-    elif files := matching(re.compile(r"(?i)\.npz$")):
-        check_one_set(files)
-        listing = list_npz(root, files, report)
-    elif files := matching(binaries.IDX):
-        check_one_set(files)
-        listing = binaries.list_idx(root, files)
-    elif files := matching(binaries.CIFAR):
-        listing = binaries.list_cifar(root, files)
-    else:
+    # A data set's card may come with pictures, in one folder.
+    folders = {name.rpartition("/")[0] for name in files.images}
+    if len(folders) > 1:
         return None
-    return listing._replace(stamp=stamp_of(files))
+    if folders and matching(r"(?i)\.(parquet|npz)$") and tables.has_labels(files, options):
+        return None
+    if packed := matching(r"(?i)\.parquet$"):
+        from evaluators.data.layouts.parquet import list_parquet  # pyarrow is slow to import.
+
+        return list_parquet(files.root, packed, options)
+    if packed := matching(r"(?i)\.npz$"):
+        _check_one_set(packed)
+        return list_npz(files.root, packed, options, report)
+    if packed := matching(binaries.IDX):
+        _check_one_set(packed)
+        return binaries.list_idx(files.root, packed, options)
+    if packed := matching(binaries.CIFAR):
+        return binaries.list_cifar(files.root, packed, options)
+    return None
 
 
-def _list_files(root: Path, images: list[str], others: list[str]) -> Listing:
-    """By the folders' names or by the tables among them. If both give labels, they must agree."""
-    found = _tables(root, others, *tables.SUFFIXES)
-    labelled = [one for one in found if tables.LABEL in one.columns and not one.is_marked]
-    listing, fault = None, None
-    try:
-        listing = list_folder(root, images)
-    except InputError as error:
-        fault = error
-    if not labelled and not (listing and len(listing.classes) > 1):
-        # These are as often about something else, so they count only where nothing else does.
-        weaker = [one for one in found if one.is_marked] or _tables(root, others, tables.METADATA)
-        labelled = [one for one in weaker if tables.LABEL in one.columns]
-    if labelled:
-        by_table = tables.list_tables(root, labelled)
-        listing = _agreed(listing, by_table, labelled[0].file) if listing else by_table
-    if listing is None:
-        assert fault
-        raise fault
-    for table in found:
-        if tables.GROUP in table.columns and table not in labelled:
-            listing = tables.with_groups(listing, table)
+def _check_one_set(files: list[Path]) -> None:
+    """Refuses files whose names differ in more than their splits and numbers."""
+    kinds = {
+        frozenset(word for word in words_of(file.name) if not is_split_name(word))
+        - {"t", "k", "gz"}  # as in t10k-images-idx3-ubyte.gz
+        for file in files
+    }
+    if len(kinds) > 1:
+        names = some_of([file.name for file in files])
+        raise InputError(f"{files[0].parent} holds several data sets ({names}); give one of them")
+
+
+def _accounted(listing: Listing, files: Files, read: Iterable[str | Path]) -> Listing:
+    """Gives every file that is not used exactly one reason. `read` are those with the pixels."""
+    reasons = dict.fromkeys(files.images, "nothing gives it a label")
+    reasons |= files.others | files.unreachable | dict(listing.skipped)
+    used = {*listing.tables, *(example.name for example in listing.examples)}
+    skipped = [Skipped(name, reason) for name, reason in reasons.items() if name not in used]
+    return listing._replace(skipped=skipped, stamp=stamp_of(read))
+
+
+def _with_options(listing: Listing, options: DataSource) -> Listing:
+    """Refuses an option that found no column, and drops the splits if they are not wanted."""
+    chosen = {LABEL: next(iter(options.label), None), GROUP: options.group, SPLIT: options.split}
+    for role, name in chosen.items():
+        keywords = (FOLDER, SUBFOLDER) if role == LABEL else (NONE,)
+        if name and name not in keywords and role not in listing.columns:
+            headings = some_of([*listing.columns.values(), *listing.unused_columns], 30)
+            known = f"its columns are {headings}" if headings else "no table describes its images"
+            raise InputError(f"--{role}: the data has no column {name!r}; {known}")
+    if options.split == NONE:
+        return listing._replace(
+            examples=[example._replace(split=None) for example in listing.examples]
+        )
     return listing
 
 
-def _tables(root: Path, names: list[str], *endings: str) -> list[tables.Table]:
-    kept = [
-        one for one in names if one.lower().endswith(endings) and "submission" not in one.lower()
+def _notes_on(skipped: Iterable[Skipped]) -> list[str]:
+    by_reason = defaultdict(list)
+    for path, reason in skipped:
+        if reason not in _UNREMARKABLE:
+            by_reason[reason].append(path)
+    return [
+        f"Left out {len(paths):,} file(s) or row(s), such as {paths[0]}: {reason}."
+        for reason, paths in by_reason.items()
     ]
-    return [tables.Table(root / name) for name in kept] if len(kept) <= _MAX_TABLES else []
-
-
-def _agreed(by_folder: Listing, by_table: Listing, table: Path) -> Listing:
-    if len(by_folder.classes) < 2:
-        return by_table
-    folders = {one.source: one for one in by_folder.examples}
-    rows = [(one, folders[one.source]) for one in by_table.examples if one.source in folders]
-    pairs = {(one.label, other.label) for one, other in rows}  # the table may number the classes
-    is_one_to_one = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
-    if not is_one_to_one or len({one.source for one, _ in rows}) < len(folders):
-        raise InputError(
-            f"{table} and the folders beside it label the images differently. To follow the "
-            "table, give it as --data; to follow the folders, move it away"
-        )
-    examples = [
-        other._replace(split=one.split or other.split, group=one.group) for one, other in rows
-    ]
-    return by_folder._replace(examples=examples)

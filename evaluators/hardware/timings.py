@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 from statistics import median
 from typing import NamedTuple
 
+from evaluators.data.text_files import read_text, readings
 from evaluators.hardware.measurement import Measurement
 from search_spaces.errors import InputError
-from search_spaces.text_files import read_text, readings
 
 RUNNER_HEADER = ["file", "latency_ms", "p95_ms", "noise", "drift", "threads", "device"]
 

@@ -1,110 +1,187 @@
-"""A folder per class, with or without train, val and test folders above them."""
+"""A folder per class, with or without train, val and test folders above or below them."""
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from pathlib import Path
 
-from evaluators.data.examples import (
-    SPLIT_NAMES,
-    TEST,
-    TRAIN,
-    Example,
-    Listing,
-    in_order,
-    spelt_alike,
-    split_named_in,
-)
-from evaluators.data.limits import check_count
+from evaluators.data import FOLDER, SUBFOLDER
+from evaluators.data.examples import TEST, TRAIN, Example, Listing, Skipped, some_of
+from evaluators.data.files import Files, has_image_suffix, scan
+from evaluators.data.labels import in_order, spelt_alike
+from evaluators.data.layouts import not_classes
+from evaluators.data.limits import MIN_CLASS_SIZE
+from evaluators.data.names import is_split_name, plain, split_named_in, splits_named_in, words_of
 from search_spaces.errors import InputError
 
-_IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga"),
-    *(".heic", ".heif"),  # listed so that, without a Pillow plugin, they are reported as unreadable
-)
-_HIDDEN = (".", "__MACOSX", "@eaDir", "~$")
+Parts = tuple[str, ...]
+Tree = dict[Parts, Parts]  # for each folder that holds images, the part of its path not yet read
 
+_NO_CLASS = "it is in no class's folder"
+_UNLABELLED = {"unlabelled", "unlabeled", "unsorted", "unclassified"}
+_TO_PREDICT = {*_UNLABELLED, "pred", "predict", "prediction", "predictions", "inference", "unknown"}
 
-def is_image(name: str) -> bool:
-    return name.lower().endswith(_IMAGE_SUFFIXES)
+is_image = has_image_suffix
 
 
 def visible_files(root: Path) -> Iterator[str]:
-    """The names below `root`, following links once, without what systems and editors hide."""
-    entered, count = set(), 0
-    for folder, folders, files in os.walk(root, followlinks=True):
-        entered.add(os.path.realpath(folder))
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(_HIDDEN)
-            and os.path.realpath(os.path.join(folder, name)) not in entered
-        )
-        check_count(count := count + len(files))
-        prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
-        yield from (prefix + name for name in sorted(files) if not name.startswith(_HIDDEN))
+    return iter(scan(root).images)
 
 
-def list_folder(root: Path, images: list[str]) -> Listing:
-    if not images:
-        raise InputError(f"{root} holds no images; expected {root}/CLASS/IMAGE, or a table of them")
-    paths = _unwrapped([name.split("/") for name in images])
-    wrapper = images[0].removesuffix("/".join(paths[0]))
-    notes = [f"The classes are the folders in {wrapper}"] * bool(wrapper)
-    by_top = defaultdict(list)
-    for parts in paths:
-        by_top[parts[0]].append(parts[1:])
-    splits = _splits(root, by_top)
-    if splits:
-        known: set[str] = set()
-        for top in sorted(by_top, key=lambda top: splits.get(top) != TRAIN):
-            by_top[top] = _unwrapped(by_top[top], known, top.casefold())
-            known |= {parts[0] for parts in by_top[top]}
-    inner = {top: iter(found) for top, found in by_top.items()}
-    examples, siblings, base, unlabelled = [], defaultdict(set), os.path.join(root, ""), 0
-    for name, whole in zip(images, paths, strict=True):
-        split, parts = splits.get(whole[0]), next(inner[whole[0]]) if splits else whole
-        if len(parts) > 1 and splits and not split:
-            raise InputError(
-                f"{root} mixes split folders ({', '.join(sorted(splits))}) with others "
-                f"({whole[0]}); move or rename the others"
-            )
-        if len(parts) > 1:
-            examples.append(Example(name, base + name, parts[0], split))
-            siblings[split].add(parts[0])
-        elif splits and len(whole) > 1 and split in (TEST, None):  # as competitions give them
-            unlabelled += 1
-        else:
-            raise InputError(
-                f"{base}{name} is in no class's folder; move it into one, or remove it"
-            )
-    if unlabelled:
-        notes.append(f"Left out {unlabelled:,} test image(s) that are in no class's folder.")
-    examples = spelt_alike(examples, apart=siblings.values())
-    return Listing(examples, in_order(one.label for one in examples), notes)
+def list_folder(files: Files, label: str | None, labelled: Container[str] = ()) -> Listing:
+    """Takes each image's class and split from its folders.
 
-
-def _unwrapped(
-    paths: list[list[str]], classes: Collection[str] = (), own: str = ""
-) -> list[list[str]]:
-    """Without a lone folder that holds all the rest, as archives unpack to."""
-    while len(tops := {parts[0] for parts in paths if parts}) == 1 and not tops & {*classes}:
-        is_repeat = min(tops).casefold() == own  # as in test/test/1.jpg
-        if min(map(len, paths)) <= 2 - is_repeat:
-            break
-        paths = [parts[1:] for parts in paths]
-    return paths
-
-
-def _splits(root: Path, by_top: dict[str, list[list[str]]]) -> dict[str, str]:
-    """The top folders that are splits. "train" and "test tube" may also be classes."""
-    named = {
-        top: split for top, below in by_top.items() if below[0] and (split := split_named_in(top))
+    `label` is the user's word on which folders are the classes, if they gave it. The images that
+    a table has `labelled` need no class's folder.
+    """
+    root = files.root
+    if not files.images:
+        raise InputError(f"{root} holds no images{_contents(files)}; expected {root}/CLASS/IMAGE")
+    images = defaultdict[Parts, list[str]](list)
+    for name in files.images:
+        images[tuple(name.split("/")[:-1])].append(name)
+    whole = _unwrapped({folder: folder for folder in images}, images)
+    tree, splits = _without_splits(root, whole, images, label, labelled)
+    if label == SUBFOLDER:
+        tree = {folder: parts[1:] for folder, parts in tree.items()}
+    tree = {
+        folder: () if parts and plain(parts[0]) in _UNLABELLED and not label else parts
+        for folder, parts in tree.items()
     }
-    deep = {top for top in named if any(len(parts) > 1 for parts in by_top[top])}
+
+    examples, skipped, base = [], [], os.path.join(root, "")
+    siblings = defaultdict(set)
+    masks = not_classes.masks_within_classes(tree, images)
+    for folder, parts in tree.items():
+        split = splits.get(folder)
+        if parts:
+            siblings[split].add(parts[0])
+            examples += [
+                Example(name, base + name, parts[0], split)
+                for name in images[folder]
+                if name not in masks
+            ]
+            continue
+        loose = [name for name in images[folder] if name not in labelled]
+        is_to_predict = split == TEST or _TO_PREDICT.intersection(words_of("/".join(folder)))
+        if len(loose) >= MIN_CLASS_SIZE and not (is_to_predict or label):
+            raise _no_class(root, loose, has_classes=any(tree.values()))
+        skipped += [Skipped(name, _NO_CLASS) for name in loose]
+    if not examples:
+        raise _no_class(root, files.images, has_classes=False)
+    if not label:
+        not_classes.check_classes(root, tree, examples)
+        _check_lost_classes(files, whole, tree)
+    skipped += [Skipped(name, "it is a mask of another image") for name in masks]
+    examples = spelt_alike(examples, apart=siblings.values())
+    return Listing(examples, in_order(example.label for example in examples), skipped=skipped)
+
+
+def _unwrapped(tree: Tree, images: dict[Parts, list[str]], classes: Collection[str] = ()) -> Tree:
+    """Drops each lone folder that holds all the rest, as archives unpack to."""
+    while len(tops := {parts[0] for parts in tree.values() if parts}) == 1:
+        (top,) = tops
+        shallow = sum(len(images[folder]) for folder, parts in tree.items() if len(parts) < 2)
+        has_folders = any(len(parts) > 1 for parts in tree.values())
+        # Neither test/test/1.jpg nor test/unknown/1.jpg has a class.
+        is_filler = bool(classes) and (
+            not_classes.is_container(top) or split_named_in(top) or _TO_PREDICT & {*words_of(top)}
+        )
+        if top in classes or not (is_filler or (has_folders and shallow < MIN_CLASS_SIZE)):
+            break
+        tree = {folder: parts[1:] for folder, parts in tree.items()}
+    return tree
+
+
+def _without_splits(
+    root: Path,
+    tree: Tree,
+    images: dict[Parts, list[str]],
+    label: str | None,
+    labelled: Container[str],
+) -> tuple[Tree, dict[Parts, str]]:
+    """Returns the tree without its split folders, and the split of each folder."""
+    seconds = {parts[1] if len(parts) > 1 else "" for parts in tree.values() if parts}
+    if len(seconds) > 1 and all(map(is_split_name, seconds)):  # as in cat/train/1.jpg
+        tree = {folder: (*parts[1:2], *parts[:1], *parts[2:]) for folder, parts in tree.items()}
+    by_top = defaultdict[str, Tree](dict)
+    for folder, parts in tree.items():
+        if parts:
+            by_top[parts[0]][folder] = parts[1:]
+    named = splits_named_in(by_top)
+    deep = [top for top in named if any(by_top[top].values())]
     is_several = len({*named.values()}) > 1
-    if is_several and not deep and len(named) == len(by_top):
-        raise InputError(f"the images in {root} have no class; use {root}/SPLIT/CLASS/IMAGE")
-    is_split = any(is_several or top.lower() in SPLIT_NAMES for top in deep)
-    return named if is_split else {}
+    if not any(is_several or is_split_name(top) for top in deep):  # A class may be called train.
+        exact = splits_named_in(filter(is_split_name, by_top))
+        if (
+            is_several
+            and not label
+            and (named.keys() == by_top.keys() or len({*exact.values()}) > 1)
+        ):
+            members = {top: [n for f in below for n in images[f]] for top, below in by_top.items()}
+            not_classes.check_masks(root, members)
+            raise InputError(
+                f"the images in {root} have no class, as {some_of(list(by_top))} look like splits; "
+                f"use {root}/SPLIT/CLASS/IMAGE, or a table of labels. {not_classes.SETTLED}"
+            )
+        return tree, {}
+
+    inner: Tree = {folder: () for folder, parts in tree.items() if not parts}
+    splits: dict[Parts, str] = {}
+    classes, others = set[str](), []
+    for top in sorted(by_top, key=lambda top: named.get(top) != TRAIN):
+        below = _unwrapped(by_top[top], images, classes)
+        inner |= below if top in named else dict.fromkeys(below, ())
+        if top in named:
+            classes |= {parts[0] for parts in below.values() if parts}
+            splits |= dict.fromkeys(below, named[top])
+        elif not _TO_PREDICT & {*words_of(top)} and not all(
+            name in labelled for folder in below for name in images[folder]
+        ):
+            others.append(top)
+    if others and not label:
+        raise InputError(
+            f"{root} mixes split folders ({some_of(sorted(named))}) with others "
+            f"({some_of(others)}); move or rename the others, or say --label {FOLDER} to "
+            + ("leave them out" if is_several else "take them all as classes")
+        )
+    return (tree, {}) if others and not is_several else (inner, splits)
+
+
+def _no_class(root: Path, names: list[str], has_classes: bool) -> InputError:
+    remedy = "use a folder for each class, or a table with the columns path and label"
+    if has_classes:
+        remedy = f"move them into one, or say --label {FOLDER} to leave them out"
+    return InputError(
+        f"{len(names):,} image(s) in {root} are in no class's folder, such as {names[0]}; {remedy}"
+    )
+
+
+def _check_lost_classes(files: Files, whole: Tree, tree: Tree) -> None:
+    """Refuses a folder beside the classes or splits whose files may be pictures of some kind."""
+    occupied = {folder[:end] for folder in tree for end in range(len(folder) + 1)}
+    levels = {
+        folder[: folder.index(parts[0])]
+        for view in (whole, tree)
+        for folder, parts in view.items()
+        if parts
+    }
+    contents = defaultdict(list)
+    for name in files.others:
+        folder = tuple(name.split("/")[:-1])
+        for end in range(len(folder)):
+            if folder[:end] in levels and folder[: end + 1] not in occupied:
+                contents["/".join(folder[: end + 1])].append(name)
+    for lost, names in contents.items():
+        if files.largest_kind(names) >= MIN_CLASS_SIZE:
+            raise InputError(
+                f"{files.root / lost} looks like a class or a split, but holds no image that nas "
+                f"can read ({names[-1]}: {files.others[names[-1]]}). Convert or restore its "
+                f"files, or say --label {FOLDER} to go on without it"
+            )
+
+
+def _contents(files: Files) -> str:
+    return (
+        f" in a format that nas reads, only {some_of(files.readable, 3)}" if files.readable else ""
+    )

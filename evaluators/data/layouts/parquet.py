@@ -11,69 +11,65 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evaluators.data.examples import (
-    GROUP_WORDS,
-    LABEL_WORDS,
-    Example,
-    Listing,
-    heading_among,
-    split_named_in,
-)
-from evaluators.data.layouts.arrays import group_text, label_text, listed
+from evaluators.data import DataSource
+from evaluators.data.columns import Columns, heading_called, listing_of
+from evaluators.data.examples import Example, Listing
 from evaluators.data.limits import check_count
+from evaluators.data.names import LABEL_WORDS, plain, splits_named_in
 from search_spaces.errors import InputError
 
-_WITHHELD = -1  # how the Hub marks the labels of a test set that it keeps secret
 _HELD_GROUPS = 3
+_ANNOTATIONS = {"objects", "bbox", "bboxes", "boxes", "annotations", "segmentation"}
 
 
-def list_parquet(root: Path, files: list[Path]) -> Listing:
+def list_parquet(root: Path, files: list[Path], options: DataSource) -> Listing:
     examples: list[Example] = []
-    read, names = _reader(), list[str]()
-    for file in files:
-        name = file.relative_to(root).as_posix()
-        split = split_named_in(name)
+    tables, unread = [], []
+    read = _reader()
+    names = [file.relative_to(root).as_posix() for file in files]
+    splits = splits_named_in(names)
+    for file, name in zip(files, names, strict=True):
         try:
             with pq.ParquetFile(file) as opened:
-                check_count(len(examples) + opened.metadata.num_rows)
-                images, labels, names = _columns(file, opened.schema_arrow)
-                extra = [*filter(None, [heading_among(opened.schema_arrow.names, GROUP_WORDS)])]
-                table = opened.read([labels, *extra])
-                sizes = [
-                    opened.metadata.row_group(at).num_rows for at in range(opened.num_row_groups)
-                ]
+                metadata, schema = opened.metadata, opened.schema_arrow
+                check_count(len(examples) + metadata.num_rows)
+                image = _image_column(file, schema)
+                others = [field for field in schema if field.name != image]
+                wanted = [field.name for field in others if _is_wanted(field, options)]
+                values = opened.read(wanted).to_pydict()
+                sizes = [metadata.row_group(n).num_rows for n in range(opened.num_row_groups)]
         except (pa.ArrowException, OSError) as error:
             raise InputError(f"{file} is not a readable Parquet file: {error}") from None
-        places = ((group, at) for group, size in enumerate(sizes) for at in range(size))
-        groups = table[extra[0]].to_pylist() if extra else [None] * len(table)
-        texts: dict[str, str] = {}
-        for row, (value, place, group) in enumerate(
-            zip(table[labels].to_pylist(), places, groups, strict=True)
-        ):
-            if value is None or (names and value == _WITHHELD):
-                continue
-            try:
-                text = texts.get(repr(value)) or texts.setdefault(
-                    repr(value), label_text(value, names)
-                )
-            except ValueError as error:
-                raise InputError(f"{file}, row {row}: {error}") from None
-            source = partial(read, file, images, *place)
-            examples.append(Example(f"{name}:{row}", source, text, split, group_text(group)))
-    if len({example.split is None for example in examples}) > 1:
+        unread += [field.name for field in others if field.name not in wanted]
+        places = ((group, row) for group, size in enumerate(sizes) for row in range(size))
+        images = [
+            (f"{name}:{row}", partial(read, file, image, *place))
+            for row, place in enumerate(places)
+        ]
+        table = Columns(str(file), image, values, options, _class_names(schema))
+        if not table.label_columns and _ANNOTATIONS.intersection(map(plain, unread)):
+            raise InputError(
+                f"{file} is labelled with boxes or masks, and nas does not do segmentation or "
+                "detection yet"
+            )
+        examples += table.examples(images, splits.get(name))
+        tables.append(table)
+    listing = listing_of(examples, tables, options)
+    if len({example.split is None for example in listing.examples}) > 1 and splits:
         raise InputError(f"only some Parquet files in {root} are named train, validation or test")
-    return listed(examples, names)
+    unused = list(dict.fromkeys([*listing.unused_columns, *unread]))
+    return listing._replace(tables=names, unused_columns=unused)
 
 
 def _reader() -> Callable[[Path, str, int, int], bytes]:
-    """It holds a few groups of rows at a time, so the files may be larger than memory."""
+    """Returns a reader that holds only a few row groups, so that files may exceed memory."""
     lock = Lock()
 
     @lru_cache(_HELD_GROUPS)
     def images(file: Path, column: str, group: int) -> Any:
         with pq.ParquetFile(file) as opened:
-            found = opened.read_row_group(group, [column])[column]
-        return pc.struct_field(found, "bytes") if pa.types.is_struct(found.type) else found
+            cells = opened.read_row_group(group, [column])[column]
+        return pc.struct_field(cells, "bytes") if pa.types.is_struct(cells.type) else cells
 
     def read(file: Path, column: str, group: int, row: int) -> bytes:
         with lock:
@@ -82,22 +78,29 @@ def _reader() -> Callable[[Path, str, int, int], bytes]:
     return read
 
 
-def _columns(file: Path, schema: pa.Schema) -> tuple[str, str, list[str]]:
-    """The image column, the label column, and the class names if the file has them."""
-    description = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    features = description.get("info", {}).get("features", {})
-    named = {key: kind["names"] for key, kind in features.items() if "names" in kind}
+def _image_column(file: Path, schema: pa.Schema) -> str:
     images = [
-        field.name
+        str(field.name)
         for field in schema
         if field.type in (pa.binary(), pa.large_binary())
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
-    labels = [*filter(None, [heading_among(schema.names, LABEL_WORDS)])] or list(named)
-    for role, found in (("image", images), ("label", labels)):
-        if len(found) != 1:
-            raise InputError(
-                f"{file} needs exactly one {role} column (name it {role!r}), "
-                f"but has the columns {', '.join(schema.names)}"
-            )
-    return images[0], labels[0], named.get(labels[0], [])
+    if len(images) != 1:
+        raise InputError(
+            f"{file} needs exactly one image column, and has {len(images)} among "
+            f"{', '.join(schema.names)}" + ("; nas does not do segmentation yet" if images else "")
+        )
+    return images[0]
+
+
+def _is_wanted(field: pa.Field, options: DataSource) -> bool:
+    """A nested column, such as an embedding, is large, so it is read only if it is the label."""
+    is_chosen = any(heading_called(name, [field.name]) for name in options.label)
+    return not pa.types.is_nested(field.type) or is_chosen or plain(field.name) in LABEL_WORDS
+
+
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """Returns the names that Hugging Face stores for each column of class numbers."""
+    description = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    features = description.get("info", {}).get("features", {})
+    return {key: kind["names"] for key, kind in features.items() if "names" in kind}

@@ -1,214 +1,276 @@
-"""A table of paths and labels, with splits and groups if it has them."""
+"""Image files that tables describe, alone or together with class folders."""
 
-import csv
 import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import chain, islice
+from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
-from evaluators.data.examples import (
-    GROUP_WORDS,
+from evaluators.data import FOLDER, NONE, SUBFOLDER, DataSource
+from evaluators.data.columns import are_equivalent, with_columns
+from evaluators.data.examples import TRAIN, Example, Listing, Skipped
+from evaluators.data.files import Files
+from evaluators.data.labels import relabelled, with_classes
+from evaluators.data.layouts.finder import Finder
+from evaluators.data.layouts.folders import list_folder
+from evaluators.data.layouts.not_classes import check_annotations
+from evaluators.data.layouts.table_files import SUFFIXES, read_table
+from evaluators.data.layouts.table_rows import MISSING, Table, merged_rows, with_folder_splits
+from evaluators.data.limits import MIN_CLASS_SIZE
+from evaluators.data.names import (
     LABEL_WORDS,
-    PATH_WORDS,
-    SPLIT_NAMES,
-    TRAIN,
-    VAL,
-    Example,
-    Listing,
-    heading_among,
-    in_order,
-    spelt_alike,
+    is_split_name,
+    names_a_group,
+    plain,
     split_named_in,
+    splits_named_in,
+    words_of,
 )
-from evaluators.data.layouts.folders import is_image, visible_files
-from evaluators.data.limits import MAX_TABLE_BYTES, check_count
 from search_spaces.errors import InputError
-from search_spaces.text_files import Row, read_text, readings, records
 
-SUFFIXES = (".csv", ".tsv")
-METADATA = "metadata.jsonl"  # Hugging Face's
-PATH, LABEL, SPLIT, GROUP = "path", "label", "split", "group"
+UNRELATED = "it gives no label, group or split of the images"
 
-_HEADINGS = {
-    PATH: (*PATH_WORDS, "imageid", "id", "name"),
-    LABEL: (*LABEL_WORDS, "species", "classid", "labelid"),
-    SPLIT: ("split", "set", "subset", "partition", "usage", "isvalid"),
-    GROUP: GROUP_WORDS,
-}
-_SPLIT_CELLS = SPLIT_NAMES | {"true": VAL, "false": TRAIN}  # under fastai's is_valid
-_TITLE_ROWS = 30
-_YES, _NO = ("1", "1.0"), ("0", "0.0", "")
+# Words that make a column a rival to class folders, though they are too vague to choose it by.
+_LABEL_HINTS = {"label", "class", "diagnosis", "dx", "breed", "disease", "grade", "defect"}
 
 
-class Table:
-    """`columns` is empty for a file that is no table of images."""
-
-    def __init__(self, file: Path) -> None:
-        self.file, self.columns, self.rows = file, dict[str, int](), list[Row]()
-        self.is_marked = False  # it has a column for each class
-        if file.stat().st_size > MAX_TABLE_BYTES:
-            raise InputError(f"{file} is over {MAX_TABLE_BYTES // 10**6} MB; give a part of it")
-        try:
-            if file.suffix.lower() == ".jsonl":
-                keys, self.rows = records(read_text(file))
-                self.columns = _named_columns(keys, [])
-            else:
-                self._read(read_text(file))
-        except (ValueError, csv.Error) as error:
-            raise InputError(f"cannot read {file} as a table: {error}") from None
-        check_count(len(self.rows))
-
-    def _read(self, text: str) -> None:
-        for _, rows in readings(text):
-            top = list(islice(rows, _TITLE_ROWS))
-            for at, (_, row) in enumerate(top):
-                named, bare = _named_columns(row, top[at + 1 :]), _bare_columns(row)
-                if named or (bare and at < 2):
-                    self.columns, header = named or bare, named and row
-                    self.rows = [one for one in chain(top[at:], rows) if one[1] != header]
-                    return self._label_by_marks(row)
-                if any(map(is_image, row)):  # the data has begun, under headings that are unknown
-                    break
-        return None
-
-    def _label_by_marks(self, header: list[str]) -> None:
-        classes = _class_columns(header, self.columns)
-        marks = _marks(self.rows, classes)
-        # A class may be called Y, and a label be 0 or 1. Only a mark in every row settles that.
-        if len({*marks} - {None}) > 1 and not (LABEL in self.columns and None in marks):
-            self.columns[LABEL], self.is_marked = classes[0], True
-            for (_, row), mark in zip(self.rows, marks, strict=True):
-                row[classes[0] : classes[0] + 1] = ["" if mark is None else header[mark]]
-
-    def cells(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each row's place, and what it has in the known columns."""
-        for line, row in self.rows:
-            found = {
-                role: row[at] for role, at in self.columns.items() if at < len(row) and row[at]
-            }
-            yield f"{self.file}, line {line}", found
+def list_table(file: Path, options: DataSource) -> Listing:
+    """Lists the images in one table. A table of groups beside it is read too."""
+    finder = Finder(file.parent)
+    table = Table(read_table(file, finder), finder, options)
+    if not options.label:
+        table.check_classifies()
+    table.columns.require_label()
+    tables = [table]
+    if not table.columns.group and options.group != NONE:
+        for other in sorted(file.parent.iterdir()):
+            if _is_of_groups(other) and other != file:
+                tables.append(Table(read_table(other, finder), finder, options))
+                tables[-1].columns = tables[-1].columns.without_label()
+    listing = merged_rows(tables, {})
+    own = set(table.paths)
+    examples = [example for example in listing.examples if example.source in own]
+    return _finished(listing._replace(examples=examples), tables, options)
 
 
-def _named_columns(row: list[str], below: Sequence[Row]) -> dict[str, int]:
-    headings = {role: heading_among(row, words) for role, words in _HEADINGS.items()}
-    found = {role: row.index(heading) for role, heading in headings.items() if heading}
-    is_labelled = found.keys() & {LABEL, GROUP} or _marks(below, _class_columns(row, found))
-    return found if PATH in found and is_labelled else {}
+def list_files(files: Files, options: DataSource) -> Listing:
+    """Lists a folder's images by its tables, by its folders, or by both where they agree."""
+    level = next((word for word in options.label if word in (FOLDER, SUBFOLDER)), None)
+    tables, unread = _tables_among(files, options)
+    labelling = [] if level else [table for table in tables if table.columns.label]
+    paths = {path for table in labelling for path in table.paths}
+    labelled = {name for name in files.images if _path(files, name) in paths}
+    by_folder, fault = Listing([], []), None
+    try:
+        if not (level or labelling):
+            check_annotations(files)
+        by_folder = list_folder(files, level, labelled)
+    except InputError as error:
+        fault = error
+    has_classes = len(by_folder.classes) > 1
+    if not (level or labelling or has_classes):
+        # One-hot and unnamed columns are as often about something else, so folders come first.
+        labelling = [table for table in tables if table.columns.label_columns]
+    for table in tables:
+        if table in labelling and not options.label:
+            table.check_classifies()
+        elif table not in labelling:
+            if not (level or labelling or has_classes) and table.columns.values:
+                table.check_classifies()
+                table.columns.require_label()
+            table.columns = table.columns.without_label()
+            if not (options.label or labelling):
+                _check_rivals(table, by_folder)
+    if fault and not labelling:
+        raise unread[0][1] if unread and not (files.images or level) else fault
 
-
-def _class_columns(header: list[str], known: dict[str, int]) -> list[int]:
-    taken = {at for role, at in known.items() if role != LABEL}
-    return [at for at, heading in enumerate(header) if heading and at not in taken]
-
-
-def _marks(rows: Sequence[Row], columns: list[int]) -> list[int | None]:
-    """Each row's column with a 1, if any. Empty, unless they are several and all else is 0."""
-    marks: list[int | None] = []
-    for _, row in rows if len(columns) > 1 else ():
-        odd = [at for at in columns if at < len(row) and row[at] not in _NO]
-        if odd and (len(odd) > 1 or row[odd[0]] not in _YES):
-            return []
-        marks.append(odd[0] if odd else None)
-    return marks
-
-
-def _bare_columns(row: list[str]) -> dict[str, int]:
-    """Two columns need no headings, if one holds images."""
-    kinds = [is_image(cell) for cell in row]
-    return (
-        {PATH: kinds.index(True), LABEL: kinds.index(False)}
-        if sorted(kinds) == [False, True]
-        else {}
+    used = [table for table in tables if table in labelling or _divides(table)]
+    splits = splits_named_in(table.name for table in used)
+    if {*splits.values()} == {TRAIN} or (len(used) == 1 and not has_classes):
+        splits = {}  # A lone table's name does not set it apart from anything.
+    _check_versions(labelling, splits)
+    listing = merged_rows(used, splits)
+    if has_classes or not labelling:
+        listing = _with_folders(by_folder, listing, labelling, options)
+    if labelling:
+        _check_training_folders(files, listing, fault)
+    listing = _finished(
+        listing, used, options, by_folder.classes if has_classes or not labelling else ()
+    )
+    unused = [heading for table in tables if table not in used for heading in table.columns.unused]
+    skipped = [Skipped(table.name, UNRELATED) for table in tables if table not in used]
+    return listing._replace(
+        skipped=[*listing.skipped, *skipped, *(Skipped(name, UNRELATED) for name, _ in unread)],
+        unused_columns=list(dict.fromkeys([*listing.unused_columns, *unused])),
     )
 
 
-class Finder:
-    """Paths as they were written on another system, or without their folder or their suffix."""
-
-    def __init__(self, table: Path) -> None:
-        self._root, self._split = table.parent, split_named_in(table.name)
-
-    def find(self, written: str, place: str) -> str:
-        """Where it would be, if it is nowhere."""
-        path = os.path.normpath(os.path.join(self._root, written.replace("\\", "/")))
-        if os.path.isfile(path):
-            return path
-        parts = _plain(written).split("/")
-        for first in range(len(parts)):
-            found = self._by_ending.get("/".join(parts[first:]), [])
-            if len(found) > 1:  # train.csv means the one in the train folder
-                found = [one for one in found if split_named_in(one) == self._split] or found
-            if len(found) == 1:
-                return os.path.join(self._root, found[0])
-            if found and first == 0:
-                raise InputError(f"{place}: {written!r} could be {found[0]} or {found[1]}")
-            # Only the folders of another machine are dropped: one that is here, too, is meant.
-            if not re.match(r"/|\w:", _plain(written)) or f"{parts[first]}/" in self._by_ending:
-                break
-        return path
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        endings = defaultdict[str, list[str]](list)
-        for name in filter(is_image, visible_files(self._root)):
-            parts = _plain(name).split("/")
-            endings.update({f"{folder}/": [] for folder in parts[:-1]})
-            for ending in ("/".join(parts[first:]) for first in range(len(parts))):
-                endings[ending].append(name)
-                endings[ending.rpartition(".")[0]].append(name)
-        return endings
+def has_labels(files: Files, options: DataSource) -> bool:
+    """Says whether a table in the folder labels its image files."""
+    return any(table.columns.label_columns for table in _tables_among(files, options)[0])
 
 
-def _plain(path: str) -> str:
-    return unicodedata.normalize("NFC", path.replace("\\", "/")).casefold().removeprefix("./")
+def _tables_among(
+    files: Files, options: DataSource
+) -> tuple[list[Table], list[tuple[str, InputError]]]:
+    """Returns the tables that are about the images, and why each of the others is not read."""
+    finder, tables, unread = Finder(files.root, files), [], []
+    for name in files.readable:
+        file = files.root / name
+        is_table = file.suffix.lower() in SUFFIXES and "submission" not in name.lower()
+        if not is_table or (file.suffix.lower() == ".txt" and not _lists_a_split(file)):
+            continue
+        is_needed = _is_of_groups(file) and options.group != NONE
+        try:
+            head = read_table(file, finder, head_only=True)
+            if not (head.names_images or is_needed):
+                raise InputError(f"none of the images in {file} can be found")
+            is_needed |= bool(options.label) or any(
+                plain(heading) in (*LABEL_WORDS, "split") or names_a_group(heading)
+                for heading in head.columns
+            )
+            tables.append(Table(read_table(file, finder), finder, options))
+        except InputError as error:
+            if is_needed:
+                raise
+            unread.append((name, error))
+    return tables, unread
 
 
-def list_tables(root: Path, tables: Sequence[Table]) -> Listing:
-    examples, unlabelled = [], 0
-    for table in tables:
-        if LABEL not in table.columns:
+def _is_of_groups(file: Path) -> bool:
+    return plain(file.stem) in ("group", "groups") and file.suffix.lower() in SUFFIXES
+
+
+def _lists_a_split(file: Path) -> bool:
+    return is_split_name(re.sub("(?i)list|files", "", file.stem))
+
+
+def _divides(table: Table) -> bool:
+    """Says whether the table gives groups or splits."""
+    return bool(table.columns.group or table.columns.split) or _lists_a_split(table.file)
+
+
+def _path(files: Files, name: str) -> str:
+    return os.path.normpath(os.path.join(files.root, name))
+
+
+def _check_rivals(table: Table, by_folder: Listing) -> None:
+    """Refuses a column that may be the label, where the folders could be something else."""
+    folders = {
+        os.path.normpath(str(example.source)): example.label for example in by_folder.examples
+    }
+    labels = [folders.get(path, "") for path in table.paths]
+    columns = table.columns
+    rivals = list(filter(columns.repeats, columns.unused))
+    if any(are_equivalent(labels, columns.texts(heading)) for heading in rivals):
+        return
+    words = [{*words_of(name)} for name in by_folder.classes]
+    are_parts = bool(words) and bool(set.intersection(*words))  # such as site_a and site_b
+    for heading in rivals:
+        if are_parts or _LABEL_HINTS.intersection(words_of(heading)):
             raise InputError(
-                f"{table.file} needs a header with the columns path and label, or with path and "
-                "a column for each class, at most one of which is 1 in a row"
+                f"the classes could be the folders beside {table.file}, or its column "
+                f"{heading!r}; say --label {heading!r} or --label {FOLDER}"
             )
-        finder, own = Finder(table.file), table.file.relative_to(root).as_posix()
-        usual = split_named_in(own) if len(tables) > 1 else None
-        for place, cells in table.cells():
-            if PATH not in cells or LABEL not in cells:
-                unlabelled += 1
-                continue
-            if (split := cells.get(SPLIT, "").lower()) and split not in _SPLIT_CELLS:
-                raise InputError(f"{place}: the split {cells[SPLIT]!r} is not train, val or test")
-            path = finder.find(cells[PATH], place)
-            name = path.removeprefix(os.path.join(root, "")).replace(os.sep, "/")
-            label = re.sub(r"^(-?[0-9]+)\.0+$", r"\1", cells[LABEL])
-            examples.append(
-                Example(name, path, label, _SPLIT_CELLS.get(split, usual), cells.get(GROUP))
-            )
-    if not examples:
-        raise InputError(f"{tables[0].file} lists no labelled image")
-    notes = [f"Left out {unlabelled:,} row(s) without a path or a label."] * bool(unlabelled)
-    if not any(one.split for one in examples):  # their folders may give the splits
-        sides = [split_named_in(one.name.rpartition("/")[0].partition("/")[0]) for one in examples]
-        if all(sides) and len(set(sides)) > 1:
-            examples = [one._replace(split=side) for one, side in zip(examples, sides, strict=True)]
-    examples = spelt_alike(examples)
-    return Listing(examples, in_order(one.label for one in examples), notes)
 
 
-def with_groups(listing: Listing, table: Table) -> Listing:
-    finder, paths = Finder(table.file), {one.source for one in listing.examples}
-    groups = {}
-    for place, cells in table.cells():
-        if PATH in cells and GROUP in cells:
-            if (path := finder.find(cells[PATH], place)) not in paths:
-                raise InputError(f"{place}: the data has no image {cells[PATH]!r}")
-            groups[path] = cells[GROUP]
-    examples = [
-        one._replace(group=groups.get(str(one.source), one.group)) for one in listing.examples
+def _check_versions(tables: Sequence[Table], splits: dict[str, str]) -> None:
+    """Refuses two tables of one split that overlap and differ, as a backup and its original do."""
+    for first, second in combinations(tables, 2):
+        paths, others = {*first.paths} - {""}, {*second.paths} - {""}
+        is_one_split = splits.get(first.name) == splits.get(second.name)
+        if is_one_split and paths & others and paths != others:
+            raise InputError(
+                f"{first.file} and {second.name} list some of the same images, and not others; "
+                "give one of them as --data"
+            )
+
+
+def _with_folders(
+    by_folder: Listing, by_table: Listing, labelling: Sequence[Table], options: DataSource
+) -> Listing:
+    """Joins what the folders and the tables say. Where they differ, an option must choose."""
+    folders = {example.name: example for example in by_folder.examples}
+    rows = {example.name: example for example in by_table.examples}
+    both = [name for name, row in rows.items() if row.label and name in folders]
+    in_table, in_folders = [rows[n].label for n in both], [folders[n].label for n in both]
+    to_folder = {name.casefold(): name for name in by_folder.classes if not both}
+    to_folder |= {a.casefold(): b for a, b in zip(in_table, in_folders, strict=True)}
+    only_table = [row for name, row in rows.items() if row.label and name not in folders]
+    covered = {folders[name].split for name in both}
+    omitted = {name for name in folders.keys() - {*both} if folders[name].split in covered}
+    agree = are_equivalent([label.casefold() for label in in_table], in_folders) and all(
+        row.label.casefold() in to_folder for row in only_table
+    )
+    if labelling and (omitted or not agree) and not options.label:
+        how = f": the table leaves out {min(omitted)}" if agree else ""
+        raise InputError(
+            f"{labelling[0].file} and the folders beside it label the images differently{how}. "
+            f"Say --label {labelling[0].columns.label!r} to follow the table, or --label {FOLDER}"
+        )
+    if not agree:
+        return by_table
+
+    examples = []
+    for name, example in folders.items():
+        row = rows.get(name, example)
+        if row.split and example.split not in (None, TRAIN, row.split) and not options.split:
+            raise InputError(
+                f"{name} is in a folder of the {example.split} split, but a table puts it in "
+                f"{row.split}; name the table's column with --split, or say --split {NONE}"
+            )
+        if name not in omitted:
+            examples.append(example._replace(split=row.split or example.split, group=row.group))
+    examples += [
+        row._replace(
+            label=to_folder[row.label.casefold()],
+            split=row.split or split_named_in(row.name.rpartition("/")[0]),
+        )
+        for row in only_table
     ]
-    return listing._replace(examples=examples)
+    if labelling and options.label:
+        examples = relabelled(examples, dict(zip(in_folders, in_table, strict=True)))
+    _check_groups(by_table, examples)
+    return Listing(examples, [], skipped=[*by_folder.skipped, *by_table.skipped])
+
+
+def _check_groups(by_table: Listing, examples: Sequence[Example]) -> None:
+    """Refuses what may be a mistyped path, which would leave an image without its group."""
+    listed = {example.name for example in by_table.examples}
+    unlisted = next((example.name for example in examples if example.name not in listed), None)
+    missing = [path for path, reason in by_table.skipped if reason == MISSING]
+    if missing and unlisted and any(example.group for example in examples):
+        raise InputError(
+            f"the data has no image {missing[0]}, which a table gives a group, and {unlisted} has "
+            "no group; correct the row, or remove it"
+        )
+
+
+def _check_training_folders(files: Files, listing: Listing, fault: InputError | None) -> None:
+    """Refuses to go on without any of the images that are plainly meant for training."""
+    folders = {name.rpartition("/")[0] for name in files.images}
+    training = {folder for folder, split in splits_named_in(folders).items() if split == TRAIN}
+    names = [name for name in files.images if name.rpartition("/")[0] in training]
+    labelled = {example.name for example in listing.examples if example.label}
+    is_held_out = all(
+        (example.split or split_named_in(example.name.rpartition("/")[0])) not in (None, TRAIN)
+        for example in listing.examples
+    )
+    if len(names) >= MIN_CLASS_SIZE and labelled.isdisjoint(names) and is_held_out:
+        raise InputError(
+            f"no table labels the {len(names):,} training images, such as {names[0]}, and "
+            f"{fault or 'their folders name other classes than the tables do'}"
+        )
+
+
+def _finished(
+    listing: Listing, tables: Sequence[Table], options: DataSource, classes: Sequence[str] = ()
+) -> Listing:
+    listing = with_columns(listing, [table.columns for table in tables])
+    listing = with_classes(listing, bool(options.label), classes)
+    if not listing.examples:
+        raise InputError(f"{tables[0].file} lists no labelled image")
+    return listing._replace(
+        examples=with_folder_splits(listing.examples) if not classes else listing.examples,
+        tables=[table.name for table in tables],
+    )
