@@ -14,14 +14,15 @@ import torch
 from torch import Tensor
 
 from evaluators.data import limits
+from evaluators.data.clustering import cluster
 from evaluators.data.decoding import Decoded, decode, natural_shape
 from evaluators.data.examples import TEST, TRAIN, VAL, Example, Report, Skipped, silent, some_of
 from evaluators.data.flips import mirrorable_classes
-from evaluators.data.grouping import conflicting_labels, group_images
+from evaluators.data.grouping import group_images
 from evaluators.data.layouts.folders import is_image, visible_files
 from evaluators.data.near_duplicates import find_copies
 from evaluators.data.pixels import Pixels, resized, rows_of, spread
-from evaluators.data.provenance import Hashes, Provenance
+from evaluators.data.provenance import Provenance
 from evaluators.data.resizing import ValueRange
 from evaluators.data.sources import Source, list_examples
 from evaluators.data.splitting import LEFT_OUT, assign_splits
@@ -226,7 +227,7 @@ def load_dataset(
 
     groups = group_images(examples, decoded, links)
     seen |= Provenance.from_digests(learned, ())
-    trained_rows, validated_rows = seen.recognise(examples, digests, decoded.thumbnails)
+    trained_rows, validated_rows = seen.recognise(examples, decoded)
     trained = {groups.keys[row] for row in trained_rows}
     validated = {groups.keys[row] for row in validated_rows} - trained
     splits = _earlier_sides(earlier or {}, [(examples[row].name, digests[row]) for row in rows])
@@ -250,14 +251,6 @@ def load_dataset(
     leaks = _leaks(examples, groups.keys, sides)
     _check_sides(examples, classes, groups.keys, sides, recognised, leaks)
 
-    used = [
-        Hashes.of(
-            (examples[row] for row in sides[side]),
-            (digests[row] for row in sides[side]),
-            decoded.thumbnails[sides[side]],
-        )
-        for side in (TRAIN, VAL)
-    ]
     train, val, test = (
         _subset(examples, decoded, sides[side], numbers, groups.keys, len(classes))
         for side in (TRAIN, VAL, TEST)
@@ -272,12 +265,11 @@ def load_dataset(
         columns=listing.columns,
         unused_columns=listing.unused_columns,
         tables=listing.tables,
-        provenance=Provenance(used[0], used[1]),
+        provenance=Provenance.of(examples, decoded, groups, sides[TRAIN], sides[VAL]),
         recognised=recognised,
         value_range=decoded.value_range,
         left_out={examples[row].name: digests[row] for row in sides[LEFT_OUT]},
     )
-    data.notes += conflicting_labels(examples, decoded, groups.copies)
     data.notes += _split_notes(data, leaks, trained, validated, is_kept)
     if spread(train.pixels, 64).max() <= _NEARLY_BLACK:
         data.notes.append(
@@ -451,7 +443,7 @@ def load_for_evaluation(
     if not readable:
         raise InputError(f"the data holds no readable, labelled image: {_with_reasons(unreadable)}")
     groups = group_images(examples, decoded, find_copies(decoded.thumbnails)).keys
-    trained, validated = seen.recognise(examples, decoded.digests, decoded.thumbnails)
+    trained, validated = seen.recognise(examples, decoded)
     spent = {groups[row] for row in trained | validated}
     kept = [row for row in readable if groups[row] not in spent]
     if not kept:
@@ -480,8 +472,9 @@ def load_unlabelled(folder: Path, data: Dataset) -> tuple[Images, list[str]]:
     decoded = decode(examples, data.task.input, data.value_range, exact=False)
     held_out = [*data.val.examples, *data.test.examples]
     theirs = decode(held_out, (1, 1, 1), data.value_range, exact=False).thumbnails
-    pairs = find_copies(np.concatenate([decoded.thumbnails, theirs])).pairs
-    copies = set(pairs[pairs[:, 1] >= len(examples), 0].tolist())
+    links = find_copies(np.concatenate([decoded.thumbnails, theirs]))
+    photos = cluster(links, [""] * (len(examples) + len(held_out))).copies
+    copies = {row for rows in photos if max(rows) >= len(examples) for row in rows}
     known = {"", *(digest for part in data.parts.values() for digest in part.digests)}
     digests = decoded.digests
     order = sorted(range(len(digests)), key=digests.__getitem__)

@@ -22,8 +22,8 @@ from pillow_heif import register_heif_opener
 
 from evaluators.cache import scratch_folder
 from evaluators.data import limits
+from evaluators.data.descriptors import THUMBNAIL_SIDE, THUMBNAILS, thumbnails_of
 from evaluators.data.examples import Example, Report, silent
-from evaluators.data.near_duplicates import THUMBNAIL_SIDE, thumbnail_of
 from evaluators.data.resizing import ValueRange, fit_image, is_deep, is_grey, upright_size
 from evaluators.data.value_ranges import fit_value_range
 from evaluators.hardware.device import usable_cores
@@ -133,7 +133,7 @@ def value_range_of(examples: Sequence[Example]) -> ValueRange:
 def _decode_image(
     example: Example, shape: Shape, value_range: ValueRange, exact: bool
 ) -> tuple[Image.Image, str, Image.Image]:
-    """Returns the image at that shape, its digest, and a colour image to make its thumbnail of."""
+    """Returns the image at that shape, its digest, and a colour image to make thumbnails of."""
     identity, image = _opened(example)
     channels, height, width = shape
     if identity is None:  # its pixels identify it, so it is one image in any lossless format
@@ -151,8 +151,8 @@ def _decode_image(
         side = max(height, width)
         image.draft(None, (max(side, detail, min(2 * side, LARGEST_SIDE)),) * 2)
     fitted = fit_image(image, channels, height, width)
-    is_detailed = channels == 3 and min(height, width) >= detail
-    return fitted, _digest(identity), fitted if is_detailed else fit_image(image, 3, detail, detail)
+    whole_width, whole_height = upright_size(image)
+    return fitted, _digest(identity), fit_image(image, 3, whole_height, whole_width)
 
 
 def _digest(identity: bytes) -> str:
@@ -193,7 +193,7 @@ def decode(
     else:
         pixels = np.empty(whole, np.uint8)
     digests = [""] * len(examples)
-    thumbnails = np.zeros((len(examples), THUMBNAIL_SIDE, THUMBNAIL_SIDE), np.uint8)
+    thumbnails = np.zeros((len(examples), *THUMBNAILS), np.uint8)
     faults: dict[int, str] = {}
     writing = Lock()
 
@@ -206,7 +206,7 @@ def decode(
                 image, digest, colour = _decode_image(examples[index], shape, value_range, exact)
                 row[:] = np.frombuffer(image.tobytes(), np.uint8).reshape(row.shape)
                 if with_thumbnails:
-                    thumbnails[index] = thumbnail_of(colour)
+                    thumbnails[index] = thumbnails_of(colour)
                 digests[index] = digest
         if stream is None:
             pixels[first : first + _CHUNK] = chunk

@@ -1,69 +1,85 @@
-"""Which images must stay together, and what to say where a given split or label parts them."""
+"""Which images must stay on one side of a split: copies, families and the user's own groups."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from evaluators.data.clustering import FEW, cluster
 from evaluators.data.decoding import Decoded
 from evaluators.data.examples import Example, some_of
-from evaluators.data.near_duplicates import Links
+from evaluators.data.families import Families
+from evaluators.data.near_duplicates import Links, components
 
-_LARGEST_LIKENESS, _LIKENESS_SHARE = 12, 0.1  # images, or of a class if that is more
+# Saving an image again changes no 3×3 patch by more bytes than this, whereas a defect does. It was
+# chosen by hand.
+_MAX_PATCH_CHANGE = 12
 
 
 class Groups(NamedTuple):
-    """For each row, the least digest of those that it goes with."""
-
-    copies: list[str]  # identical and near-identical images
-    keys: list[str]  # those, and the user's groups
+    keys: list[str]  # for each image, the least digest of its group; empty if it is unreadable
+    isolation: NDArray[np.float32]  # each image's distance from the nearest one of another group
     notes: list[str]
 
 
 def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) -> Groups:
-    digests, notes = decoded.digests, []
-    classes = len({example.label for example in examples})
-    pairs = links.pairs.tolist()
-    roots = _joined((digests[a], digests[b]) for a, b in pairs if digests[a] and digests[b])
-    # Pictures from one fixed camera all look alike, and joining them would leave nothing to split.
-    most = max(_LARGEST_LIKENESS, _LIKENESS_SHARE * len(digests) / classes)
-    if crowds := {root: size for root, size in Counter(roots.values()).items() if size > most}:
-        roots = {digest: root for digest, root in roots.items() if root not in crowds}
+    digests = decoded.digests
+    rows = sorted((row for row, digest in enumerate(digests) if digest), key=digests.__getitem__)
+    identical = _sharing((digests[row], row) for row in rows)
+    clusters = cluster(links, [example.label for example in examples])
+    copies = identical + clusters.copies
+    photos = _joined(copies, len(examples))
+    families = Families(examples, rows, decoded.thumbnails)
+    inferred = [*copies, *families.by_name(photos), *families.by_order()]
+    given = _sharing((examples[row].group, row) for row in rows if examples[row].group)
+    joined = _joined(inferred + given, len(examples))
+    isolation = np.ones(len(examples), np.float32)
+    is_across = np.not_equal(*joined[links.pairs.T])
+    np.minimum.at(isolation, links.pairs[is_across], links.distances[is_across, None])
+    numbers = joined.tolist()
+    least = {numbers[row]: digests[row] for row in reversed(rows)}
+
+    notes = []
+    sizes = np.bincount(numbers)
+    doubtful = [
+        row for row in clusters.lookalikes if sizes[numbers[row]] == 1 and not examples[row].group
+    ]
+    if len(doubtful) > max(FEW, len(clusters.lookalikes) / 2):
         notes.append(
-            f"{sum(crowds.values()):,} images look too much alike to tell copies by. If several "
-            "show one object or scene, give them a group, or the accuracy will be too high."
+            f"{len(doubtful):,} images look much alike, as parts of one design do, and count as "
+            "different. If several show one object, give them a group, or the accuracy will be too "
+            "high."
         )
-    same = [roots.get(digest, digest) for digest in digests]
-    first: dict[str, str] = {}
-    rows = zip(examples, same, strict=True)
-    wider = _joined(
-        (first.setdefault(one.group, key), key) for one, key in rows if one.group and key
-    )
-    return Groups(same, [wider.get(key, key) for key in same] if wider else same, notes)
+    conflicts = [
+        " and ".join(examples[row].name for row in pair)
+        for members in _sharing((photos[row], row) for row in sorted(rows))
+        for pair in pairwise({examples[row].label: row for row in members}.values())
+        if _differ_only_by_noise(*decoded.pixels[list(pair)])
+    ]
+    if conflicts:
+        notes.append(
+            f"{len(conflicts):,} image(s) appear under conflicting labels: {some_of(conflicts, 3)}"
+        )
+    return Groups([least.get(number, "") for number in numbers], isolation, notes)
 
 
-def _joined(links: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Each linked key's least relative."""
-    parents: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while parents.setdefault(key, key) != key:
-            parents[key] = parents[parents[key]]
-            key = parents[key]
-        return key
-
-    for link in links:
-        least, other = sorted(map(root, link))
-        parents[other] = least
-    return {key: root(key) for key in parents}
+def _sharing(keyed_rows: Iterable[tuple[Hashable, int]]) -> list[list[int]]:
+    """Returns the rows of each key that has several."""
+    members = defaultdict(list)
+    for key, row in keyed_rows:
+        members[key].append(row)
+    return [rows for rows in members.values() if len(rows) > 1]
 
 
-def conflicting_labels(
-    examples: Sequence[Example], decoded: Decoded, same: Sequence[str]
-) -> Iterator[str]:
-    repeated = {key for key, count in Counter(same).items() if key and count > 1}
-    names = defaultdict[str, dict[str, str]](dict)
-    for example, key in zip(examples, same, strict=True):
-        if key in repeated:
-            names[key].setdefault(example.label, example.name)
-    if found := [" and ".join(one.values()) for one in names.values() if len(one) > 1]:
-        yield f"{len(found):,} image(s) appear under conflicting labels: {some_of(found, 3)}"
+def _joined(sets: list[list[int]], count: int) -> NDArray[np.int64]:
+    pairs = [pair for rows in sets for pair in pairwise(rows)]
+    return components(np.array(pairs, np.int64).reshape(-1, 2), count)
+
+
+def _differ_only_by_noise(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> bool:
+    change = Image.fromarray((first.astype(np.float32) - second).mean(2))
+    return bool(abs(np.asarray(change.reduce(3))).max() <= _MAX_PATCH_CHANGE)

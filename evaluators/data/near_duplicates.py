@@ -1,92 +1,128 @@
-"""Finding images that are nearly the same: saved again, resized, or a little brighter.
-
-Random projections of each thumbnail's edges give it a code. Sorting by parts of the codes brings
-likely pairs together, so the time grows with the number of images and not with its square.
+"""Finding the images that may be copies of one photo: saved again, mirrored, turned, cropped or
+recoloured. Descriptors propose a few pairs for each image, and aligning a pair gives its distance.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from PIL import Image
+from torch import Tensor
 
-THUMBNAIL_SIDE = 32
-SIGNATURE_BYTES = 40
+from evaluators.data.alignment import distances_when_aligned
+from evaluators.data.descriptors import Descriptor, detail_of, distinct_thumbnails
+from evaluators.data.neighbours import Index, best_distinct
 
-# A distance is 1 less the cosine between two thumbnails' edges.
-_ALWAYS, _NEVER = 0.01, 0.05
-_MUCH_NEARER = 0.08  # than other images come; trousers all look alike, and photos do not
-_OTHERS, _NEAREST_OTHERS = 400, 8
-_TINT, _BRIGHTNESS = 6, 40  # the most that their mean colours may differ, in bytes
-_BITS, _DIFFERING_BITS = 512, 72  # at the greatest distance 52 differ, give or take 7
-_NEIGHBOURS = 6
-_CHUNK = 8192
+# These were chosen by hand, with `studies/copy_detection.py`.
+MAX_COPY_DISTANCE = 0.25
+_DESCRIPTOR = Descriptor(15, scales=(1, 0.87, 0.76))  # the wider image of a pair finds the other
+_PROPOSED, _ALIGNED = 12, 2  # pairs for each image
+_MIN_CORRELATION = 0.7  # of a pair that is worth aligning
+_MIN_CONTRAST = 3  # in bytes; a plainer thumbnail is blank, and says nothing of its photo
+_ROUNDS = 3
+_CHUNK, _BATCH = 2048, 256  # images
+# Large data is first screened with its central views, which takes a quarter of the time.
+_MAX_UNSCREENED, _PROBED = 4000, 600  # images
+_SCREEN_CORRELATION, _SCREEN_DISTANCE = 0.9, 0.08
+_SURE_DISTANCE, _TELLING_SHARE = 0.04, 0.01
 
 
 class Links(NamedTuple):
-    pairs: NDArray[np.int64]  # each row holds two positions, the lower first
-    distances: NDArray[np.float32]
+    pairs: NDArray[np.int64]  # each row holds two positions
+    distances: NDArray[np.float32]  # 1 less the correlation of their detail, once aligned
 
 
-def thumbnail_of(image: Image.Image) -> NDArray[np.uint8]:
-    small = image.resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR)
-    return np.asarray(small.convert("L", (1 / 3, 1 / 3, 1 / 3, 0)))
+def components(pairs: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+    """Returns a number for each of `count` items, which the items that the pairs join share."""
+    from scipy.sparse import coo_array, csgraph  # it is slow to import, and workers never need it
+
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), shape=(count, count))
+    return np.asarray(csgraph.connected_components(graph, directed=False)[1], np.int64)
 
 
 def find_copies(thumbnails: NDArray[np.uint8]) -> Links:
-    pairs = alike_pairs(thumbnails)
-    return Links(pairs, np.zeros(len(pairs), np.float32))
+    """Links each image to the nearest others, and each set of copies to the nearest outsiders."""
+    images, sources, rows = distinct_thumbnails(thumbnails)
+    is_blank = (images.amax((1, 2)) - images.amin((1, 2)) < _MIN_CONTRAST).numpy()
+    positions = np.indices(rows.shape)[0]
+    is_repeat = (sources[rows] != positions) & ~is_blank[rows]
+    pairs = np.column_stack([sources[rows][is_repeat], positions[is_repeat]])
+    distances = np.zeros(len(pairs), np.float32)
+
+    search = _Search(images)
+    asking = np.flatnonzero(~is_blank)
+    for attempt in range(_ROUNDS):
+        owners = components(pairs[distances < MAX_COPY_DISTANCE], len(thumbnails))[sources]
+        if attempt == 0 and len(thumbnails) > _MAX_UNSCREENED:
+            asking = search.screened(asking, owners)
+        links = search.links(asking, owners)
+        pairs = np.concatenate([pairs, sources[links.pairs]])
+        distances = np.concatenate([distances, links.distances])
+        # An image that met only copies has not yet seen past them, so it asks again for outsiders.
+        near = links.pairs[links.distances < MAX_COPY_DISTANCE]
+        asking = np.union1d(
+            np.flatnonzero(np.bincount(near[:, 0]) == _ALIGNED), np.setdiff1d(near[:, 1], asking)
+        )
+    return Links(np.sort(pairs, 1), distances)
 
 
-def signatures_of(thumbnails: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.zeros((0, SIGNATURE_BYTES), np.uint8)
+class _Search:
+    """Compares the views of some thumbnails with the central view of every thumbnail."""
 
+    def __init__(self, images: Tensor) -> None:
+        self.images = images
+        details = (detail_of(batch.float()) for batch in images.split(_BATCH))
+        self.centres = torch.cat(
+            [_DESCRIPTOR.coefficients(batch, 1)[:, :, 0] for batch in details], 2
+        )
+        self.index = Index(_DESCRIPTOR.invariants(self.centres).contiguous())
 
-def recognised(thumbnails: NDArray[np.uint8], signatures: NDArray[np.uint8]) -> NDArray[np.int64]:
-    return np.zeros((0, 2), np.int64)
+    def screened(self, asking: NDArray[np.int64], owners: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Returns the thumbnails that deserve the whole search.
 
+        Those are the ones whose central view has a match, unless the whole search finds copies for
+        a sample of the others too, as it does in data that was augmented with crops.
+        """
+        links = self.links(asking, owners, views=1, min_correlation=_SCREEN_CORRELATION)
+        matched = np.unique(links.pairs[links.distances < _SCREEN_DISTANCE])
+        others = np.setdiff1d(asking, matched)
+        sample = others[:: 1 + len(others) // _PROBED]
+        links = self.links(sample, owners)
+        missed = np.unique(links.pairs[links.distances < _SURE_DISTANCE, 0])
+        return asking if len(missed) > _TELLING_SHARE * len(sample) else np.union1d(matched, missed)
 
-def alike_pairs(thumbnails: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """Rows of two positions. Of many that are alike, enough pairs are found to join them."""
-    planes = np.random.default_rng(0).standard_normal(
-        (_edges(thumbnails[:1]).shape[1], _BITS), np.float32
-    )
-    chunks = (thumbnails[first : first + _CHUNK] for first in range(0, len(thumbnails), _CHUNK))
-    codes = np.concatenate([np.packbits(_edges(chunk) @ planes > 0, axis=1) for chunk in chunks])
-    likely = np.unique(np.concatenate([np.empty(0, np.int64), *_likely(codes)]))
-    pairs = np.column_stack(np.divmod(likely, len(codes)))
-    parts = np.array_split(pairs, 1 + len(pairs) // _CHUNK)
-    ranked = np.argsort(codes.view(np.uint64)[:, 0], kind="stable")  # whatever the files' order
-    others = _edges(thumbnails[ranked[:: 1 + len(ranked) // _OTHERS]])
-    return np.concatenate([part[_are_alike(thumbnails[part.T], others)] for part in parts])
+    def links(
+        self,
+        asking: NDArray[np.int64],
+        owners: NDArray[np.int64],
+        views: int = len(_DESCRIPTOR.views),
+        min_correlation: float = _MIN_CORRELATION,
+    ) -> Links:
+        """Returns pairs of thumbnails of different owners, with the one that asked first."""
+        pairs, distances = [torch.zeros(0, 2, dtype=torch.long)], [torch.zeros(0)]
+        for first in range(0, len(asking), _CHUNK):
+            chunk = torch.from_numpy(asking[first : first + _CHUNK])
+            proposed, correlations, warps = self._propose(chunk, torch.from_numpy(owners), views)
+            for batch in (correlations > min_correlation).nonzero()[:, 0].split(_BATCH):
+                if len(batch):
+                    ours, theirs = self.images[proposed[batch].T].float()
+                    pairs.append(proposed[batch])
+                    distances.append(distances_when_aligned(ours, theirs, warps[batch]))
+        return Links(torch.cat(pairs).numpy(), torch.cat(distances).numpy())
 
-
-def _edges(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """Of length 1, or 0 for a blank image. Plain backgrounds count for nothing in them."""
-    grey = thumbnails.astype(np.float32).reshape(-1, 16, 2, 16, 2).sum((2, 4))
-    size = 16 * 15
-    edges = np.hstack([np.diff(grey, axis=axis).reshape(-1, size) for axis in (1, 2)])
-    return np.asarray(edges / (np.linalg.norm(edges, axis=1, keepdims=True) + 1e-6))
-
-
-def _likely(codes: NDArray[np.uint8]) -> Iterator[NDArray[np.int64]]:
-    """Each pair as one number."""
-    words = codes.view(np.uint64)
-    for key in (*codes.view("<u4").T, *codes.view(">u4").T):
-        order = np.argsort(key, kind="stable")
-        ranked = words[order]
-        for gap in range(1, min(_NEIGHBOURS + 1, len(order))):
-            close = np.bitwise_count(ranked[:-gap] ^ ranked[gap:]).sum(1) <= _DIFFERING_BITS
-            first, second = order[:-gap][close], order[gap:][close]
-            yield np.minimum(first, second) * len(codes) + np.maximum(first, second)
-
-
-def _are_alike(pairs: NDArray[np.uint8], others: NDArray[np.float32]) -> NDArray[np.bool_]:
-    first, second = pairs
-    change = first.mean((1, 2)) - second.mean((1, 2))
-    is_same_colour = abs(change) < _BRIGHTNESS
-    ours, theirs, rank = _edges(first), _edges(second), min(_NEAREST_OTHERS, len(others) - 1)
-    usual = np.partition(1 - (ours + theirs) / 2 @ others.T, rank, axis=1)[:, rank]
-    allowed = (_MUCH_NEARER * usual).clip(_ALWAYS, _NEVER)
-    return np.asarray(is_same_colour & (1 - (ours * theirs).sum(1) < allowed))
+    def _propose(self, asking: Tensor, owners: Tensor, views: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the likeliest pairs, their coarse correlations, and the maps that align them."""
+        coefficients = _DESCRIPTOR.coefficients(detail_of(self.images[asking].float()), views)
+        queries = torch.cat([_DESCRIPTOR.invariants(view) for view in coefficients.unbind(2)])
+        scores, rows = self.index.nearest(queries, (owners[asking].repeat(views), owners))
+        scores, best_views = scores.view(views, -1).T.topk(min(views, _PROPOSED))
+        lines = torch.arange(len(asking))[:, None].expand_as(best_views)
+        others = rows.view(views, -1)[best_views, lines]
+        ours = coefficients[:, :, best_views, lines].flatten(2)
+        theirs = self.centres[:, :, others.flatten()]
+        correlations, warps = _DESCRIPTOR.best_warps(ours, theirs, best_views.flatten())
+        correlations = correlations.view_as(scores).masked_fill(scores < -1, -1)
+        columns = best_distinct(correlations, others, _ALIGNED)
+        chosen = (columns + lines[:, :1] * others.shape[1]).unique()
+        pairs = torch.stack([asking[lines.flatten()], others.flatten()], 1)
+        return pairs[chosen], correlations.flatten()[chosen], warps[chosen]

@@ -8,17 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from evaluators.data.decoding import Decoded
 from evaluators.data.examples import Example
-from evaluators.data.near_duplicates import SIGNATURE_BYTES, recognised, signatures_of
+from evaluators.data.grouping import Groups
+from evaluators.data.signatures import SIGNATURE_BYTES, recognised, signatures_of
 from search_spaces.errors import InputError
 
 _MAGIC, _VERSION = b"nas-seen", 1  # the version changes with the layout, and with the signatures
 _HEADER = struct.Struct("<8sH?6I")  # the magic, the version, ImageNet, and each set's length
 _CHECKSUM = struct.Struct("<I")
-_HASH_BYTES = 8
+_HASH_BYTES = 6
 _WIDTHS = (_HASH_BYTES, SIGNATURE_BYTES, _HASH_BYTES) * 2  # of the items of each stored set
 # ImageNet's validation files, which no model trains on, are called ILSVRC2012_val_00000293.JPEG.
 _IMAGENET_TRAINING_FILE = re.compile(r"(?<![a-z0-9])n\d{8}_\d+[^/\\]*$", re.IGNORECASE)
@@ -30,16 +29,6 @@ class Hashes(NamedTuple):
     digests: frozenset[bytes] = frozenset()  # these match the very same image
     signatures: frozenset[bytes] = frozenset()  # these match an altered copy
     groups: frozenset[bytes] = frozenset()  # these match another image of the user's group
-
-    @classmethod
-    def of(
-        cls, examples: Iterable[Example], digests: Iterable[str], thumbnails: NDArray[np.uint8]
-    ) -> "Hashes":
-        return cls(
-            frozenset(map(_hash, digests)),
-            frozenset(signature.tobytes() for signature in signatures_of(thumbnails)),
-            frozenset(_group_hash(example) for example in examples if example.group),
-        )
 
     def union(self, other: "Hashes") -> "Hashes":
         return Hashes(*(ours | theirs for ours, theirs in zip(self, other, strict=True)))
@@ -54,13 +43,37 @@ class Provenance:
     includes_imagenet: bool = False
 
     @classmethod
+    def of(
+        cls,
+        examples: Sequence[Example],
+        decoded: Decoded,
+        groups: Groups,
+        trained: list[int],
+        validated: list[int],
+    ) -> "Provenance":
+        """Returns the provenance of weights that have seen those rows of the examples."""
+        rows = trained + validated
+        keys = [groups.keys[row] for row in rows]
+        signed = signatures_of(decoded.thumbnails[rows], keys, groups.isolation[rows])
+        signatures = dict(zip(rows, signed, strict=True))
+
+        def hashes(side: list[int]) -> Hashes:
+            return Hashes(
+                frozenset(_hash(decoded.digests[row]) for row in side),
+                frozenset(signature for row in side for signature in signatures[row]),
+                frozenset(_group_hash(examples[row]) for row in side if examples[row].group),
+            )
+
+        return cls(hashes(trained), hashes(validated))
+
+    @classmethod
     def from_digests(cls, trained: Iterable[str], validated: Iterable[str]) -> "Provenance":
-        """For runs of format 1. Digests match only the very same images, and not altered ones."""
+        """Reads a run of format 1. Its digests match the very same images, but no copies."""
         return cls(Hashes(frozenset(map(_hash, trained))), Hashes(frozenset(map(_hash, validated))))
 
     @classmethod
     def imagenet(cls) -> "Provenance":
-        """For weights trained on ImageNet's training set, whose files are known by their names."""
+        """Stands for ImageNet's training set, whose files are known by their names."""
         return cls(includes_imagenet=True)
 
     def __bool__(self) -> bool:
@@ -112,15 +125,13 @@ class Provenance:
             start += size
         return cls(Hashes(*sets[:3]), Hashes(*sets[3:]), includes_imagenet)
 
-    def recognise(
-        self, examples: Sequence[Example], digests: Sequence[str], thumbnails: NDArray[np.uint8]
-    ) -> tuple[set[int], set[int]]:
+    def recognise(self, examples: Sequence[Example], decoded: Decoded) -> tuple[set[int], set[int]]:
         """Returns the positions of the images that were trained on, and of those validated on."""
         trained, validated = set[int](), set[int]()
         if not self:
             return trained, validated
         sides = ((self.trained, trained), (self.validated, validated))
-        for position, (example, digest) in enumerate(zip(examples, digests, strict=True)):
+        for position, (example, digest) in enumerate(zip(examples, decoded.digests, strict=True)):
             for hashes, positions in sides:
                 is_in_group = example.group and _group_hash(example) in hashes.groups
                 if is_in_group or _hash(digest) in hashes.digests:
@@ -128,12 +139,10 @@ class Provenance:
             if self.includes_imagenet and _IMAGENET_TRAINING_FILE.search(example.name):
                 trained.add(position)
         known = trained | validated
-        unknown = [position for position, digest in enumerate(digests) if digest]
-        unknown = [position for position in unknown if position not in known]
+        unknown = sorted(set(range(len(examples))) - known - decoded.faults.keys())
         signatures = sorted(self.trained.signatures | self.validated.signatures)
         if unknown and signatures:
-            table = np.frombuffer(b"".join(signatures), np.uint8).reshape(-1, SIGNATURE_BYTES)
-            for query, row in recognised(thumbnails[unknown], table).tolist():
+            for query, row in recognised(decoded.thumbnails[unknown], signatures):
                 is_trained = signatures[row] in self.trained.signatures
                 (trained if is_trained else validated).add(unknown[query])
         return trained, validated - trained
