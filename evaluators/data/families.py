@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evaluators.data.clustering import MAX_CLASS_SHARE
-from evaluators.data.examples import Example, split_named_in
+from evaluators.data.examples import Example
+from evaluators.data.names import split_named_in
 
 _Keys = Mapping[int, Hashable]  # the images of one class that share a key are a family
 
