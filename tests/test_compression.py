@@ -42,7 +42,7 @@ from search_spaces.surgery.dependencies import DependencyGraph, is_reader
 from search_spaces.surgery.factors import DECOMPOSITIONS, Factoring, full_ranks
 
 SMALL = [TaskShape((3, 16, 16), 5), TaskShape((1, 20, 12), 3)]
-# Between them: grouped layers, both shuffles, padded shortcuts, branch softmaxes and dense heads.
+# These cover grouped layers, both shuffles, padded shortcuts, branch softmaxes and dense heads.
 PUBLISHED = [
     "shufflenet_v1",
     "shufflenet_v2_x0_5",
@@ -79,22 +79,22 @@ def assert_same_outputs(changed, original):
     assert_close(changed.module()(images), original.module()(images))
 
 
-def silenced(model, ties, dead):
+def silenced(model, graph, dead):
     """No layer reads these units any more."""
     weights = dict(model.weights)
     for node in model.network.nodes[1:]:
         if is_reader(model.network, node):
             weight = weights[f"{node.name}.weight"] = weights[f"{node.name}.weight"].clone()
-            units = ties.units[node.inputs[0]][: weight.shape[1]]
+            units = graph.units[node.inputs[0]][: weight.shape[1]]
             weight[:, [unit in dead for unit in units]] = 0
     return model._replace(weights=weights)
 
 
 def test_pruning_dead_channels_changes_no_output(model):
-    ties, rng = DependencyGraph(model.network), Random(0)
-    dead = {u for bundle in ties.bundles for u in rng.sample(bundle.units, len(bundle.units) // 3)}
-    model = silenced(model, ties, dead)
-    pruned = with_copies(model, ties, dict.fromkeys(dead, 0))
+    graph, rng = DependencyGraph(model.network), Random(0)
+    dead = {u for group in graph.bundles for u in rng.sample(group.units, len(group.units) // 3)}
+    model = silenced(model, graph, dead)
+    pruned = with_copies(model, graph, dict.fromkeys(dead, 0))
     assert costs(pruned.network).params < 0.95 * costs(model.network).params
     assert_same_outputs(pruned, model)
 
@@ -109,15 +109,15 @@ def test_growing_changes_no_output(model):
 
 
 def test_factors_of_full_rank_change_no_output(model):
-    seen, network = CalibrationStats(model, varied_images(8, model.network.input)), model.network
+    stats, network = CalibrationStats(model, varied_images(8, model.network.input)), model.network
     for method in ("svd", "tucker", "spatial"):
-        sizes = {at: network.source_shape(network.nodes[at])[0] for at in seen.kernels[:7]}
+        sizes = {at: network.source_shape(network.nodes[at])[0] for at in stats.kernels[:7]}
         factorings = {
             network.nodes[at].name: Factoring(method, ranks)
             for at, inputs in sizes.items()
             if (ranks := full_ranks(method, network.nodes[at].op, inputs))
         }
-        changed = decomposed(seen, factorings)
+        changed = decomposed(stats, factorings)
         assert len(changed.network.nodes) > len(network.nodes)
         assert_same_outputs(changed, model)
 
@@ -148,21 +148,21 @@ def test_every_criterion_finds_the_dead_channels(criterion):
         model.weights[key][dead] = 0
     model.weights["second.conv.weight"][:, dead] *= 0.01
     pruner = Pruner(model, varied_images(32, (3, 8, 8)), criterion)
-    assert pruner.knobs(["channels"])[0].moves[0].damage < 1e-9
+    assert pruner.knobs(["channels"])[0].moves[0].sensitivity < 1e-9
     assert_same_outputs(pruner.apply(Cut({0: 8}, [], {})), model)
 
 
 def test_a_copied_channel_is_pruned_almost_for_free():
     narrow = chain_of_three(8)
-    ties = DependencyGraph(narrow.network)
-    model = with_copies(narrow, ties, dict.fromkeys(ties.bundles[0].units, 2))
+    graph = DependencyGraph(narrow.network)
+    model = with_copies(narrow, graph, dict.fromkeys(graph.bundles[0].units, 2))
     images = varied_images(128, (3, 8, 8))
     pruned = Pruner(model, images).apply(Cut({0: 8}, [], {}))
     with torch.no_grad():
         assert_close(pruned.module()(images), model.module()(images), tolerance=0.02)
 
 
-def test_estimated_damage_follows_the_measured_divergence():
+def test_estimated_sensitivity_follows_the_measured_divergence():
     model, images = chain_of_three(32), varied_images(256, (3, 8, 8))
     pruner = Pruner(model, images)
     estimated, measured = [], []
@@ -174,18 +174,18 @@ def test_estimated_damage_follows_the_measured_divergence():
                 measured.append(
                     float((whole.exp() * (whole - (part / 2).log_softmax(1))).sum(1).mean())
                 )
-                estimated.append(move.damage)
+                estimated.append(move.sensitivity)
     assert np.corrcoef(np.log(estimated), np.log(measured))[0, 1] > 0.8
 
 
 def test_branches_gates_and_plain_layers_can_each_go():
     def kinds(name):
         reference = REFERENCES[name]
-        return [one.kind for one in layers.removals(reference.build(reference.task))]
+        return [removal.kind for removal in layers.removals(reference.build(reference.task))]
 
     assert kinds("resnet20").count("branch") == 9
     assert kinds("mobilenet_v3_small").count("gate") == 9
-    assert kinds("vgg16").count("plain") == 13  # all but the two beside its 25,088 flat features
+    assert kinds("vgg16").count("plain") == 13  # The two beside its 25,088 flat features stay.
 
 
 def test_removing_a_layer_does_not_excuse_the_removal_before_it():
@@ -211,12 +211,12 @@ def test_allocation_comes_close_to_brute_force():
         for at in range(4):
             scale = rng.uniform(0.2, 2)
             knobs[at] = Knob(["input"], [Move(n, scale * (40 - n) ** 2) for n in (32, 24, 16, 8)])
-        found = allocate(knobs, build, lambda network: [costs(network).macs / limit], {})
+        allocated = allocate(knobs, build, lambda network: [costs(network).macs / limit], {})
         every = product(*([Move(40, 0), *knob.moves] for knob in knobs.values()))
-        fitting = (one for one in every if costs(build(dict(enumerate(one)))).macs <= limit)
-        least = min(sum(move.damage for move in one) for one in fitting)
-        assert costs(build(found)).macs <= limit
-        assert sum(move.damage for move in found.values()) <= 1.25 * least
+        fitting = (moves for moves in every if costs(build(dict(enumerate(moves)))).macs <= limit)
+        least = min(sum(move.sensitivity for move in moves) for moves in fitting)
+        assert costs(build(allocated)).macs <= limit
+        assert sum(move.sensitivity for move in allocated.values()) <= 1.25 * least
 
 
 @pytest.mark.parametrize("method", DECOMPOSITIONS)
@@ -225,12 +225,12 @@ def test_factors_compute_their_kernel_and_recover_a_low_rank_one(method):
     model = alive(dense_classifier(x, [], 3).finish())
     terms = [torch.randn(size, 2) for size in (16, 12, 3, 5)]
     model.weights["odd.weight"] = torch.einsum("or,ir,hr,wr->oihw", *terms) / 10
-    seen = CalibrationStats(model, varied_images(16, (3, 13, 11)))
-    decomposer, count = Decomposer(seen, 2), 1 + (method == "tucker")
+    stats = CalibrationStats(model, varied_images(16, (3, 13, 11)))
+    decomposer, count = Decomposer(stats, 2), 1 + (method == "tucker")
     low, enough = Factoring(method, (1,) * count), Factoring(method, (4,) * count)
     assert decomposer.error(enough).norm() < 0.1 * model.weights["odd.weight"].norm()
     left = model.weights | {"odd.weight": model.weights["odd.weight"] - decomposer.error(low)}
-    assert_same_outputs(decomposed(seen, {"odd": low}), model._replace(weights=left))
+    assert_same_outputs(decomposed(stats, {"odd": low}), model._replace(weights=left))
 
 
 @pytest.mark.parametrize("rank", [0, 3, 12])
@@ -252,9 +252,9 @@ def test_vbmf_finds_the_rank_under_noise(rank):
 )
 def test_a_packed_file_fits_and_loses_nothing(methods, criterion, share):
     model = chain_of_three(48)
-    seen = CalibrationStats(model, varied_images(8, (3, 8, 8)))
+    stats = CalibrationStats(model, varied_images(8, (3, 8, 8)))
     limit, module = share * costs(model.network).weight_bytes, model.module()
-    packer = Packer(methods, limit, True, criterion and importances(seen, criterion))
+    packer = Packer(methods, limit, True, criterion and importances(stats, criterion))
     for progress in np.linspace(0, 1, 9):
         for weight in module.parameters():
             weight.data += 1e-3 * torch.randn_like(weight)
@@ -276,7 +276,7 @@ def test_a_pruned_weight_that_is_pushed_hard_grows_back():
     kernel[pruned] = 1e-4
     packer(module, 0.1, 1)
     assert kernel[pruned] == 0
-    kernel[pruned] = 1e-4  # far smaller than any weight that stays by its size
+    kernel[pruned] = 1e-4  # This is far smaller than any weight that stays by its size.
     packer(module, 0.2, 1)
     assert kernel[pruned] == 1e-4
 
@@ -288,10 +288,10 @@ def test_sparsity_training_takes_the_weak_channel_to_zero(criterion, key):
     weight[3] *= 0.05
     for _ in range(40):
         SHRINKAGE[criterion](module, 0, 1)
-    assert [bool(one.any()) for one in weight] == [at != 3 for at in range(16)]
+    assert [bool(channel.any()) for channel in weight] == [at != 3 for at in range(16)]
 
 
 def test_channels_that_a_layer_norm_mixes_stay():
     x = conv(start((3, 4, 4)), "stream", 16).apply("norm", ops.LayerNorm())
     network = pooled_classifier(x + conv(conv(x, "up", 64), "down", 16), 2).finish()
-    assert [len(bundle.units) for bundle in DependencyGraph(network).bundles] == [64]
+    assert [len(group.units) for group in DependencyGraph(network).bundles] == [64]

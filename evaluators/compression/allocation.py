@@ -1,7 +1,7 @@
 """Sharing a cut among the layers, as NetAdapt does (Yang et al., 2018).
 
-Each step takes the move that does the least damage for what it saves on the target. NetAdapt trains
-every proposal to learn its damage; here that is estimated, once.
+Each step takes the move with the least sensitivity for what it saves on the target. NetAdapt trains
+every proposal to learn what it loses. Here that is estimated once, with no training.
 """
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -10,20 +10,28 @@ from typing import Any, NamedTuple
 
 from search_spaces.graph.network import Network
 
-Shares = Callable[[Network], Sequence[float]]  # of each limit, that a network uses
+# This returns the share of each limit that a network uses.
+Shares = Callable[[Network], Sequence[float]]
 
-_LOOK_AHEAD = 3  # moves that save something: a width may have to fall by two steps to gain much
-_REVIEW_AFTER = 0.8  # of the cost; a layer gets cheaper to remove as its insides are cut
+# Both were chosen by hand. A knob's next few moves are compared, because a width may have to fall
+# by two steps to gain much. All prices are found again when the cost has fallen to the given share,
+# because a layer gets cheaper to remove as its insides are cut.
+_LOOK_AHEAD = 3
+_REPRICE_AT = 0.8
 
 
 class Move(NamedTuple):
+    """One setting of a knob, such as a width or a rank."""
+
     setting: Any
-    damage: float
+    sensitivity: float
 
 
 class Knob(NamedTuple):
-    layers: Collection[str]  # its damage no longer counts once all these nodes are gone
-    moves: list[Move]  # by rising damage
+    """One thing that can be cut: a channel group, a removable layer, or a layer to factor."""
+
+    layers: Collection[str]  # Its sensitivity no longer counts once all these nodes are gone.
+    moves: list[Move]  # These are in order of rising sensitivity.
 
 
 Moves = dict[Hashable, Move]
@@ -32,11 +40,16 @@ Moves = dict[Hashable, Move]
 class _State(NamedTuple):
     cut: Moves
     shares: Sequence[float]
-    damage: float
+    sensitivity: float
 
     @property
     def excess(self) -> float:
         return sum(max(0, share - 1) for share in self.shares)
+
+
+class _Offer(NamedTuple):
+    price: float
+    state: _State
 
 
 def allocate(
@@ -46,43 +59,53 @@ def allocate(
     start: Moves,
     per_saving: bool = True,
 ) -> Moves:
-    """The cut that meets every limit, or else the deepest there is. It goes on from `start`.
+    """Deepens the cut `start` until it meets every limit, or until nothing more can be cut.
 
-    Without `per_saving`, moves go in the order of their own damage, and need only save something.
+    Without `per_saving`, moves go in order of their own sensitivity, and need only save something.
     """
 
     def state_of(cut: Moves) -> _State:
         network = build(cut)
         alive = {node.name for node in network.nodes}
-        felt = (move for key, move in cut.items() if not alive.isdisjoint(knobs[key].layers))
-        return _State(cut, shares(network), sum(move.damage for move in felt))
+        counted = (move for key, move in cut.items() if not alive.isdisjoint(knobs[key].layers))
+        return _State(cut, shares(network), sum(move.sensitivity for move in counted))
 
-    def best_move(key: Hashable) -> tuple[float, _State] | None:
-        moves, options = knobs[key].moves, []
-        for move in moves[moves.index(now.cut[key]) + 1 if key in now.cut else 0 :]:
-            then = state_of(now.cut | {key: move})
-            if (saving := now.excess - then.excess) > 0:
-                price = (then.damage - now.damage) / saving if per_saving else move.damage
-                options.append((price, then))
-            if len(options) == _LOOK_AHEAD or not then.excess:
+    def best_offer(key: Hashable, state: _State) -> _Offer | None:
+        moves = knobs[key].moves
+        if key in state.cut:
+            moves = moves[moves.index(state.cut[key]) + 1 :]
+        offers = []
+        for move in moves:
+            after = state_of(state.cut | {key: move})
+            saving = state.excess - after.excess
+            if saving > 0:
+                added = after.sensitivity - state.sensitivity
+                offers.append(_Offer(added / saving if per_saving else move.sensitivity, after))
+            if len(offers) == _LOOK_AHEAD or not after.excess:
                 break
-        return min(options, key=lambda option: option[0], default=None)
+        return min(offers, key=lambda offer: offer.price, default=None)
 
-    now, keys = state_of(start), list(knobs)
-    while now.excess:
-        reviewed, offers = now, {at: best_move(key) for at, key in enumerate(keys)}
-        queue = [(offer[0], at) for at, offer in offers.items() if offer]
+    keys = list(knobs)
+    state = state_of(start)
+    while state.excess:
+        repriced = state
+        # These are the offers that were priced from the present state.
+        fresh = {index: best_offer(key, state) for index, key in enumerate(keys)}
+        queue = [(offer.price, index) for index, offer in fresh.items() if offer]
         heapify(queue)
         # Prices mostly rise as the cut deepens, so only the cheapest needs checking again.
-        while queue and now.excess and max(now.shares) > _REVIEW_AFTER * max(reviewed.shares):
-            _, at = heappop(queue)
-            if at not in offers:
-                offers[at] = best_move(keys[at])
-                if offer := offers[at]:
-                    heappush(queue, (offer[0], at))
-            elif offer := offers[at]:
-                now, offers = offer[1], {}
-                heappush(queue, (offer[0], at))
-        if now is reviewed:
+        while queue and state.excess and max(state.shares) > _REPRICE_AT * max(repriced.shares):
+            _, index = heappop(queue)
+            is_fresh = index in fresh
+            if not is_fresh:
+                fresh[index] = best_offer(keys[index], state)
+            offer = fresh[index]
+            if offer is None:
+                continue
+            heappush(queue, (offer.price, index))
+            if is_fresh:
+                state = offer.state
+                fresh = {}
+        if state is repriced:
             break
-    return now.cut
+    return state.cut

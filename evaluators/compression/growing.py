@@ -1,7 +1,7 @@
 """Net2Net (Chen et al., 2016): a wider or deeper network that computes the same function."""
 
 from collections.abc import Callable
-from itertools import cycle
+from itertools import cycle, islice
 
 import torch
 
@@ -16,36 +16,40 @@ from search_spaces.surgery.layers import stage_ends, with_block
 
 Fits = Callable[[Network], bool]
 
+# These were chosen by hand. A group with fewer units than the minimum is the odd end of a slice or
+# a shuffle, where copies would fall out of line.
 MAX_WIDENING = 3.0
-_MIN_UNITS = 4  # fewer are the odd ends of slices and shuffles, where copies would fall out of line
-_BISECTIONS = 8
+_MIN_UNITS = 4
 _MAX_BLOCKS = 12
+_BISECTIONS = 8
 
 
 def wider(model: Model, fits: Fits) -> Model:
-    """Every bundle by one factor: the largest that fits."""
-    ties = DependencyGraph(model.network)
+    """Widens every channel group by one factor, which is the largest that fits."""
+    graph = DependencyGraph(model.network)
 
     def sizes(factor: float) -> dict[int, int]:
         return {
             number: max(len(units), round(len(units) * factor / step) * step)
-            for number, (units, _, step) in enumerate(ties.bundles)
+            for number, (units, _, step) in enumerate(graph.bundles)
             if len(units) >= _MIN_UNITS
         }
 
-    low, high, chosen = 1.0, MAX_WIDENING, {}
+    low, high = 1.0, MAX_WIDENING
+    chosen = {}
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        if fits(ties.resized(sizes(middle))):
-            low, chosen = middle, sizes(middle)
+        if fits(graph.resized(sizes(middle))):
+            low = middle
+            chosen = sizes(middle)
         else:
             high = middle
     copies: dict[int, int] = {}
     for number, size in chosen.items():
-        units = ties.bundles[number].units
+        units = graph.bundles[number].units
         each, more = divmod(size, len(units))
         copies |= {unit: each + (at < more) for at, unit in enumerate(units)}
-    return with_copies(model, ties, copies)
+    return with_copies(model, graph, copies)
 
 
 def deeper(model: Model, fits: Fits) -> Model:
@@ -53,9 +57,10 @@ def deeper(model: Model, fits: Fits) -> Model:
 
     Each starts by adding zero. Unlike the paper's identity layer, that holds for any activation.
     """
-    network, scopes = model.network, []
+    network = model.network
+    scopes = []
     stages = len(stage_ends(network))
-    for stage, _ in zip(cycle(reversed(range(stages))), range(_MAX_BLOCKS), strict=False):
+    for stage in islice(cycle(reversed(range(stages))), _MAX_BLOCKS):
         for thin in (False, True):
             grown, scope = with_block(network, stage_ends(network)[stage], thin)
             if fits(grown):
@@ -64,7 +69,8 @@ def deeper(model: Model, fits: Fits) -> Model:
                 break
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        initialise(module := NetworkModule(network))
+        module = NetworkModule(network)
+        initialise(module)
     weights = module.state_dict() | model.weights
     for scope in scopes:
         inside = [node for node in network.nodes if node.name.startswith(f"{scope}.")]

@@ -14,49 +14,56 @@ from evaluators.training.model import Model, State
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 
+# All of these were chosen by hand, except where a paper is named.
 MAX_SPARSITY = 0.97
-_PRUNED_BY, _SHARED_FROM = 0.5, 0.75  # of the training
+_PRUNED_BY = 0.5  # Pruning reaches its goal when this share of the training is done.
+_SHARED_FROM = 0.75  # Weights share their values from this share of the training on.
 _ROUNDS = 12
-_REGROWN = 0.15  # of the living weights in the first round, and falling to none
-_VALUES = 32  # in a layer that is also pruned
-_LLOYD_STEPS, _LLOYD_SAMPLE = 10, 50_000
+_REGROWN = 0.15  # The first round swaps this share of the living weights, and the last swaps none.
+_MIN_VALUES_IF_PRUNED = 32  # Han et al. also keep 5 bits for the weights of dense layers.
+_LLOYD_STEPS = 10
+_LLOYD_SAMPLE = 50_000
 _BISECTIONS = 8
-_SLACK = 0.998  # a bias that is zero now takes room once it has trained
+_SLACK = 0.998  # A bias that is zero now takes room once it has trained.
 _FISHER_BATCHES = 64
 
 
-def importances(seen: CalibrationStats, criterion: str) -> State:
-    """For each kernel: what the squares of its weights are multiplied by, to rank them."""
-    found = {}
-    for position in seen.kernels:
-        weight, x, felt = seen.weight(position), seen.input(position), seen.gradients[position]
+def importances(stats: CalibrationStats, criterion: str) -> State:
+    """Returns, for each kernel, what the squares of its weights are multiplied by to rank them."""
+    by_kernel = {}
+    for position in stats.kernels:
+        weight = stats.weight(position)
+        x = stats.input(position)
+        gradients = stats.gradients[position]
         if criterion == names.OBD:
             groups = x.shape[1] // weight.shape[1]
-            outputs = some_rows(felt).square().mean(0).view(groups, -1, 1) * felt[0, 0].numel()
+            pixels = gradients[0, 0].numel()
+            outputs = some_rows(gradients).square().mean(0).view(groups, -1, 1) * pixels
             curvature = outputs * some_rows(x).square().mean(0).view(groups, 1, -1)
             importance = curvature.view(*weight.shape[:2], *[1] * (weight.ndim - 2))
         else:
             power = 1 if criterion == names.TAYLOR else 2
-            importance, free = torch.zeros_like(weight), weight.clone().requires_grad_()
-            for images, gradient in zip(
-                *(one.chunk(_FISHER_BATCHES) for one in (x, felt)), strict=True
-            ):
-                y = functional_call(seen.layer(position), {"weight": free}, images)
+            importance = torch.zeros_like(weight)
+            free = weight.clone().requires_grad_()
+            batches = zip(x.chunk(_FISHER_BATCHES), gradients.chunk(_FISHER_BATCHES), strict=True)
+            for images, gradient in batches:
+                y = functional_call(stats.layer(position), {"weight": free}, images)
                 importance += torch.autograd.grad(y, free, gradient)[0].abs().pow(power)
             importance = importance.pow(2 / power)
-        found[f"{seen.nodes[position].name}.weight"] = importance
-    return found
+        by_kernel[f"{stats.nodes[position].name}.weight"] = importance
+    return by_kernel
 
 
 @dataclass
 class Packer:
-    """Called after each step. All that it knows can be read from the weights, so training resumes.
+    """A training constraint that prunes and shares weights until their file fits `max_bytes`.
 
+    All of its state can be read from the weights, so an interrupted training can resume.
     Without `importance`, weights rank by their size within their layer.
     """
 
     methods: Collection[str]
-    most_bytes: float
+    max_bytes: float
     gradual: bool = True
     importance: State | None = None
     _masks: State = field(default_factory=dict)
@@ -65,32 +72,39 @@ class Packer:
     _sparsity: float = 0.0
 
     def least_bytes(self, model: Model) -> float:
-        """Of the file, with everything pruned and shared as far as it can be."""
-        most = MAX_SPARSITY if self._prunes else 0
+        """Returns the file's size with everything pruned and shared as far as it can be."""
+        sparsity = MAX_SPARSITY if self._prunes else 0
         module = NetworkModule(model.network)
-        module.load_state_dict(model.weights, strict=False)  # it may be waiting for a classifier
-        return self._size(module, most, _VALUES if self._prunes else 2) / _SLACK
+        module.load_state_dict(model.weights, strict=False)  # It may have no classifier yet.
+        return self._size(module, sparsity, self._min_values) / _SLACK
 
     @property
     def _prunes(self) -> bool:
         return names.KERNELS in self.methods or names.WEIGHTS in self.methods
 
+    @property
+    def _min_values(self) -> int:
+        return _MIN_VALUES_IF_PRUNED if self._prunes else 2
+
     @torch.no_grad()
     def __call__(self, module: NetworkModule, progress: float, rate: float) -> None:
         kernels = _kernels(module)
-        now = min(_ROUNDS, int(_ROUNDS * progress / _PRUNED_BY)) if self.gradual else _ROUNDS
+        due = min(_ROUNDS, int(_ROUNDS * progress / _PRUNED_BY)) if self.gradual else _ROUNDS
         if not self._masks:
             self._masks = {name: kernel != 0 for name, kernel in kernels.items()}
             self._sparsity = self._plan(module)[0] if progress < _SHARED_FROM else 0
-        if now > self._round and self._sparsity and not self._clusters:
-            self._round, rest = now, 1 - now / _ROUNDS
-            self._prune(kernels, self._sparsity * (1 - rest**3), _REGROWN * rest)  # Zhu and Gupta
+        if due > self._round and self._sparsity and not self._clusters:
+            self._round = due
+            rest = 1 - due / _ROUNDS
+            # The cubic schedule is that of Zhu and Gupta, 2017.
+            self._prune(kernels, self._sparsity * (1 - rest**3), _REGROWN * rest)
         for name, kernel in kernels.items():
             kernel.mul_(self._masks[name])
         if progress >= _SHARED_FROM and not self._clusters:
-            self._settle(module, kernels)
+            self._fix_clusters(module, kernels)
         if names.SHARE in self.methods:
-            for name, clusters in self._clusters.items():  # a shared value takes its mean update
+            # A shared value takes the mean of its weights' updates.
+            for name, clusters in self._clusters.items():
                 kernels[name].copy_(_cluster_means(kernels[name], clusters))
 
     def _prune(self, kernels: State, sparsity: float, regrown: float) -> None:
@@ -103,6 +117,7 @@ class Packer:
         self._masks = {name: stay[name] | back[name] for name in kernels}
 
     def _largest(self, kernels: State, share: float) -> State:
+        """Returns masks that keep this share of all the weights, by their scores."""
         scores = {}
         for name, kernel in kernels.items():
             squares = kernel.square()
@@ -113,38 +128,41 @@ class Packer:
             scores[name] = score
         everything = torch.cat([score.flatten() for score in scores.values()])
         dropped = round((1 - share) * len(everything))
-        least = everything.kthvalue(dropped).values if dropped else 0
+        threshold = everything.kthvalue(dropped).values if dropped else 0
         # No layer is emptied, as nothing would pass it.
         return {
-            name: (score > least) | ((score == score.max()) & (score > 0))
+            name: (score > threshold) | ((score == score.max()) & (score > 0))
             for name, score in scores.items()
         }
 
-    def _settle(self, module: NetworkModule, kernels: State) -> None:
-        """From here on the file's size stays as it is."""
+    def _fix_clusters(self, module: NetworkModule, kernels: State) -> None:
+        """Fixes the masks and the clusters, so that the file's size no longer changes."""
         sparsity, values = self._plan(module)
         self._masks = self._largest(kernels, 1 - sparsity)
         for name, kernel in kernels.items():
             self._clusters[name] = _clustered(kernel.mul_(self._masks[name]), values)
 
     def _plan(self, module: NetworkModule) -> tuple[float, int]:
-        """The least sparsity, and the most values in a layer, whose real file fits."""
-        limit, values = _SLACK * self.most_bytes, MAX_VALUES
-        while values > (_VALUES if self._prunes else 2) and self._size(module, 0, values) > limit:
+        """Returns the least sparsity, and the most values in a layer, whose real file fits."""
+        limit = _SLACK * self.max_bytes
+        values = MAX_VALUES
+        while values > self._min_values and self._size(module, 0, values) > limit:
             values //= 2
         if not self._prunes or self._size(module, 0, values) <= limit:
             return 0, values
         low, high = 0.0, MAX_SPARSITY
         for _ in range(_BISECTIONS):
             middle = (low + high) / 2
-            low, high = (
-                (low, middle) if self._size(module, middle, values) <= limit else (middle, high)
-            )
+            if self._size(module, middle, values) <= limit:
+                high = middle
+            else:
+                low = middle
         return high, values
 
     @torch.no_grad()
     def _size(self, module: NetworkModule, sparsity: float, values: int) -> int:
-        kernels, weights = _kernels(module), module.state_dict()
+        kernels = _kernels(module)
+        weights = module.state_dict()
         for name, mask in self._largest(kernels, 1 - sparsity).items():
             weights[name] = kernel = kernels[name] * mask
             if names.SHARE in self.methods:
@@ -154,14 +172,16 @@ class Packer:
 
 def _kernels(module: NetworkModule) -> State:
     layers = (node for node in module.network.nodes if isinstance(node.op, ops.Conv | ops.Linear))
-    return {name: module.get_parameter(name) for name in (f"{one.name}.weight" for one in layers)}
+    keys = [f"{layer.name}.weight" for layer in layers]
+    return {key: module.get_parameter(key) for key in keys}
 
 
 def _clustered(kernel: Tensor, values: int) -> Tensor:
-    """Each weight's cluster, by k-means from evenly spaced centres. Zeros are cluster 0."""
+    """Returns each weight's cluster, by k-means from evenly spaced centres. Zeros are cluster 0."""
     kernel = kernel.contiguous()
     sample = kernel[kernel != 0]
-    if len(centres := sample.unique()) > values:
+    centres = sample.unique()
+    if len(centres) > values:
         sample = sample[:: max(1, len(sample) // _LLOYD_SAMPLE)]
         centres = torch.linspace(centres[0], centres[-1], values, device=kernel.device)
         for _ in range(_LLOYD_STEPS):
@@ -171,8 +191,9 @@ def _clustered(kernel: Tensor, values: int) -> Tensor:
 
 
 def _cluster_means(kernel: Tensor, clusters: Tensor) -> Tensor:
-    device = "cpu" if kernel.is_mps else kernel.device  # Apple's GPUs have no doubles
-    members, values = clusters.flatten().to(device), kernel.flatten().to(device).double()
+    device = "cpu" if kernel.is_mps else kernel.device  # Apple's GPUs have no doubles.
+    members = clusters.flatten().to(device)
+    values = kernel.flatten().to(device).double()
     means = values.new_zeros(MAX_VALUES + 1)
     means = means.scatter_reduce(0, members, values, "mean", include_self=False)
     return means.float().to(kernel.device)[clusters]

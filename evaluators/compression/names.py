@@ -1,13 +1,13 @@
-"""What users call the methods. No torch, so that options are checked at once."""
+"""What users call the methods. This imports no torch, so that options are checked at once."""
 
 from search_spaces.surgery.factors import DECOMPOSITIONS
 
 RESOLUTION, LAYERS, CHANNELS = "resolution", "layers", "channels"
 KERNELS, WEIGHTS, SHARE = "kernels", "weights", "share"
 WIDER, DEEPER = "wider", "deeper"
-PLAIN = "plain"  # in place of methods, for a network whose layers are the source's own
+PLAIN = "plain"  # This stands for the methods of a network that keeps the source's layers.
 CUTTING = (LAYERS, CHANNELS, *DECOMPOSITIONS)
-PACKING = (KERNELS, WEIGHTS, SHARE)  # these shrink the stored file, and nothing else
+PACKING = (KERNELS, WEIGHTS, SHARE)  # These shrink the stored file, and nothing else.
 GROWING = (WIDER, DEEPER)
 METHODS = (RESOLUTION, *CUTTING, *PACKING, *GROWING)
 

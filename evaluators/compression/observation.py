@@ -1,4 +1,4 @@
-"""What a model's layers see on some training images, and how much its answers hang on each.
+"""Calibration statistics: each layer's inputs and gradients on some training images.
 
 The gradients are those of a random direction of the logits, drawn so that the expected square of
 an effect is twice the Kullback-Leibler divergence that it causes. They need no labels.
@@ -19,17 +19,22 @@ from search_spaces.graph import ops
 from search_spaces.graph.costs import BYTES_PER_NUMBER
 from search_spaces.graph.network import Network
 
-MAX_IMAGES, MIN_IMAGES = 320, 8
-_MEMORY_SHARE, _MAX_BYTES = 0.15, 2_000_000_000
-_COPIES = 2.5  # the ends of removable layers are kept too, and a chunk's whole graph
+# All of these were chosen by hand. The first group bounds memory and time.
+MAX_IMAGES = 320
+MIN_IMAGES = 8
+_MEMORY_SHARE = 0.15
+_MAX_BYTES = 2_000_000_000
+_COPIES = 2.5  # The ends of removable layers are kept too, and so is a chunk's whole graph.
 _CHUNK = 32
-_TEMPERATURE = 2.0  # a model is surer of its training images than it will be of others
 _MAX_ROWS = 12_000
-_EFFECT_IMAGES, _EFFECT_NUMBERS = 128, 16_000_000
+_EFFECT_IMAGES = 128
+_EFFECT_NUMBERS = 16_000_000
+
+_TEMPERATURE = 2.0  # A model is surer of its training images than it will be of others.
 
 
 def sample_size(network: Network) -> int:
-    """As many images as there is memory to observe."""
+    """Returns how many calibration images there is memory for."""
     numbers = sum(
         prod(network.source_shape(node)) + prod(node.shape)
         for node in network.nodes
@@ -44,18 +49,24 @@ def sample_of(pixels: Pixels, count: int, shape: ops.Shape) -> Tensor:
 
 
 class CalibrationStats:
-    """Holds the input and output gradient of each layer with a kernel, and both of `also`."""
+    """Holds the input and the output's gradient of each convolution and linear layer.
+
+    For the nodes at the positions `also`, it holds the output and its gradient.
+    """
 
     def __init__(self, model: Model, images: Tensor, also: Collection[int] = ()) -> None:
-        self.model, self.images, self.module = model, images, model.module().channels_last()
+        self.model = model
+        self.images = images
+        self.module = model.module().channels_last()
         self.nodes = nodes = model.network.nodes
         self.positions = {node.name: position for position, node in enumerate(nodes)}
         self.kernels = [
             at for at, node in enumerate(nodes) if isinstance(node.op, ops.Conv | ops.Linear)
         ]
-        seen = sorted({*(nodes[at].inputs[0] for at in self.kernels), *also})
-        felt = sorted({*self.kernels, *also})
-        self.values, self.gradients = self._room(seen), self._room(felt)
+        value_positions = sorted({*(nodes[at].inputs[0] for at in self.kernels), *also})
+        gradient_positions = sorted({*self.kernels, *also})
+        self.values = self._buffers(value_positions)
+        self.gradients = self._buffers(gradient_positions)
         self.module.requires_grad_(False)
         generator = torch.Generator().manual_seed(0)
         size = max(2, min(_CHUNK, len(images) // 8))
@@ -63,16 +74,18 @@ class CalibrationStats:
             chunk = slice(start, start + size)
             with torch.enable_grad():
                 *maps, logits = self.module.forward_with_features(
-                    images[chunk].requires_grad_(), seen + felt
+                    images[chunk].requires_grad_(), value_positions + gradient_positions
                 )
             direction = _direction(logits.detach(), generator)
-            gradients = torch.autograd.grad(logits, maps[len(seen) :], direction)
+            gradients = torch.autograd.grad(logits, maps[len(value_positions) :], direction)
             stores = [*self.values.values(), *self.gradients.values()]
-            for store, found in zip(stores, [*maps[: len(seen)], *gradients], strict=True):
-                store[chunk] = found.detach()
+            for store, tensor in zip(
+                stores, [*maps[: len(value_positions)], *gradients], strict=True
+            ):
+                store[chunk] = tensor.detach()
         self.input_covariance = cache(lambda position: covariance(self.input(position)))
 
-    def _room(self, positions: Iterable[int]) -> dict[int, Tensor]:
+    def _buffers(self, positions: Iterable[int]) -> dict[int, Tensor]:
         shapes = {at: self.nodes[at].shape for at in positions}
         return {
             at: torch.empty(len(self.images), *shape[1:], shape[0]).movedim(-1, 1)
@@ -89,11 +102,13 @@ class CalibrationStats:
         return self.values[self.nodes[position].inputs[0]]
 
     def effects(self, position: int, changes: Tensor) -> Tensor:
-        """Images × changes of a dense layer's weights, less the mean shift that a bias mends.
+        """Returns, by image, the effect of each of these changes to a dense layer's weights.
 
-        They come from each image's gradient of the weights, which serves every change.
+        The mean shift is left out, because a bias can mend it. The effects come from each image's
+        gradient of the weights, which serves every change.
         """
-        layer, x = self.layer(position), self.input(position)[:_EFFECT_IMAGES]
+        layer = self.layer(position)
+        x = self.input(position)[:_EFFECT_IMAGES]
 
         def patches(x: Tensor) -> Tensor:
             if not isinstance(layer, nn.Conv2d):
@@ -101,42 +116,45 @@ class CalibrationStats:
             return F.unfold(x, layer.kernel_size, layer.dilation, layer.padding, layer.stride)  # type: ignore[arg-type]
 
         typical = patches(x.mean(0, keepdim=True))
-        mean, size = typical.mean(2, keepdim=True), max(typical.numel(), changes[0].numel())
-        count, felt = max(1, _EFFECT_NUMBERS // size), pixels_of(self.gradients[position])
+        mean = typical.mean(2, keepdim=True)
+        size = max(typical.numel(), changes[0].numel())
+        count = max(1, _EFFECT_NUMBERS // size)
+        gradients = pixels_of(self.gradients[position])[: len(x)]
         slopes = (
-            (patches(seen) - mean).matmul(gradient).flatten(1)
-            for seen, gradient in zip(x.split(count), felt[: len(x)].split(count), strict=True)
+            (patches(inputs) - mean).matmul(gradient).flatten(1)
+            for inputs, gradient in zip(x.split(count), gradients.split(count), strict=True)
         )
         by_input = changes.flatten(2).mT.flatten(1)
         return torch.cat([slope @ by_input.T for slope in slopes])
 
     def input_gradient(self, position: int) -> Tensor:
-        """The part that comes through this layer."""
-        layer, gradient = self.layer(position), self.gradients[position]
+        """Returns the part of the gradient of this layer's input that comes through the layer."""
+        layer = self.layer(position)
+        gradient = self.gradients[position]
         if not isinstance(layer, nn.Conv2d):
             return gradient @ self.weight(position)
-        x, weight = self.input(position), layer.weight
+        x = self.input(position)
         window = (layer.stride, layer.padding, layer.dilation, False, (0, 0), layer.groups)
         wanted = (True, False, False)
-        found: Tensor = torch.ops.aten.convolution_backward(
-            gradient, x, weight, None, *window, wanted
+        input_gradient: Tensor = torch.ops.aten.convolution_backward(
+            gradient, x, layer.weight, None, *window, wanted
         )[0]
-        return found
+        return input_gradient
 
 
 def _direction(logits: Tensor, generator: torch.Generator) -> Tensor:
-    chances = (logits / _TEMPERATURE).softmax(1)
-    noise = chances.sqrt() * (2 * torch.randint(2, logits.shape, generator=generator) - 1)
-    return noise - chances * noise.sum(1, keepdim=True)
+    probabilities = (logits / _TEMPERATURE).softmax(1)
+    noise = probabilities.sqrt() * (2 * torch.randint(2, logits.shape, generator=generator) - 1)
+    return noise - probabilities * noise.sum(1, keepdim=True)
 
 
 def pixels_of(maps: Tensor) -> Tensor:
-    """Images × pixels × channels: a view of a channels-last map."""
+    """Returns the maps as images × pixels × channels, which is a view if they are channels-last."""
     return maps.movedim(1, -1).reshape(len(maps), -1, maps.shape[1])
 
 
 def some_rows(maps: Tensor) -> Tensor:
-    """Pixels from all over the maps, by channel: enough for a covariance."""
+    """Returns enough pixels from all over the maps for a covariance, with a row for each."""
     rows = pixels_of(maps).flatten(0, 1)
     if len(rows) <= _MAX_ROWS:
         return rows
@@ -150,6 +168,6 @@ def covariance(maps: Tensor) -> Tensor:
     return rows.T @ rows / len(rows)
 
 
-def damage(effects: Tensor) -> Tensor:
-    """The divergence that changes cause, from each image's sum of gradient times change."""
+def sensitivity(effects: Tensor) -> Tensor:
+    """Estimates the divergence of changes, from each image's sum of gradient times change."""
     return effects.square().mean(0) / 2

@@ -10,20 +10,30 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-MAX_VALUES = 256  # in a layer, if its weights are to be stored as one-byte codes
+MAX_VALUES = 256  # A layer with no more distinct weights than this is stored as one-byte codes.
 
 
 def pack(weights: dict[str, Tensor]) -> bytes:
-    """A safetensors file of four streams, each running through the tensors in order of name."""
-    kept, codes, numbers, tables = [], [torch.empty(0, dtype=torch.uint8)], [], []
+    """Returns a safetensors file of four streams. Each runs through the tensors in name order.
+
+    "kept" has a bit for each weight, which is set unless it is zero. "tables" has the size of each
+    tensor's table of shared values, or 0 if it has none. "numbers" has those tables, or else the
+    weights themselves, and "codes" has the indices into the tables.
+    """
+    kept, numbers, tables = [], [], []
+    codes = [torch.empty(0, dtype=torch.uint8)]
     for _, weight in sorted(weights.items()):
         flat = weight.detach().cpu().flatten().float()
-        kept.append(flat != 0)
-        table, indices = flat[kept[-1]].unique(return_inverse=True)
-        is_coded = weight.ndim > 1 and 0 < len(table) <= min(MAX_VALUES, len(indices) // 2)
-        codes += [indices.byte()] if is_coded else []
-        numbers.append(table if is_coded else flat[kept[-1]])
-        tables.append(len(table) * is_coded)
+        is_kept = flat != 0
+        kept.append(is_kept)
+        table, indices = flat[is_kept].unique(return_inverse=True)
+        if weight.ndim > 1 and 0 < len(table) <= min(MAX_VALUES, len(indices) // 2):
+            codes.append(indices.byte())
+            numbers.append(table)
+            tables.append(len(table))
+        else:
+            numbers.append(flat[is_kept])
+            tables.append(0)
     streams = {
         "kept": _huffman(np.packbits(torch.cat(kept).numpy()).tobytes()),
         "codes": _huffman(torch.cat(codes).numpy().tobytes()),
@@ -41,13 +51,14 @@ def _huffman(symbols: bytes) -> Tensor:
 
 
 def unpack(streams: dict[str, Tensor], like: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Pruned, shared and Huffman-coded weights, as ordinary ones with the shapes of `like`."""
+    """Turns pruned, shared and Huffman-coded weights into tensors with the shapes of `like`."""
     bits, codes = (
         torch.frombuffer(bytearray(zlib.decompress(bytes(coded.tolist()))), dtype=torch.uint8)[1:]
         for coded in (streams["kept"], streams["codes"])
     )
     kept = (bits[:, None] >> torch.arange(7, -1, -1, dtype=torch.uint8)).flatten() & 1 == 1
-    numbers, weights = streams["numbers"], {}
+    numbers = streams["numbers"]
+    weights = {}
     for name, table in zip(sorted(like), streams["tables"].tolist(), strict=True):
         size = like[name].numel()
         mask, kept = kept[:size], kept[size:]

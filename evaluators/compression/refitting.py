@@ -12,8 +12,11 @@ from evaluators.training.model import Model
 from search_spaces.graph import ops
 from search_spaces.surgery.layers import MAX_FITTED_INPUTS, is_dense
 
-_ROWS_PER_INPUT, _MIN_ROWS = 16, 8000
-RIDGE = 0.2  # times the inputs per row: towards the inherited weights, where rows are few
+# These were chosen by hand. The ridge is multiplied by the inputs per row, so that a layer stays
+# near its inherited weights where rows are few.
+RIDGE = 0.2
+_ROWS_PER_INPUT = 16
+_MIN_ROWS = 8000
 _TINY = 1e-12
 
 
@@ -21,7 +24,8 @@ _TINY = 1e-12
 def refitted(model: Model, images: Tensor, target_of: Callable[[str], Tensor | None]) -> Model:
     """Each layer is fitted on what those before it now give, and so mends their errors too."""
     module = model.module().channels_last()
-    nodes, readers = model.network.nodes, model.network.readers()
+    nodes = model.network.nodes
+    readers = model.network.readers()
     for position, node in enumerate(nodes):
         layer = module.get_submodule(node.name) if is_dense(node.op) else None
         if layer and layer.get_parameter("weight")[0].numel() <= MAX_FITTED_INPUTS:
@@ -39,16 +43,18 @@ def _fit(
     layer: nn.Conv2d | nn.Linear,
     inputs: tuple[Tensor],
 ) -> None:
-    if (target := find_target()) is None:
+    target = find_target()
+    if target is None:
         return
     x, y = _rows(layer, inputs[0], target)
     error = y - F.linear(x, layer.weight.flatten(1), layer.bias)
     has_offset = layer.bias is not None or norm is not None
-    x_mean, error_mean = x.mean(0) * has_offset, error.mean(0)
+    x_mean = x.mean(0) if has_offset else x.new_zeros(x.shape[1])
+    error_mean = error.mean(0)
     x = x - x_mean
     gram = (x.T @ x).double()
-    spread = gram.diag()
-    gram += ((spread + spread.mean()) * (RIDGE * x.shape[1] / len(x)) / 2 + _TINY).diag()
+    variances = gram.diag()
+    gram += ((variances + variances.mean()) * (RIDGE * x.shape[1] / len(x)) / 2 + _TINY).diag()
     change = torch.cholesky_solve((x.T @ error).double(), torch.linalg.cholesky(gram)).float()
     layer.weight.add_(change.T.reshape(layer.weight.shape))
     offset = error_mean - x_mean @ change
@@ -59,7 +65,7 @@ def _fit(
 
 
 def _rows(layer: nn.Conv2d | nn.Linear, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Some of the patches that the layer reads, and the target for each."""
+    """Returns some of the patches that the layer reads, and the target for each."""
     if isinstance(layer, nn.Linear):
         return x, y
     count, _, height, width = y.shape

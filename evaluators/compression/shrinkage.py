@@ -11,29 +11,32 @@ from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.surgery.layers import is_dense
 
-_PULL = 0.003  # of the layer's mean size, in each step at the full rate
+# A step at the full rate takes this share of the layer's mean size. It was chosen by hand.
+_PULL = 0.003
 
 
 @torch.no_grad()
 def shrink_scales(module: NetworkModule, progress: float, rate: float) -> None:
-    """Network slimming (Liu et al., 2017): L1 on the batch norms' factors."""
+    """Applies an L1 penalty to the batch norms' scales (network slimming, Liu et al., 2017)."""
     for node in module.network.nodes:
         if isinstance(node.op, ops.BatchNorm):
             scales = module.get_parameter(f"{node.name}.weight")
-            if not scales.requires_grad:  # nothing would pull the useful ones back
+            if not scales.requires_grad:  # Nothing would pull the useful ones back.
                 continue
             mean = scales.abs().mean()
             scales.mul_(_shrunk(scales.abs(), rate))
-            scales.mul_(mean / (scales.abs().mean() + 1e-12))  # or all would fade alike
+            scales.mul_(mean / (scales.abs().mean() + 1e-12))  # Otherwise all would fade alike.
 
 
 @torch.no_grad()
 def shrink_groups(module: NetworkModule, progress: float, rate: float) -> None:
-    """Group lasso (Wen et al., 2016), on each filter and on each input channel."""
+    """Applies the group lasso (Wen et al., 2016) to each filter and to each input channel."""
     for position, node in enumerate(module.network.nodes):
         if is_dense(node.op) and position != module.network.classifier:
             weight = module.get_parameter(f"{node.name}.weight")
-            for axis in range(2 * weight.requires_grad):
+            if not weight.requires_grad:
+                continue
+            for axis in (0, 1):
                 others = [at for at in range(weight.ndim) if at != axis]
                 weight.mul_(_shrunk(torch.linalg.vector_norm(weight, 2, others, True), rate))
 
