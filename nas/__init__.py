@@ -12,15 +12,18 @@ os.environ.setdefault("GOMP_SPINCOUNT", "300")
 
 if TYPE_CHECKING:
     from nas import blocks, ops
-    from nas.api import compress, explore, export, load, open_space, plan, search, space, train
-    from nas.dashboard.page import write_dashboard
-    from nas.evaluator import Evaluator
-    from nas.reports.inspection import inspect
-    from nas.runs.run import Run, open_run
+    from nas.api.dashboard import write_dashboard
+    from nas.api.data import data
+    from nas.api.evaluator import Evaluator
+    from nas.api.networks import export, inspect, load, open_space, space
+    from nas.api.run import Run, open_run
+    from nas.api.studies import compress, explore, plan, search, train
+    from nas.api.targets import profile, verify, write_kit
     from nas.samplers.front.sampler import FrontSampler
-    from nas.targets.api import profile, verify, write_kit
     from nas.workers.ray_session import local_ray
     from search_spaces.graph.builder import Value, block
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Evaluator",
@@ -31,6 +34,7 @@ __all__ = [
     "block",
     "blocks",
     "compress",
+    "data",
     "explore",
     "export",
     "inspect",
@@ -49,29 +53,28 @@ __all__ = [
     "write_kit",
 ]
 
-# Imported on first use, so that `nas --help` stays instant.
+# Each name is imported on first use, so that `import nas` stays instant.
 _HOMES = {
-    **dict.fromkeys(
-        ("compress", "export", "load", "open_space", "plan", "search", "space", "train"), "nas.api"
-    ),
-    **dict.fromkeys(("Run", "open_run"), "nas.runs.run"),
-    **dict.fromkeys(("Value", "block"), "search_spaces.graph.builder"),
-    **dict.fromkeys(("profile", "verify", "write_kit"), "nas.targets.api"),
-    "Evaluator": "nas.evaluator",
-    "local_ray": "nas.workers.ray_session",
-    "FrontSampler": "nas.samplers.front.sampler",
-    "explore": "nas.api",
-    "write_dashboard": "nas.dashboard.page",
-    "inspect": "nas.reports.inspection",
+    "nas.api.dashboard": ("write_dashboard",),
+    "nas.api.data": ("data",),
+    "nas.api.evaluator": ("Evaluator",),
+    "nas.api.networks": ("export", "inspect", "load", "open_space", "space"),
+    "nas.api.run": ("Run", "open_run"),
+    "nas.api.studies": ("compress", "explore", "plan", "search", "train"),
+    "nas.api.targets": ("profile", "verify", "write_kit"),
+    "nas.samplers.front.sampler": ("FrontSampler",),
+    "nas.workers.ray_session": ("local_ray",),
+    "search_spaces.graph.builder": ("Value", "block"),
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in ("blocks", "ops"):
         return import_module(f"nas.{name}")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'nas' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(home), name)
+    raise AttributeError(f"module 'nas' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

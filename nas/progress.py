@@ -1,6 +1,8 @@
 """Progress on stderr: a live line on a terminal, plain lines in a pipe."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -41,6 +43,13 @@ class Progress:
     def elapsed(self) -> float:
         return monotonic() - self.began
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time inside, such as a first download's, does not count against the run's."""
+        since = monotonic()
+        yield
+        self.began += monotonic() - since
+
     def introduce_data(self, data: object) -> None:
         if isinstance(data, str) and data == DEMO:
             self.note(
@@ -49,7 +58,7 @@ class Progress:
             )
 
     def note(self, text: str) -> None:
-        """A line that stays."""
+        """Prints a line that stays."""
         self._printed = monotonic()
         if self._live:
             self._live.console.out(printable(text), highlight=False)
@@ -57,7 +66,7 @@ class Progress:
             print(printable(text), file=sys.stderr, flush=True)
 
     def status(self, activity: str, seconds_left: float | None = None) -> None:
-        """What is happening now. Cheap enough to call on every step."""
+        """Shows what is happening now. This is cheap enough to call on every step."""
         left = "" if seconds_left is None else f" ({format_duration(max(0, seconds_left))} left)"
         if self._live and activity + left != self._shown:
             from rich.text import Text

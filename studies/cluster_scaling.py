@@ -20,28 +20,28 @@ import nas  # It comes before PyTorch, as in the command, because it sets how th
 import stand_in_trainers
 from local_cluster import local_cluster
 
-from nas.study import workbench
-from nas.study.funnel import Funnel
+from nas.execution import executor
+from nas.study.scheduler import Scheduler
 
 
 class TrialsOver(Exception):
     pass
 
 
-def rate(trials, trainer=workbench.train, **options):
+def rate(trials, trainer=executor.train, **options):
     """Runs a search's trials, and returns the trials and the images trained a second."""
     ends = []
-    end = workbench.Workbench._end
+    end = executor.Executor._finish
 
-    def noted(bench, evaluation, title, ending):
-        end(bench, evaluation, title, ending)
-        ends.append((monotonic(), ending.images, bench.slots))
+    def noted(self, evaluation, title, ending):
+        end(self, evaluation, title, ending)
+        ends.append((monotonic(), ending.images, self.pool.slots))
 
     with (
         TemporaryDirectory() as out,
-        patch.object(workbench, "train", trainer),
-        patch.object(workbench.Workbench, "_end", noted),
-        patch.object(Funnel, "_run_promotions", side_effect=TrialsOver),
+        patch.object(executor, "train", trainer),
+        patch.object(executor.Executor, "_finish", noted),
+        patch.object(Scheduler, "_run_promotions", side_effect=TrialsOver),
         suppress(TrialsOver),
     ):
         options = {"space": "mobile", "budget": "5M-MACs", "time": "10m"} | options
@@ -81,7 +81,7 @@ def sleeping():
 
 def driver():
     instant = partial(stand_in_trainers.sleeping, 0)
-    with patch("nas.study.workbench.Training", stand_in_trainers.unscored):
+    with patch("nas.execution.executor.Training", stand_in_trainers.unscored):
         show("random, Ray", on_nodes(2, 400, cpus=2, trainer=instant, sampler="random"))
         show("random, in process", rate(400, instant, sampler="random", workers=1))
     # In one minute trials are short, and get the least screening, as they do with many workers.

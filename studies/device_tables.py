@@ -54,7 +54,7 @@ def predict_all(predictors, networks):
     kinds = sorted({kind for one in predictors for kind in one.prices})
     prices = np.array([[one.prices.get(kind, 0) for one in predictors] for kind in kinds])
     users = {
-        one.habits: np.array([one.habits == other.habits for other in predictors])
+        one.traits: np.array([one.traits == other.traits for other in predictors])
         for one in predictors
     }
     found = []

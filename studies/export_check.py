@@ -13,6 +13,7 @@ import torch
 
 import nas
 from evaluators.data.dataset import load_dataset
+from nas.runs.results import Results
 
 STANDALONE = """
 import os, sys
@@ -38,10 +39,10 @@ numpy.savez(
 @torch.no_grad()
 def main(path):
     run = nas.open_run(path)
-    test = load_dataset(run.settings["data"], earlier=run.folder.read_split()).test
-    batches, module = test.from_originals(run.network().input).split(100), run.module()
+    test = load_dataset(Results(run).settings.data, earlier=Results(run).folder.read_split()).test
+    batches, module = test.exact(run.network().input)[0].split(100), run.module()
     expected = torch.cat([module(batch / 255) for batch in batches]).numpy()
-    print(f"reported test accuracy: {run.pick().result.test_accuracy:.2%}")
+    print(f"reported test accuracy: {Results(run).pick().result.test['accuracy']:.2%}")
     with TemporaryDirectory() as scratch:
         out = run.export(scratch)
         (out / "test").mkdir()

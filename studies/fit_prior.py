@@ -38,7 +38,7 @@ def main():
     for number in range(args.networks):
         network = drawn(number).network
         job = Job(network, MAX_EPOCHS * len(data.train), args.seconds)
-        accuracy = 100 * train(job, data, torch.device("cpu")).val_accuracy
+        accuracy = 100 * train(job, data, torch.device("cpu")).validation.metrics["accuracy"]
         print(f"network {number + 1}: {accuracy:.1f}%", flush=True)
         terms = training_free_scores(network)._asdict()
         terms["activations"] = log(1 + activations(network))

@@ -19,7 +19,7 @@ from evaluators.training.trainer import RECIPE, Job, train
 from nas.budgets.budget import Budget
 from nas.samplers.budget_fitting import budget_usage, fit
 from nas.samplers.extremes import smallest_within
-from nas.samplers.random_choices import draw, draw_styled
+from search_spaces.spaces.random_choices import draw, draw_styled
 
 RESULTS = Path(__file__).parent / "results" / "mobile_sample.jsonl"
 EPOCHS = {"short": 0.2, "long": 5}
@@ -52,7 +52,7 @@ def main():
         row = {"recipe": RECIPE, "macs": proposal.costs.macs}
         for name, epochs in EPOCHS.items():
             job = Job(proposal.network, round(epochs * len(data.train)))
-            row[name] = train(job, data, torch.device("cpu")).val_accuracy
+            row[name] = train(job, data, torch.device("cpu")).validation.metrics["accuracy"]
         print(row, flush=True)
         with RESULTS.open("a") as file:
             print(json.dumps(row | {"choices": proposal.used}), file=file)

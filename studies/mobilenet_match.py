@@ -13,6 +13,7 @@ from pathlib import Path
 import nas
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
+from nas.runs.results import Results
 from nas.samplers.proportions import reference
 from search_spaces.graph.costs import costs
 from search_spaces.spaces.space import TaskShape
@@ -41,7 +42,7 @@ def main():
     timings = latencies(list(networks.values()))
     for (name, network), latency in zip(networks.items(), timings, strict=True):
         run = nas.train(network, data=args.data, epochs=EPOCHS, out=args.runs / name)
-        row = run.row(run.pick())
+        row = Results(run).row(Results(run).pick())
         print(
             f"{name}: {row['macs'] / 1e6:.2f}M MACs, {row['params'] / 1e3:.0f}K parameters, "
             f"{latency:.3f} ms, validation {row['val_accuracy']:.2%}, "

@@ -26,6 +26,7 @@ from scipy.sparse.csgraph import connected_components
 import nas
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
+from nas.runs.results import Results
 
 FOLDS, VAL_EVERY = 5, 7
 ALIKE = 0.995  # the correlation of two thumbnails, from which they count as one photo
@@ -86,7 +87,12 @@ def ours(fold, seconds, name, plain, plain_ms):
     ]
     found, reference = Benchmarker(Target()).measure([run.network(), plain], turns=21)
     share = found.latency_ms / reference.latency_ms
-    return {"right": right, "seconds": spent, "share": share, "choices": run.pick().choices}
+    return {
+        "right": right,
+        "seconds": spent,
+        "share": share,
+        "choices": Results(run).pick().choices,
+    }
 
 
 def main():

@@ -16,13 +16,13 @@ from time import monotonic
 import numpy as np
 import optuna
 import torch
+from scoring import accuracy
 from torch import nn
 from torch.utils.data import DataLoader
 from trainer_race import CPU, MEAN, STD, Photos
 
 import nas
 from evaluators.data.dataset import load_dataset
-from evaluators.training.inference import accuracy
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
 

@@ -16,8 +16,8 @@ from mobile_sample import mobile, read_sample
 
 import nas
 from evaluators.scores.proxy import training_free_scores
+from nas.execution.halving import rank_score
 from nas.samplers.screening import prior
-from nas.study.halving import standing
 from search_spaces.graph.costs import costs
 
 TABLES = {"macro": ("nas-bench-macro.csv", "acc"), "nb201": ("nas-bench-201.csv", "acc_cifar10")}
@@ -52,7 +52,7 @@ def report(name, networks, accuracies, short=None):
     estimates = {"score": scores, "MACs": macs, "parameters": params}
     if short:
         priors = [*map(prior, networks, parts)]
-        corrected = [standing([one], known) for one, known in zip(short, scores, strict=True)]
+        corrected = [rank_score([one], known) for one, known in zip(short, scores, strict=True)]
         estimates |= {"prior": priors, "short training": short, "both": corrected}
     every = np.triu(np.ones((len(networks),) * 2, bool), 1)
     close = every & (np.abs(np.log(np.divide.outer(macs, macs))) <= np.log(1.1))

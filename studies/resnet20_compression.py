@@ -15,16 +15,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import torch
+from scoring import accuracy
 from torch_pruning_recipe import best_within
 
 import nas
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.target import Target
-from evaluators.training.inference import accuracy
-from evaluators.training.model import Model
+from evaluators.model import Model
 from evaluators.training.trainer import Job, train
-from nas.models.trained import find_pretrained
+from nas.models.loader import load_model
+from nas.runs.results import Results
 from search_spaces.graph.costs import costs
 
 SOURCE = Path(__file__).parent / "results/resnet20"
@@ -51,7 +52,7 @@ ONE_EPOCH = {
 
 @cache
 def original():
-    return Model(*find_pretrained(SOURCE).stored[:2])
+    return load_model(SOURCE, weights=True).sized_for(None)
 
 
 def latency_share(network):
@@ -75,14 +76,12 @@ def described(module, data, **more):
 
 def compressed(folder, out, **options):
     run = nas.compress(SOURCE, data=folder, out=out, **options)
-    best = run.pick()
-    return run.row(best) | {
+    best = Results(run).pick()
+    return Results(run).row(best) | {
         "latency": latency_share(best.network),
-        "before_recovery": next(
-            (one.val_accuracy for one in best.finished if not one.images), None
-        ),
-        "how": run.method(best),
-        "seconds": run.facts["elapsed"],
+        "before_recovery": next((one.val_score for one in best.finished if not one.images), None),
+        "how": best.origin.method,
+        "seconds": Results(run).elapsed,
     }
 
 

@@ -5,6 +5,7 @@ from time import sleep
 
 import torch
 
+from evaluators.tasks import Assessment
 from evaluators.training.trainer import Trained
 from nas.workers.work import Training
 
@@ -13,7 +14,8 @@ def sleeping(seconds, job, data, device):
     sleep(seconds)
     weights = {"stand-in": torch.zeros(25_000)}  # These are as large as a small network's.
     accuracy = Random(job.network.fingerprint).random()
-    return Trained(weights, job.images, seconds, accuracy, (), [(0, 0, 1)])
+    validation = Assessment({"accuracy": accuracy, "balanced_accuracy": accuracy}, {})
+    return Trained(weights, job.images, seconds, seconds, validation, ())
 
 
 def unscored(trainer, job, scored):

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import torch
 import torch_pruning as tp
+from scoring import accuracy
 from torch.nn import functional as F
 
 from evaluators.training.batches import SHIFT_FROM_EPOCH, Batches
-from evaluators.training.inference import accuracy
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.rewriting import rewritten

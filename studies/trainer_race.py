@@ -17,13 +17,14 @@ from time import perf_counter
 
 import torch
 from PIL import Image
+from scoring import accuracy
 from torch import nn
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
 from evaluators.data.dataset import Dataset, Images, load_dataset
 from evaluators.hardware.device import choose_device
-from evaluators.training.inference import accuracy, trained_module
+from evaluators.training.inference import trained_module
 from evaluators.training.trainer import Job, train
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.costs import costs
@@ -100,7 +101,12 @@ def ours(network, data, epochs):
     began = perf_counter()
     result = train(Job(network, round(epochs * len(data.train))), data, DEVICE)
     seconds = perf_counter() - began
-    return trained_module(network, result.weights), result.images, result.val_accuracy, seconds
+    return (
+        trained_module(network, result.weights),
+        result.images,
+        result.validation.metrics["accuracy"],
+        seconds,
+    )
 
 
 def contestant(trainer, name, cache, *arguments):

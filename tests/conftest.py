@@ -5,11 +5,16 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import torch
-from samples import CLASSES, write_folder
+from samples import CLASSES, simulated_ms, write_folder
 
 import nas
 from evaluators.data.dataset import load_dataset
+from evaluators.hardware import energy
+from evaluators.hardware.latency import Benchmarker
+from evaluators.hardware.measurement import Measurement
 from evaluators.training.speed import Speed
+from nas.execution import executor
+from nas.targets import profiling
 
 
 def pytest_addoption(parser):
@@ -35,10 +40,10 @@ def private_cache(tmp_path_factory):
 def brief_searches():
     """Each would spend seconds on designs, epochs and timings that no test looks at."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("nas.study.designing._USUAL_SECONDS", 100)
-        patch.setattr("nas.study.funnel.MAX_EPOCHS", 30)
-        patch.setattr("nas.study.supernet.MAX_EPOCHS", 40)
-        patch.setattr("nas.inheriting.plan._MAX_EPOCHS", 20)
+        patch.setattr("nas.sources.space.design._USUAL_SECONDS", 100)
+        patch.setattr("nas.sources.space.planner.MAX_EPOCHS", 30)
+        patch.setattr("nas.sources.space.supernet.MAX_EPOCHS", 40)
+        patch.setattr("nas.sources.pretrained.planner._MAX_EPOCHS", 20)
         patch.setattr(Speed, "measure", cache(Speed.measure))
         yield
 
@@ -51,6 +56,31 @@ def private_home(tmp_path, monkeypatch):
     with TemporaryDirectory() as short:  # sockets have short paths
         monkeypatch.setenv("RAY_TMPDIR", short)
         yield
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path_factory):
+    """This machine, with simulated timings that are `slowness` times the profiled ones."""
+
+    class Machine:
+        slowness, training = 1.0, False
+
+    def measure(self, networks, *_, **__):
+        assert not Machine.training
+        return [Measurement(Machine.slowness * simulated_ms(one), 0, 0.005, 0) for one in networks]
+
+    def train(*arguments, train=executor.train):
+        Machine.training = True
+        result = train(*arguments)
+        Machine.training = False
+        return result
+
+    monkeypatch.setenv("NAS_CACHE", str(tmp_path_factory.mktemp("simulated")))
+    monkeypatch.setattr(Benchmarker, "measure", measure)
+    monkeypatch.setattr(executor, "train", train)
+    monkeypatch.setattr(profiling, "_STALE", 1)
+    monkeypatch.setattr(energy, "POWERCAP", energy.POWERCAP / "absent")
+    return Machine
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ class Errand(NamedTuple):
     hoarding: Path | None = None  # If this file exists, it is removed, and 4 GB are held.
     payload: bytes = b""
 
-    def carry_out(self, context, post):
+    def run(self, context, post):
         if self.hoarding and self.hoarding.exists():
             self.hoarding.unlink()
             _held = b"x" * 4_000_000_000
@@ -33,7 +33,7 @@ class Freeze(NamedTuple):
 
     lock: Path
 
-    def carry_out(self, context, post):
+    def run(self, context, post):
         with FileLock(self.lock):
             post(Saved(str(os.getpid()).encode(), None))
             time.sleep(0.5)  # The snapshot is sent by another thread.
@@ -42,11 +42,11 @@ class Freeze(NamedTuple):
 
 
 class SumOfPixels:
-    def carry_out(self, context, post):
+    def run(self, context, post):
         return Measured((1, 1), str(int(context.data.train.pixels[:].sum())))
 
 
 class GiveWay:
-    def carry_out(self, context, post):
-        with WorkerActivity(context.quiet):
+    def run(self, context, post):
+        with WorkerActivity(context.lock_folder):
             return Measured((1, 1), "")

@@ -12,8 +12,9 @@ from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
 
 import nas
-from evaluators.hardware.runtime import open_session
+from evaluators.runtimes.onnx_runtime import open_session
 from evaluators.training.initialization import initialise
+from nas.runs.results import Results
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
@@ -142,6 +143,10 @@ def simulated_ms(network):
     """A device that pays for each call and each MAC."""
     convolutions = sum(isinstance(node.op, ops.Conv) for node in network.nodes)
     return 0.05 + costs(network).macs / 2e7 + 0.004 * convolutions
+
+
+def val_accuracy(run):
+    return Results(run).pick().result.val["accuracy"]
 
 
 def cli(*arguments, **options):

@@ -14,8 +14,8 @@ from samples import (
 )
 from torch import nn
 
-from evaluators.hardware.quantization import quantized
-from evaluators.hardware.runtime import open_session
+from evaluators.runtimes.onnx_quantization import quantized
+from evaluators.runtimes.onnx_runtime import open_session
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source

@@ -1,17 +1,17 @@
 from random import Random
 
 import pytest
+from nas.runs.uncertainty import confidence_interval
 from samples import TASKS, named_space
 
 from nas import InputError
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_count, parse_cost, parse_duration, parse_shape
 from nas.runs.pareto import non_dominated
-from nas.runs.uncertainty import confidence_interval
 from nas.samplers.budget_fitting import budget_usage, fit
 from nas.samplers.extremes import reachable, smallest_within
-from nas.samplers.random_choices import draw
 from search_spaces.graph.costs import costs
+from search_spaces.spaces.random_choices import draw
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ from samples import cli
 
 from nas.cli.commands import COMMANDS
 from nas.cli.main import main
+from nas.options.resolution import resolve
+from nas.options.study_file import with_study_file
 from nas.progress import printable
-from nas.study.settings import read_study_file, resolve
 
 SEARCH = ["search", "--budget", "1M-MACs"]
 
@@ -44,7 +45,7 @@ def scratch_folder(tmp_path, monkeypatch):
         ([*SEARCH, "--target", "threads=0"], "must be from 1"),
         (["profile", "--timings", "t.csv"], "give --out"),
         (["profile", "--timings", "t.csv", "--out", "p.json"], "is not a kit"),
-        (["profile", "--kit", "kit", "--target", "torch"], "holds ONNX files"),
+        (["profile", "--kit", "kit", "--target", "torch"], "torch has no kits"),
         (["export", "resnet20", "--precision", "int8", "--out", "e"], "only a run"),
         (["search", "nope.toml"], "cannot read the study file"),
         (["show", "."], "is not a run"),
@@ -123,7 +124,7 @@ def test_study_files(tmp_path, capsys):
     file.parent.mkdir()
     text = 'budget = ["3M-MACs", "1MB"]\r\ndata = "photos"\r\n[decisions]\r\nstage1.depth = [1, 2]'
     file.write_bytes(text.encode("utf-8-sig"))
-    settings = resolve(**read_study_file(file))
+    settings = resolve("search", with_study_file(file, {}, ["budget", "data", "decisions"]))
     assert settings.budget.limits == {"macs": 3e6, "weight_bytes": 1e6}
     assert settings.data == file.parent / "photos"
     assert settings.decisions == {"stage1.depth": [1, 2]}
@@ -143,7 +144,7 @@ def test_ctrl_c_is_an_interruption_even_if_a_library_makes_an_error_of_it(monkey
         except KeyboardInterrupt:
             raise ValueError("could not determine the shape") from None
 
-    monkeypatch.setitem(COMMANDS, "spaces", like_torch)
+    monkeypatch.setitem(COMMANDS, "spaces", COMMANDS["spaces"]._replace(takes=(like_torch,)))
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert main(["spaces"]) == 130

@@ -25,7 +25,7 @@ from evaluators.compression.masks import Packer, importances
 from evaluators.compression.observation import CalibrationStats
 from evaluators.compression.packing import pack, unpack
 from evaluators.compression.shrinkage import SHRINKAGE
-from evaluators.training.model import Model
+from evaluators.model import Model
 from search_spaces.blocks.heads import dense_classifier, pooled_classifier
 from search_spaces.blocks.layers import conv, conv_norm
 from search_spaces.graph import ops

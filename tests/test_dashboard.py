@@ -18,6 +18,7 @@ from nas.dashboard.content import candidate_details
 from nas.dashboard.server import open_server
 from nas.reports.confusion import confusion_view
 from nas.runs.pareto import non_dominated
+from nas.runs.results import Results
 
 MARKUP = "<img src=x onerror=alert(1)><a href='x'>&amp;{{7*7}}"
 
@@ -65,7 +66,7 @@ def click_point(page, candidate):
       const [{ xaxis, yaxis }, box] = [front._fullLayout, front.getBoundingClientRect()];
       return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
     }"""
-    page.mouse.click(*page.evaluate(place, [candidate.costs.macs, candidate.val_accuracy]))
+    page.mouse.click(*page.evaluate(place, [candidate.costs.macs, candidate.val_score]))
 
 
 def download(page):
@@ -92,14 +93,14 @@ def test_the_front_equals_brute_force(objectives):
 
 
 def test_a_networks_details_add_up_to_its_totals(run):
-    best = run.pick()
-    detail = candidate_details(run, [best.id])[best.id]
+    best = Results(run).pick()
+    detail = candidate_details(Results(run), [best.id])[best.id]
     blocks, confusion = detail["blocks"], detail["confusion"]
     assert sum(one["macs"] for one in blocks) == best.costs.macs
     assert max(one["memory"] for one in blocks) == best.costs.peak_memory_bytes
     assert sum(one["latency_share"] for one in blocks) == pytest.approx(1, abs=0.01)
     right = sum(row[at] for at, row in enumerate(confusion["counts"]))
-    assert right / sum(confusion["images"]) == best.val_accuracy
+    assert right / sum(confusion["images"]) == best.val_score
     epochs, losses = zip(*detail["loss"], strict=True)
     assert list(epochs) == sorted(epochs) and len(epochs) <= 96 and losses[-1] < losses[0]
 
@@ -111,7 +112,7 @@ def test_of_many_classes_the_worst_are_shown():
 
 
 def test_a_real_runs_report_opens_offline(page, run):
-    page.goto(run.folder.report_file.as_uri())
+    page.goto(Results(run).folder.report_file.as_uri())
     expect(page.locator("#details h3")).to_contain_text(f"#{run.best}")
     expect(page.locator("#details .confusion tbody tr")).to_have_count(3)
     expect(page.locator("#details")).to_contain_text(f"--pick {run.best} --out model")
@@ -123,7 +124,7 @@ def test_a_real_runs_report_opens_offline(page, run):
 
 def test_clicking_sliding_comparing_and_the_table(page, made_up, tmp_path):
     page.goto(nas.write_dashboard(made_up, tmp_path / "page.html").as_uri())
-    cheapest = made_up.front_records[0]
+    cheapest = Results(made_up).front[0]
     click_point(page, cheapest)
     expect(page.locator("#details h3")).to_contain_text(f"#{cheapest.id} ")
     page.get_by_role("button", name="Compare").click()
@@ -131,8 +132,8 @@ def test_clicking_sliding_comparing_and_the_table(page, made_up, tmp_path):
     page.locator("#budget").focus()
     for _ in range(4):
         page.keyboard.press("PageDown")
-    within = made_up.pick(page.locator("#budget-shown").inner_text())
-    assert within not in (cheapest, made_up.pick())
+    within = Results(made_up).pick(page.locator("#budget-shown").inner_text())
+    assert within.id not in (cheapest.id, made_up.best)
     expect(page.locator("#answer")).to_contain_text(f"#{within.id}:")
     expect(page.locator("#details h3")).to_contain_text([f"#{cheapest.id} ", f"#{within.id} "])
 
@@ -168,7 +169,7 @@ def test_names_stay_text(page, made_up, tmp_path):
 
 
 def test_an_exploration_is_drawn(page, tmp_path, monkeypatch):
-    monkeypatch.setattr("nas.exploration.running._TIMED", 3)
+    monkeypatch.setattr("nas.sources.samples._TIMED", 3)
     monkeypatch.setattr("nas.exploration.statistics.RESAMPLES", 20)
     found = nas.explore(
         space=["plain", "mobile"],
@@ -180,7 +181,7 @@ def test_an_exploration_is_drawn(page, tmp_path, monkeypatch):
         quiet=True,
         out=tmp_path,
     )
-    page.goto(found.run.folder.report_file.as_uri())
+    page.goto(Results(found.run).folder.report_file.as_uri())
     page.get_by_role("button", name="mobile", exact=True).click()
     expect(page.locator("#explorations pre")).to_contain_text('"downsampling" = ["late"]')
     expect(page.locator("#explorations .js-plotly-plot")).to_have_count(5)

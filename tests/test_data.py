@@ -167,7 +167,7 @@ def test_image_modes_and_rotation_give_the_same_pixels():
 def test_resizing_held_images_matches_resizing_originals():
     rng = np.random.default_rng(0)
     test = load_dataset([(picture(index, rng), index % 2) for index in range(20)]).test
-    difference = test.at((3, 13, 16)).int() - test.from_originals((3, 13, 16)).int()
+    difference = test.at((3, 13, 16)).int() - test.exact((3, 13, 16))[0].int()
     assert difference.abs().max() <= 1
 
 

@@ -14,6 +14,7 @@ import nas
 from nas.budgets.budget import Budget
 from nas.cli.main import main
 from nas.cli.parser import build_parser
+from nas.options.declaration import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -29,16 +30,15 @@ def commands(page):
 
 
 @pytest.fixture
-def workplace(run, photos, tmp_path, monkeypatch):
-    """It has the photos, and the run of the README's first search."""
+def workplace(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("nas.study.settings.parse_duration", lambda _: 3.0)
-    monkeypatch.setattr("nas.api.parse_duration", lambda _: 3.0)
-    monkeypatch.setattr("nas.exploration.running._TIMED", 1)
+    monkeypatch.delitem(sys.modules, "model", raising=False)  # Another test may have loaded one.
+    brief = OPTIONS["time"]._replace(parse=lambda _: 3.0)
+    monkeypatch.setattr("nas.options.declaration.OPTIONS", OPTIONS | {"time": brief})
+    monkeypatch.setattr("nas.sources.samples._TIMED", 1)
     monkeypatch.setattr("nas.exploration.statistics.RESAMPLES", 20)
     shutil.copytree(photos, "photos")
-    shutil.copytree(run.path, "runs/mobile-photos-300M-MACs")
     picture(0, np.random.default_rng(0)).save("new.jpg")
 
 
@@ -59,7 +59,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 def test_the_readme_leads_from_photos_to_a_prediction(workplace, monkeypatch):
     search, export, *_ = commands("README.md")
-    assert main(search) == main(export) == 0
+    assert main([*search, "--time", "3s"]) == main(export) == 0
     exec(blocks("README.md", "python")[0], names := {})
     del sys.modules["model"], sys.modules["model.model"]
     assert names["logits"].argmax() == 0

@@ -1,9 +1,11 @@
 from itertools import pairwise
 from random import Random
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from samples import val_accuracy
 from scipy.stats import kendalltau
 
 import nas
@@ -11,18 +13,19 @@ from evaluators.scores.proxy import effective_rank, training_free_scores
 from evaluators.training import TrainingError
 from evaluators.training.trainer import Job, train
 from evaluators.training.weight_sharing import inherit, is_subnet
-from nas.reports.summary import summarize
+from nas.execution import executor
+from nas.execution.halving import Entry, leading, promoted, rank_score
 from nas.runs.agreement import agreements
-from nas.runs.record import COMPLETE, FINAL, PROMOTION, TRIAL, Candidate, Evaluation
+from nas.runs.candidate import COMPLETE, FINAL, PROMOTION, TRIAL, Candidate, Evaluation, Origin
+from nas.runs.results import Results
 from nas.samplers.history import Outcome
-from nas.samplers.random_choices import draw
-from nas.study import supernet, workbench
-from nas.study.evaluating import choose_evaluator
-from nas.study.halving import Entry, leading, promoted, standing
+from nas.sources.space import supernet
+from nas.sources.space.evaluators import choose_evaluator
 from search_spaces.backends.module import NetworkModule
 from search_spaces.errors import Unbuildable
 from search_spaces.graph.costs import Costs
 from search_spaces.spaces.catalogue import SPACES
+from search_spaces.spaces.random_choices import draw
 
 CPU = torch.device("cpu")
 
@@ -61,27 +64,10 @@ def test_layers_that_the_image_does_not_reach_add_nothing():
 def candidate(number, *accuracies, score=0, macs=1, last=PROMOTION):
     phases = [TRIAL, *[last] * (len(accuracies) - 1)]
     done = [
-        Evaluation(
-            at,
-            number,
-            phase,
-            3**at,
-            1,
-            0,
-            "",
-            COMPLETE,
-            1,
-            1,
-            "",
-            accuracy,
-            *[None] * 4,
-            accuracy,
-            None,
-            None,
-        )
+        Evaluation(at, number, phase, 3**at, 1, 0, "", COMPLETE, 1, val_score=accuracy)
         for at, (phase, accuracy) in enumerate(zip(phases, accuracies, strict=True))
     ]
-    return Candidate(number, "", "", {}, Costs(macs, 1, 1, 1), [score], None, done)
+    return Candidate(number, "", "", Origin(), {}, Costs(macs, 1, 1, 1), [score], None, done)
 
 
 def entry(number, tier, *accuracies, score=0):
@@ -90,7 +76,7 @@ def entry(number, tier, *accuracies, score=0):
         candidate(number, *accuracies, score=score),
         outcome,
         len(accuracies),
-        standing(accuracies, score),
+        rank_score(accuracies, score),
     )
 
 
@@ -116,11 +102,11 @@ def test_agreement_is_kendalls_count_without_the_ties():
     accuracies = rng.permutation(12) / 20 + 0.2
     scores = accuracies + rng.normal(0, 0.15, 12)
     trained = [candidate(at, accuracies[at], score=scores[at], macs=at) for at in range(12)]
-    (found,) = agreements(trained, val_images=10**6)
+    (found,) = agreements(trained, lambda worse, better: False)
     assert (found.agreed - found.disagreed) / 66 == pytest.approx(kendalltau(scores, accuracies)[0])
     assert found.macs_agreed / 33 - 1 == pytest.approx(kendalltau(range(12), accuracies)[0])
     close = [candidate(1, 0.5, 0.901, last=FINAL), candidate(2, 0.6, 0.9, last=FINAL, score=1)]
-    found = [one[:4] for one in agreements(close, val_images=1000)]
+    found = [one[:4] for one in agreements(close, lambda a, b: b.val_score - a.val_score < 0.02)]
     assert found == [("score", 1, 0, 0), ("trial", 0, 0, 1)]
 
 
@@ -134,7 +120,7 @@ def test_agreement_is_kendalls_count_without_the_ties():
     ],
 )
 def test_auto(facts, name):
-    assert choose_evaluator(*facts)[0].name == name
+    assert choose_evaluator(*facts).name == name
 
 
 def test_proxy_trains_finalists_only_and_replaces_one_that_fails(photos, tmp_path, monkeypatch):
@@ -146,28 +132,25 @@ def test_proxy_trains_finalists_only_and_replaces_one_that_fails(photos, tmp_pat
             raise TrainingError("diverged")
         return train(*arguments)
 
-    monkeypatch.setattr(workbench, "train", first_fails)
+    monkeypatch.setattr(executor, "train", first_fails)
     options = {"evaluator": "proxy", "trials": 12, "time": 16, "out": tmp_path, "quiet": True}
     run = nas.search(budget="1M-MACs", data=photos, **options)
     assert run.candidates.score.notna().sum() >= 12
-    assert {done.phase for one in run.records for done in one.evaluations} == {FINAL}
+    assert {done.phase for one in Results(run).candidates for done in one.evaluations} == {FINAL}
     assert run.candidates.state.value_counts()[["failed", "complete"]].tolist() == [1, 3]
-    assert run.pick().val_accuracy > 0.9
+    assert val_accuracy(run) > 0.9
 
 
 def test_train_promotes_from_checkpoints_and_reports_agreement(photos, tmp_path, monkeypatch):
     jobs = []
-    monkeypatch.setattr(
-        workbench, "train", lambda job, *rest: jobs.append(job) or train(job, *rest)
-    )
-    monkeypatch.setattr("nas.study.planning.MAX_EPOCHS", 20)
-    monkeypatch.setattr("nas.study.funnel.MAX_EPOCHS", 20)
+    monkeypatch.setattr(executor, "train", lambda job, *rest: jobs.append(job) or train(job, *rest))
+    monkeypatch.setattr("nas.sources.space.planner.MAX_EPOCHS", 20)
     run = nas.search(budget="300K-MACs", data=photos, time=90, trials=9, out=tmp_path, quiet=True)
     longer = [job for job in jobs if job.images == 3 * jobs[0].images]
     assert len(longer) >= 2
     assert all(job.start.images > 0 and job.start.state for job in longer)
     assert run.summary()["evaluator"]["name"] == "train"
-    assert "The training-free score" in " ".join(summarize(run, every_candidate=False).findings)
+    assert "score" in {row["estimate"] for row in run.summary()["agreement"]}
 
 
 @pytest.mark.parametrize("name", SPACES)
@@ -184,7 +167,12 @@ def test_subnets_of_every_space_train_in_a_sandwich_and_inherit(name, dataset):
             continue
     parent, subnet = networks
     weights = train(Job(parent, 32, subnets=[subnet]), dataset, CPU).weights
-    assert train(Job(subnet, 32, inherited=weights), dataset, CPU).images == 32
+    module, fresh = NetworkModule(subnet), NetworkModule(subnet)
+    inherit(module, weights)
+    name, inherited = next((k, v) for k, v in module.state_dict().items() if v.ndim == 4)
+    trained = train(Job(subnet, 32, inherited=weights), dataset, CPU).weights[name]
+    # One short step leaves the weights far nearer to the supernet's than a fresh start is.
+    assert (trained - inherited).norm() < 0.2 * (fresh.state_dict()[name] - inherited).norm()
 
 
 def test_a_subnet_takes_the_first_channels_and_the_central_taps():
@@ -200,19 +188,19 @@ def test_a_subnet_takes_the_first_channels_and_the_central_taps():
     assert torch.equal(ours, theirs[: len(ours), :, 1:4, 1:4])
 
 
+class SupernetTrained(Exception):
+    pass
+
+
 def test_a_supernet_serves_a_new_budget_without_training_again(photos, tmp_path, monkeypatch):
     options = {"data": photos, "evaluator": "supernet", "trials": 5, "quiet": True}
     first = nas.search(budget="1M-MACs", time=25, out=tmp_path / "first", **options)
-    assert np.median([one.trial.val_accuracy for one in first.records if one.trial]) > 0.8
-    monkeypatch.setattr(supernet, "_train", None)
-    limit = first.facts["supernet"]["macs"] * 2 // 3
+    assert np.median([one.trial.val_score for one in Results(first).candidates if one.trial]) > 0.8
+    monkeypatch.setattr(supernet, "train_supernet", Mock(side_effect=SupernetTrained))
+    limit = Results(first).state.supernet.macs * 2 // 3
     second = nas.search(budget=f"{limit} MACs", time=10, out=tmp_path / "second", **options)
-    assert second.facts["supernet"]["from"] == "first"
+    assert Results(second).state.supernet.copied_from == "first"
     assert second.candidates.macs.max() <= limit
-    assert second.pick().val_accuracy > 0.8
-    longer = nas.train(second, epochs=1, out=tmp_path / "longer", quiet=True)
-    assert longer.settings["credit"] == "the supernet of second"
-    with pytest.raises(
-        TypeError, match="not callable"
-    ):  # another split: it has seen its test images
+    assert val_accuracy(second) > 0.8
+    with pytest.raises(SupernetTrained):  # The first has seen the test images of another split.
         nas.search(budget="1M-MACs", time=10, seed=1, out=tmp_path / "third", **options)

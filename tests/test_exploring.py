@@ -16,7 +16,8 @@ from nas.exploration.factors import factors_of
 from nas.exploration.importance import judge
 from nas.exploration.scaling import exponents
 from nas.exploration.slowness import slowness
-from nas.reports.anatomy import Block
+from nas.runs.results import Results
+from search_spaces.graph.anatomy import Block
 
 TASK = {"input": "3x16x16", "classes": 4, "quiet": True}
 STUDIES = Path(__file__).parents[1] / "studies"
@@ -65,7 +66,7 @@ def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     options = {"budget": "30M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
     found = nas.explore(space="scale:resnet20", **options, **TASK)
     assert "depth" in set(found.decisions.decision[found.decisions.matters])
-    assert "Search the narrowed space" in found.run.folder.report_file.read_text("utf-8")
+    assert "Search the narrowed space" in Results(found.run).folder.report_file.read_text("utf-8")
     decisions = tomllib.loads(found.study())["decisions"]
     assert (
         nas.open_space("scale:resnet20", input="3x16x16", classes=4, decisions=decisions).size > 1
@@ -119,7 +120,7 @@ def test_a_block_that_takes_three_times_as_long_for_each_mac_is_said_to():
 def test_trained_families_are_matched_resume_and_narrow_to_a_search(
     photos, tmp_path, capsys, monkeypatch
 ):
-    monkeypatch.setattr("nas.exploration.running._MAX_EPOCHS", 4)
+    monkeypatch.setattr("nas.sources.samples._MAX_EPOCHS", 4)
     out = tmp_path / "run"
     command = ["explore", "--space", "plain", "--space", "mobile", "--budget", "600K-MACs"]
     command += ["--data", str(photos), "--decision", "*.se=false", "--out", str(out), "--json"]
@@ -133,8 +134,8 @@ def test_trained_families_are_matched_resume_and_narrow_to_a_search(
     run = nas.open_run(out)
     costs = run.exploration.samples.groupby("space").cost.agg(list)
     assert costs["plain"] == pytest.approx(costs["mobile"], rel=0.25)
-    assert [len(one.finished) for one in run.records] == [1] * 6
-    assert len({one.result.images for one in run.records}) == 1
+    assert [len(one.finished) for one in Results(run).candidates] == [1] * 6
+    assert len({one.result.images for one in Results(run).candidates}) == 1
     assert len(run.exploration.blocks) > 0
     study = run.exploration.write_study(tmp_path / "next.toml", "mobile")
     monkeypatch.chdir(tmp_path)
@@ -150,7 +151,7 @@ def test_a_supernet_judges_its_subnets(photos, tmp_path):
 
 @pytest.mark.parametrize("name", ["families", "compound_scaling", "shufflenet_guidelines"])
 def test_the_example_studies_run(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("nas.exploration.running._TIMED", 1)
+    monkeypatch.setattr("nas.sources.samples._TIMED", 1)
     quickly = ["--trials", "2", "--evaluator", "latency" if "guide" in name else "proxy"]
     assert main(["explore", str(STUDIES / f"{name}.toml"), *quickly, "--out", str(tmp_path)]) == 0
     assert "at matched cost" in capsys.readouterr().out
@@ -160,7 +161,7 @@ def test_the_example_studies_run(name, tmp_path, capsys, monkeypatch):
     ("options", "reason"),
     [
         ({"space": ["plain", "plain"]}, "one name"),
-        ({"sampler": "tpe"}, "option of search"),
+        ({"sampler": "tpe"}, "has no option 'sampler'"),
         ({"evaluator": "train"}, "needs images"),
         ({"evaluator": lambda network, choices: 91.5}, "from 0 to 1"),
         ({"decisions": {"kernal": 3}}, "no decision 'kernal'"),

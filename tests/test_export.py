@@ -9,6 +9,7 @@ from samples import CLASSES, picture
 
 import nas
 from nas.budgets.units import format_count
+from nas.runs.results import Results
 
 # Runs where importing this project fails.
 STANDALONE = """
@@ -41,7 +42,7 @@ def python(code, folder, *arguments):
 
 def test_an_export_stands_alone_and_gives_the_reported_accuracy(run, photos, tmp_path):
     out = run.export(tmp_path / "deep/er")
-    names = list(json.loads(run.folder.split_file.read_bytes())["test"])
+    names = list(json.loads(Results(run).folder.split_file.read_bytes())["test"])
     result = python(STANDALONE, out, *(photos / name for name in names))
     assert result.returncode == 0, result.stderr
     found, facts = json.loads(result.stdout), json.loads((out / "model.json").read_bytes())
@@ -87,6 +88,6 @@ def test_names_stay_text(tmp_path):
     assert json.loads(result.stdout) == names
     card = (out / "README.md").read_text(encoding="utf-8")
     assert "<script>" not in card and "\x1b" not in card
-    page = run.folder.report_file.read_text(encoding="utf-8")
+    page = Results(run).folder.report_file.read_text(encoding="utf-8")
     assert "r&amp;d" in page and "r&d" not in page
     assert "showSendToCloud: false" in page and "<script src" not in page

@@ -16,6 +16,7 @@ import pytest
 
 import nas
 from evaluators.hardware.device import usable_cores
+from nas.runs.results import Results
 
 resource = pytest.importorskip("resource")  # these tests send POSIX signals
 pytestmark = pytest.mark.usefixtures("private_home")
@@ -23,11 +24,13 @@ pytestmark = pytest.mark.usefixtures("private_home")
 # The command, with a plan that does not depend on how busy this machine is.
 STEADY = """
 from nas.cli.main import main
-from nas.study import designing, funnel, workbench
+from nas.execution import executor
+from nas.sources.space import design, planner
+from nas.study import scheduler
 
-workbench.steadied = lambda *_: (1.0, 1.0)
-workbench._GRACE_SECONDS = designing._USUAL_SECONDS = 100
-funnel.MAX_EPOCHS = 30
+executor.remembered = lambda *_: executor.Speed(1.0, 1.0)
+scheduler._TIMEOUT_SECONDS = design._USUAL_SECONDS = 100
+planner.MAX_EPOCHS = 30
 raise SystemExit(main())
 """
 
@@ -66,7 +69,7 @@ class Search:
 
     def finished(self):
         try:
-            records = nas.open_run(self.out).records
+            records = Results(nas.open_run(self.out)).candidates
         except nas.InputError:  # not created yet
             return set()
         return {(one.fingerprint, *done_as(done)) for one in records for done in one.finished}
@@ -92,7 +95,7 @@ class Search:
         for process in rng.sample(found := self.processes(), len(found)):
             with suppress(psutil.Error):
                 command = " ".join(process.cmdline())
-                if "process_worker" in command or "ray::_Inner" in command:
+                if "process_worker" in command or "ray::Worker" in command:
                     process.kill()
                     return True
         return False
@@ -113,15 +116,22 @@ class Search:
     def check_whole(self, trials):
         assert json.loads(self.printed)["finished"]
         run = nas.open_run(self.out)
-        tried = [done.candidate for one in run.records for done in one.finished if is_trial(done)]
+        tried = [
+            done.candidate
+            for one in Results(run).candidates
+            for done in one.finished
+            if is_trial(done)
+        ]
         assert len(tried) == len(set(tried)) == trials
-        assert all(run.module(one.id) for one in run.records if one.result)
+        assert all(run.module(one.id) for one in Results(run).candidates if one.result)
         assert "failed" not in set(run.candidates.state)
-        return [(one.fingerprint, one.trial and one.trial.val_accuracy) for one in run.records]
+        return [
+            (one.fingerprint, one.trial and one.trial.val_score) for one in Results(run).candidates
+        ]
 
 
 def done_as(done):
-    return done.id, done.seconds, done.val_accuracy
+    return done.id, done.seconds, done.val_score
 
 
 def is_trial(done):
@@ -180,8 +190,8 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(options, kills, tmp_path):
     with pytest.raises(nas.InputError, match="another process is writing"):
         nas.search(space="mobile", budget="200K-MACs", data=options[5], out=search.out)
     search.end(0)
-    records = nas.open_run(unbroken.out).records
-    expected = [(one.fingerprint, one.trial and one.trial.val_accuracy) for one in records]
+    records = Results(nas.open_run(unbroken.out)).candidates
+    expected = [(one.fingerprint, one.trial and one.trial.val_score) for one in records]
     assert search.check_whole(trials) == expected
 
 

@@ -149,7 +149,7 @@ def test_a_worker_gives_itself_up_only_in_a_deadlock(waits_for, dataset, tmp_pat
     resources = pickle.dumps(WorkerResources("cpu", 1, str(tmp_path)))
     lock = BenchmarkLock()
     lock.folder = tmp_path
-    with lock.kept():
+    with lock.held():
         worker.start(resources, to_arrays(dataset, None))
         *_, last = (worker.next_report() for _ in range(beats + 50))
     assert isinstance(last, Lost if waits_for == "a deadlock" else Heartbeat)

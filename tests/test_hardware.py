@@ -18,10 +18,10 @@ from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.random_weights import noise
 from evaluators.hardware.regression import fit_predictor
+from evaluators.hardware.sample_networks import sample_networks
 from evaluators.hardware.target import Target
 from evaluators.runtimes import RUNTIMES
 from evaluators.runtimes.onnx_runtime import onnxruntime
-from nas.targets.samples import sample_networks
 from search_spaces.graph import ops
 from search_spaces.graph.costs import int8_costs, stage_costs
 

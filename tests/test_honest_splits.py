@@ -13,9 +13,10 @@ from evaluators.data import near_duplicates
 from evaluators.data.dataset import load_dataset
 from evaluators.data.neighbours import Index
 from evaluators.data.splitting import LEFT_OUT, assign_splits
-from evaluators.hardware.runtime import open_session
+from evaluators.runtimes.onnx_runtime import open_session
 from nas import InputError
 from nas.reports.summary import summarize
+from nas.runs.results import Results
 
 
 def scene(seed, side=96):
@@ -226,8 +227,8 @@ def test_balanced_accuracy_is_shown_and_can_be_the_objective(tmp_path):
     first, second = plain.candidates.iloc[0], balanced.candidates.iloc[0]
     assert first.test_accuracy > 0.9 > 0.58 > first.test_balanced_accuracy
     assert second.test_balanced_accuracy > 0.62
-    assert balanced.pick().merit == second.val_balanced_accuracy
-    assert "Bal. test" in summarize(plain, every_candidate=False).tables[0].header
+    assert Results(balanced).pick().val_score == second.val_balanced_accuracy
+    assert "Bal. test" in summarize(Results(plain), every_candidate=False).tables[0].header
 
 
 def test_an_export_gives_the_reported_accuracy_on_the_original_photos(tmp_path):
@@ -237,7 +238,7 @@ def test_an_export_gives_the_reported_accuracy_on_the_original_photos(tmp_path):
     network = nas.open_space("mobile", input="3x32x32", classes=2).network({"resolution": 32})
     run = nas.train(network, data=tmp_path / "photos", epochs=4, out=tmp_path / "run", quiet=True)
     model = runpy.run_path(str((out := run.export(tmp_path / "model")) / "model.py"))
-    names = list(run.folder.read_split()["test"])
+    names = list(Results(run).folder.read_split()["test"])
     images = torch.stack(
         [model["preprocess"](Image.open(tmp_path / "photos" / name)) for name in names]
     )
@@ -245,4 +246,4 @@ def test_an_export_gives_the_reported_accuracy_on_the_original_photos(tmp_path):
     right = [
         model["CLASSES"][at] == name[0] for at, name in zip(logits.argmax(1), names, strict=True)
     ]
-    assert np.mean(right) == pytest.approx(run.pick().result.test_accuracy) != 1
+    assert np.mean(right) == pytest.approx(Results(run).pick().result.test["accuracy"]) != 1

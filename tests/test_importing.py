@@ -4,12 +4,20 @@ import sys
 import pytest
 import timm
 import torch
-from samples import assert_all_forms_agree, assert_close, enlivened, torch_counts, varied_images
+from samples import (
+    assert_all_forms_agree,
+    assert_close,
+    enlivened,
+    torch_counts,
+    val_accuracy,
+    varied_images,
+)
 from torch import nn
 from torch.nn import functional as F
 
 import nas
 from nas.cli.main import main
+from nas.runs.results import Results
 from search_spaces.graph.costs import costs
 
 # One from each of timm's files of CNNs, and more where a file holds several designs.
@@ -235,9 +243,9 @@ def test_a_users_file_from_the_command_line(tmp_path, photos, capsys, monkeypatc
 
     nas.train("my.py:Net", data=photos, epochs=1, quiet=True)
     run = nas.train("my.py:Net", data=photos, epochs=10, quiet=True)
-    assert not run.folder.inherited_file.exists()
+    assert Results(run).pick().origin.weights is None
     assert (run.network().input, run.network().classes) == ((3, 32, 32), 3)
-    assert run.pick().val_accuracy > 0.9
+    assert val_accuracy(run) > 0.9
 
 
 def test_training_starts_from_a_models_trained_weights(run, photos, tmp_path):

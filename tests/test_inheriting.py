@@ -9,18 +9,19 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from samples import CLASSES, cli, picture, write_folder
+from samples import CLASSES, cli, picture, simulated_ms, val_accuracy, write_folder
 
 import nas
-from evaluators.hardware.runtime import open_session
+from evaluators.model import Model
+from evaluators.runtimes.onnx_runtime import open_session
 from evaluators.training import LESSONS
 from evaluators.training.distillation import Distillation
-from evaluators.training.inference import predict
-from evaluators.training.model import Model
+from evaluators.training.inference import outputs_of
 from evaluators.training.trainer import Job, train
-from nas.inheriting import shortlist
+from nas.execution.executor import Executor
 from nas.reports.summary import summarize
-from nas.study.workbench import Workbench
+from nas.runs.results import Results
+from nas.sources.pretrained import shortlist
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
 from search_spaces.blocks.residual import Residual, basic
@@ -43,17 +44,17 @@ def trained(photos, tmp_path_factory):
 
 
 def macs(run, share):
-    return f"{int(share * run.pick().costs.macs)}MACs"
+    return f"{int(share * Results(run).pick().costs.macs)}MACs"
 
 
 def text_of(run):
-    summary = summarize(run, every_candidate=True)
+    summary = summarize(Results(run), every_candidate=True)
     return " ".join([*summary.findings, *(str(table) for table in summary.tables)])
 
 
 def assert_export_gives_the_reported_accuracy(run, photos, out):
     model = runpy.run_path(str(run.export(out) / "model.py"))
-    names = list(run.folder.read_split()["test"])
+    names = list(Results(run).folder.read_split()["test"])
     images = torch.stack([model["preprocess"](Image.open(photos / name)) for name in names])
     with torch.no_grad():
         logits = model["load"]()(images)
@@ -64,7 +65,7 @@ def assert_export_gives_the_reported_accuracy(run, photos, out):
         model["CLASSES"][at] == name.split("/")[0]
         for at, name in zip(logits.argmax(1), names, strict=True)
     ]
-    assert np.mean(right) == pytest.approx(run.pick().result.test_accuracy)
+    assert np.mean(right) == pytest.approx(Results(run).pick().result.test["accuracy"])
 
 
 @pytest.mark.parametrize(
@@ -84,9 +85,9 @@ def test_each_method_meets_the_budget_and_exports(trained, photos, tmp_path, opt
     run = nas.compress(
         trained, budget=macs(trained, 0.6), epochs=3, out=tmp_path / "run", quiet=True, **options
     )
-    assert 0.3 < run.pick().costs.macs / trained.pick().costs.macs <= 0.6
-    assert run.pick().val_accuracy > 0.85
-    assert run.folder.read_split() == trained.folder.read_split()
+    assert 0.3 < Results(run).pick().costs.macs / Results(trained).pick().costs.macs <= 0.6
+    assert val_accuracy(run) > 0.85
+    assert Results(run).folder.read_split() == Results(trained).folder.read_split()
     assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
 
 
@@ -98,19 +99,19 @@ def test_the_command_shows_before_and_after(trained, tmp_path):
     assert all(word in result.stdout for word in ("Before", "After", "x0."))
     (out,) = (tmp_path / "runs").iterdir()
     before = nas.open_run(out).summary()["sources"]["trained"]
-    assert before["macs"] == trained.pick().costs.macs
-    assert before["test_accuracy"] == trained.pick().result.test_accuracy
+    assert before["macs"] == Results(trained).pick().costs.macs
+    assert before["test_accuracy"] == Results(trained).pick().result.test["accuracy"]
 
 
 def test_a_size_budget_is_met_by_the_real_file(trained, photos, tmp_path):
-    whole = trained.pick().costs
+    whole = Results(trained).pick().costs
     limit = whole.weight_bytes // 12
     run = nas.compress(trained, budget=f"{limit}B", epochs=4, out=tmp_path / "run", quiet=True)
     assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
     size = (tmp_path / "model/model.safetensors").stat().st_size
-    assert 0.85 * limit < size == run.pick().costs.weight_bytes <= limit
-    assert run.pick().costs[:2] == whole[:2]  # masks save no MACs and no parameters
-    assert run.pick().val_accuracy > 0.85
+    assert 0.85 * limit < size == Results(run).pick().costs.weight_bytes <= limit
+    assert Results(run).pick().costs[:2] == whole[:2]  # masks save no MACs and no parameters
+    assert val_accuracy(run) > 0.85
     again = nas.compress(
         tmp_path / "model",
         budget=macs(trained, 0.7),
@@ -119,14 +120,16 @@ def test_a_size_budget_is_met_by_the_real_file(trained, photos, tmp_path):
         out=tmp_path / "again",
         quiet=True,
     )
-    assert again.summary()["sources"]["model"]["val_accuracy"] == run.pick().val_accuracy
-    assert again.folder.read_split() == trained.folder.read_split()
-    assert nas.train(run, epochs=1, out=tmp_path / "dense", quiet=True).pick().val_accuracy > 0.85
+    assert again.summary()["sources"]["model"]["val_accuracy"] == val_accuracy(run)
+    assert Results(again).folder.read_split() == Results(trained).folder.read_split()
+    assert val_accuracy(nas.train(run, epochs=1, out=tmp_path / "dense", quiet=True)) > 0.85
 
 
 def test_a_model_of_unknown_history_is_flagged_wherever_its_accuracy_is(trained, photos, tmp_path):
     options = {"budget": macs(trained, 0.6), "data": photos, "epochs": 1, "quiet": True}
-    run = nas.compress(trained.module(), out=tmp_path / "run", **options)
+    module = trained.module()
+    module.classifier.bias.data += 0.01  # as if the user had trained it further
+    run = nas.compress(module, out=tmp_path / "run", **options)
     assert "is not known which images" in text_of(run)
     assert "is not known which images" in (run.export(tmp_path / "model") / "README.md").read_text()
 
@@ -134,16 +137,17 @@ def test_a_model_of_unknown_history_is_flagged_wherever_its_accuracy_is(trained,
 def test_channels_go_where_packing_alone_falls_short(trained, tmp_path):
     options = {"method": "channels,share", "epochs": 1, "quiet": True}
     run = nas.compress(trained, budget="6KB", out=tmp_path / "run", **options)
-    assert run.method(run.pick()) == "channels+share"
-    assert run.pick().costs.weight_bytes <= 6000
+    assert Results(run).pick().origin.method == "channels+share"
+    assert Results(run).pick().costs.weight_bytes <= 6000
 
 
-def test_a_latency_budget_is_met_as_measured(photos, tmp_path):
-    large = nas.train(network(96), data=photos, epochs=2, out=tmp_path / "large", quiet=True)
-    limit = large.pick().costs.latency_ms / 2
-    run = nas.compress(large, budget=f"{limit:.4f}ms", time="14s", out=tmp_path / "run", quiet=True)
-    assert any(one.result and one.measurement.latency_ms < 1.5 * limit for one in run.records)
-    assert run.best is None or run.pick().measurement.latency_ms <= limit + 1e-4
+def test_a_latency_budget_is_met_as_measured(machine, trained, tmp_path):
+    nas.profile(time="5s", quiet=True)
+    machine.slowness = 1.3  # Every prediction is now too low.
+    limit = 0.7 * 1.3 * simulated_ms(trained.network())
+    run = nas.compress(trained, budget=f"{limit:.4f}ms", epochs=1, out=tmp_path, quiet=True)
+    assert 0.7 * limit < 1.3 * simulated_ms(run.network()) <= limit
+    assert Results(run).pick().measurement.latency_ms == 1.3 * simulated_ms(run.network())
 
 
 def test_a_found_network_grows_and_never_ends_up_worse(trained, photos, tmp_path):
@@ -155,13 +159,13 @@ def test_a_found_network_grows_and_never_ends_up_worse(trained, photos, tmp_path
         out=tmp_path / "run",
         quiet=True,
     )
-    by_method = {run.method(one): one for one in run.records}
+    by_method = {one.origin.method: one for one in Results(run).candidates}
     assert {"plain", "wider", "deeper"} <= by_method.keys()
-    assert by_method["wider"].costs.macs > 2 * trained.pick().costs.macs
+    assert by_method["wider"].costs.macs > 2 * Results(trained).pick().costs.macs
     for method in ("plain", "wider", "deeper"):
-        assert by_method[method].finished[0].val_accuracy == trained.pick().val_accuracy
-    assert run.pick().val_accuracy >= trained.pick().val_accuracy
-    assert len(run.study.trials) == len(run.records)
+        assert by_method[method].finished[0].val_score == val_accuracy(trained)
+    assert val_accuracy(run) >= val_accuracy(trained)
+    assert len(run.study.trials) == len(Results(run).candidates)
 
 
 @pytest.fixture
@@ -176,15 +180,15 @@ def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path
     run = nas.search(
         from_="auto", budget="6M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
     )
-    cut, plain, *_ = map(run.method, run.records)
+    cut, plain, *_ = (candidate.origin.method for candidate in Results(run).candidates)
     assert "channels" in cut and plain == "plain"
-    assert all(one.costs.macs <= 6e6 for one in run.records)
+    assert all(one.costs.macs <= 6e6 for one in Results(run).candidates)
     assert "The plain timm:test_efficientnet" in text_of(run)
     assert_export_gives_the_reported_accuracy(run, photos, tmp_path / "model")
     card = (tmp_path / "model/README.md").read_text()
     assert "timm/test" in card and "licence&#58; apache-2" in card
     longer = nas.train(run, epochs=1, out=tmp_path / "longer", quiet=True)
-    assert longer.settings["credit"] == run.credit(run.pick())
+    assert Results(run).pick().origin.credit in Results(longer).pick().origin.credit
 
 
 def test_with_no_space_or_model_the_choice_is_explained_and_downloads_nothing(
@@ -205,15 +209,15 @@ def test_with_no_space_or_model_the_choice_is_explained_and_downloads_nothing(
 def test_a_stopped_run_resumes_without_repeating_a_training(trained, tmp_path, monkeypatch):
     options = {"budget": macs(trained, 0.4), "schedule": "gradual", "epochs": 4, "quiet": True}
     unbroken = nas.compress(trained, out=tmp_path / "unbroken", **options)
-    prepare, done = Workbench.prepare, []
+    prepare, done = Executor.train_base, []
 
-    def stopping(self, name, *arguments):
-        done.append(name)
+    def stopping(self, title, job, file):
+        done.append(file.stem)
         if len(done) == 2:
             raise KeyboardInterrupt
-        prepare(self, name, *arguments)
+        return prepare(self, title, job, file)
 
-    monkeypatch.setattr(Workbench, "prepare", stopping)
+    monkeypatch.setattr(Executor, "train_base", stopping)
     with pytest.raises(KeyboardInterrupt):
         nas.compress(trained, out=tmp_path / "run", **options)
     assert "has not finished" in text_of(nas.open_run(tmp_path / "run"))
@@ -222,8 +226,9 @@ def test_a_stopped_run_resumes_without_repeating_a_training(trained, tmp_path, m
     torch.testing.assert_close(run.module().state_dict(), unbroken.module().state_dict())
     with pytest.raises(nas.InputError, match="criterion was null"):
         nas.compress(trained, out=run.path, criterion="lasso", **options)
-    longer = nas.compress(trained, out=run.path, **options | {"epochs": 8})
-    assert len(longer.pick().finished) == len(run.pick().finished) + 1
+    before = Results(run).pick().finished
+    nas.compress(trained, out=run.path, **options | {"epochs": 8})
+    assert len(Results(run).pick().finished) == len(before) + 1
 
 
 @pytest.mark.parametrize("lesson", LESSONS)
@@ -234,7 +239,9 @@ def test_a_student_takes_its_teachers_answers_over_the_labels(trained, dataset, 
     distillation = Distillation(Model(trained.network(), weights), lesson, dataset.test.pixels)
     student = network(8, (3, 16, 16))
     learned = train(Job(student, 1000, distillation=distillation), dataset, CPU).weights
-    answers = predict(Model(student, learned).module(), dataset.val.at(student.input), CPU)
+    answers = outputs_of(
+        Model(student, learned).module(), dataset.val.at(student.input), CPU
+    ).argmax(1)
     assert (answers == (dataset.val.labels + 1) % 3).float().mean() > 0.85
 
 
@@ -248,13 +255,16 @@ def test_nothing_that_a_teacher_learned_is_held_out(trained, photos, tmp_path):
     run = nas.train(
         network(8), data=more, teacher=trained, epochs=1, out=tmp_path / "run", quiet=True
     )
-    split, learned = run.folder.read_split(), {*trained.folder.read_split()["train"].values()}
+    split, learned = (
+        Results(run).folder.read_split(),
+        {*Results(trained).folder.read_split()["train"].values()},
+    )
     assert learned.isdisjoint({*split["val"].values(), *split["test"].values()})
     options = {"teacher": trained, "unlabelled": tmp_path / "new", "quiet": True}
     planned = nas.plan(budget="1M-MACs", out=tmp_path / "search", **options)
     assert "The teacher also labels 75 other images." in planned["description"]
     searched = nas.search(budget="1M-MACs", time="6s", out=tmp_path / "search", **options)
-    assert searched.folder.read_split() == trained.folder.read_split()
+    assert Results(searched).folder.read_split() == Results(trained).folder.read_split()
     facts = json.loads((searched.export(tmp_path / "model") / "model.json").read_bytes())
     assert facts["teacher"] == "the run trained"
 
@@ -282,8 +292,8 @@ def test_bad_options_are_refused_before_anything_is_written(trained, tmp_path, o
     assert not (tmp_path / "run").exists()
 
 
-def test_options_for_spaces_and_for_models_do_not_mix(trained):
-    with pytest.raises(nas.InputError, match="--space is for searching a space"):
-        nas.search(space="mobile", from_=trained, budget="1M-MACs")
+def test_an_option_is_refused_without_the_source_that_it_is_for(trained):
+    with pytest.raises(nas.InputError, match="--decision needs --space"):
+        nas.search(decisions={"width": 1}, from_=trained, budget="1M-MACs")
     with pytest.raises(nas.InputError, match="--method needs --from"):
         nas.search(method="svd", budget="1M-MACs")

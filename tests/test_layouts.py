@@ -28,7 +28,7 @@ from evaluators.data.dataset import load_dataset
 from evaluators.data.pixels import Mapped
 from evaluators.training.trainer import Job, train
 from nas import InputError
-from nas.study.settings import read_study_file
+from nas.options.study_file import with_study_file
 from nas.workers.shared_arrays import from_arrays, to_arrays
 
 _RNG = np.random.default_rng(0)
@@ -179,9 +179,7 @@ def assert_same(data, clean):
     for name, part in data.parts.items():
         assert torch.equal(part.pixels[:], clean.parts[name].pixels)
         assert torch.equal(part.labels, clean.parts[name].labels)
-    assert torch.equal(
-        data.test.from_originals((3, 20, 20))[:], clean.test.from_originals((3, 20, 20))[:]
-    )
+    assert torch.equal(data.test.exact((3, 20, 20))[0][:], clean.test.exact((3, 20, 20))[0][:])
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
@@ -388,5 +386,6 @@ def test_a_named_set_is_downloaded_once_and_checked(clean, tmp_path, monkeypatch
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_study_file_reads_as_windows_saves_it(encoding, tmp_path):
     text = "Budget = '1M-MACs'\r\ndata = 'fotos\\größe'\r\n"
-    options = read_study_file(written(tmp_path, "study.toml", text.encode(encoding)))
-    assert options == {"budget": "1M-MACs", "data": tmp_path / "fotos/größe"}
+    file = written(tmp_path, "study.toml", text.encode(encoding))
+    options = with_study_file(file, {}, ["budget", "data"])
+    assert options == {"budget": "1M-MACs", "data": tmp_path / "fotos/größe", "decisions": {}}

@@ -13,9 +13,10 @@ from samples import assert_all_forms_agree, lively_module, torch_counts
 import nas
 from nas import blocks, ops
 from nas.cli.main import main
-from nas.samplers.random_choices import draw
+from nas.runs.results import Results
 from search_spaces.graph.costs import costs
 from search_spaces.importing.nni_spaces import hub_space
+from search_spaces.spaces.random_choices import draw
 
 GUIDE = (Path(__file__).parents[1] / "docs/own.md").read_text("utf-8")
 EXAMPLE = re.search(r"```python\n(# my\.py.*?)```", GUIDE, re.S)[1]
@@ -30,7 +31,7 @@ def test_the_guides_space_searches_resumes_and_notices_a_change(photos, tmp_path
     assert main(command) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["best"] and all(one["macs"] <= 1e6 for one in found["candidates"])
-    for one in nas.open_run(tmp_path / "run").records:
+    for one in Results(nas.open_run(tmp_path / "run")).candidates:
         assert (one.choices["depth"], one.choices["stage2.kernel"]) == (1, 3)
         assert_all_forms_agree(lively_module(one.network))
     assert main(command) == 0
@@ -64,7 +65,7 @@ def test_choices_that_make_no_network_are_passed_over(photos, tmp_path):
     run = nas.search(
         space=pools, budget="1M-MACs", data=photos, time="8s", trials=4, out=tmp_path / "r"
     )
-    assert run.best and {one.choices["pools"] for one in run.records} <= {2, 4}
+    assert run.best and {one.choices["pools"] for one in Results(run).candidates} <= {2, 4}
 
 
 @pytest.mark.parametrize(

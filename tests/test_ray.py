@@ -10,7 +10,8 @@ import pytest
 from local_cluster import local_cluster
 
 import nas
-from nas.study import workbench
+from nas.execution import executor
+from nas.runs.results import Results
 from nas.workers import ray_session
 
 pytestmark = [
@@ -44,10 +45,10 @@ def is_actor(process):
 
 
 def trial_weights(run):
-    file = run.folder.weights_file
+    file = Results(run).folder.weights_file
     return {
         record.fingerprint: file(record.trial.id).read_bytes()
-        for record in run.records
+        for record in Results(run).candidates
         if record.trial
     }
 
@@ -95,28 +96,33 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
     (tmp_path / "mine.py").write_text(SPACE)
     options = {"space": f"{tmp_path / 'mine.py'}:tiny", "budget": "5M-MACs", "data": photos}
     options |= {"sampler": "random", "trials": 10, "time": "10m"}
-    monkeypatch.setattr("nas.study.funnel.MAX_EPOCHS", 10)
-    monkeypatch.setattr("nas.study.funnel.Funnel._run_promotions", lambda _: None)
-    monkeypatch.setattr(workbench, "_GRACE_SECONDS", 100)  # A hurried training would differ.
+    monkeypatch.setattr("nas.sources.space.planner.MAX_EPOCHS", 10)
+    monkeypatch.setattr("nas.study.scheduler.Scheduler._run_promotions", lambda _: None)
+    # A hurried training would differ.
+    monkeypatch.setattr("nas.study.scheduler._TIMEOUT_SECONDS", 100)
     here = nas.search(**options, out=tmp_path / "here", quiet=True)
-    begin = workbench.Workbench._begin
+    start, started = executor.Executor.start, set()
 
-    def sabotaged(bench, evaluation, deadline):
-        begin(bench, evaluation, deadline)
+    def sabotaged(self, evaluation, *arguments):
+        start(self, evaluation, *arguments)
+        assert self.pool.slots == 2
+        if evaluation.id in started:
+            return
+        started.add(evaluation.id)
         if evaluation.id == 1:
-            while bench.dispatcher.runner.free < 2:
-                bench.dispatcher.runner.poll(1)
+            while self.pool.free < 2:
+                self.pool.poll(1)
         if evaluation.id == 2:
             actors = of_each_process(lambda process: [process] if is_actor(process) else [])
             actors[0].kill()
         if evaluation.id == 6:  # This trial goes to one node, and its predecessor to the other.
             cluster.remove_node(next(iter(cluster.worker_nodes)), allow_graceful=True)
 
-    monkeypatch.setattr(workbench.Workbench, "_begin", sabotaged)
+    monkeypatch.setattr(executor.Executor, "start", sabotaged)
     with local_cluster(tmp_path, nodes=2) as cluster:
         there = nas.search(**options, out=tmp_path / "there", ray=cluster.address)
     ours, theirs = trial_weights(here), trial_weights(there)
-    assert len(theirs) == 10 and there.facts["plan"]["slots"] == 2
+    assert len(theirs) == 10
     assert "failed" not in set(there.candidates.state)
     both = ours.keys() & theirs.keys()
     assert len(both) >= 8

@@ -2,14 +2,15 @@ import shutil
 
 import numpy as np
 import pytest
-from samples import picture
+from samples import picture, val_accuracy
 
 import nas
 from evaluators.data.dataset import Images
 from evaluators.training import TrainingError, trainer
+from nas.execution import executor
 from nas.progress import Progress
-from nas.study import workbench
-from nas.study.funnel import Funnel
+from nas.runs.results import Results
+from nas.study.scheduler import Scheduler
 
 
 def test_a_search_gives_a_front_and_both_picks(run):
@@ -18,11 +19,11 @@ def test_a_search_gives_a_front_and_both_picks(run):
     assert len(trained) == 4
     assert frame.fingerprint.is_unique
     assert (frame.macs <= 300e6).all()
-    assert run.pick("best").val_accuracy == trained.val_accuracy.max() > 0.9
+    assert val_accuracy(run) == trained.val_accuracy.max() > 0.9
     assert list(run.front.id) == list(frame[frame.on_front].sort_values("macs").id)
     assert run.front[["test_accuracy", "latency_ms"]].notna().all(axis=None)
     assert summary["limit"] == "time"
-    design = run.row(run.pick("at-budget"))
+    design = Results(run).row(Results(run).pick("at-budget"))
     assert (design["state"], design["val_accuracy"]) == ("untrained", None)
     assert design["macs"] > 270e6
     assert len(run.study.trials) == 4
@@ -31,11 +32,14 @@ def test_a_search_gives_a_front_and_both_picks(run):
 
 
 def test_picks(run):
-    cheapest = run.front_records[0]
-    assert run.pick(f"{cheapest.costs.macs} MACs").id == run.pick(f"#{cheapest.id}").id
+    cheapest = Results(run).front[0]
+    assert (
+        Results(run).pick(f"{cheapest.costs.macs} MACs").id
+        == Results(run).pick(f"#{cheapest.id}").id
+    )
     for pick, reason in (("1K-MACs", "fits"), (99, "no candidate"), ("worst", "cannot pick")):
         with pytest.raises(nas.InputError, match=reason):
-            run.pick(pick)
+            Results(run).pick(pick)
     with pytest.raises(nas.InputError, match="not trained"):
         run.module("at-budget")
 
@@ -44,20 +48,20 @@ def test_a_moved_run_resumes_without_work_and_more_time_extends_it(run, photos, 
     moved = shutil.copytree(run.path, tmp_path / "moved")
     options = {"budget": "0.6 GFLOPs", "data": photos, "out": moved, "quiet": True}
     assert nas.search(**options, time="20s", trials=4).candidates.equals(run.candidates)
-    longer = nas.search(**options, time=run.facts["elapsed"] + 20, trials=5)
+    longer = nas.search(**options, time=Results(run).elapsed + 20, trials=5)
     assert (longer.candidates.state == "complete").sum() == 5
     assert list(longer.candidates.fingerprint[:5]) == list(run.candidates.fingerprint)
-    assert longer.pick().val_accuracy >= run.pick().val_accuracy
+    assert Results(longer).elapsed > Results(run).elapsed
 
 
 @pytest.mark.parametrize(
     "change", [{"budget": "2M-MACs"}, {"seed": 1}, {"sampler": "random"}, {"minimize": "params"}]
 )
 def test_changed_settings_are_refused_by_name(run, photos, change):
-    before = run.folder.settings_file.read_bytes()
+    before = Results(run).folder.settings_file.read_bytes()
     with pytest.raises(nas.InputError, match=f"{next(iter(change))} was"):
         nas.search(**{"budget": "300M-MACs", "data": photos, "out": run.path} | change)
-    assert run.folder.settings_file.read_bytes() == before
+    assert Results(run).folder.settings_file.read_bytes() == before
 
 
 def test_changed_data_and_foreign_folders_are_refused(run, photos, tmp_path):
@@ -71,7 +75,7 @@ def test_changed_data_and_foreign_folders_are_refused(run, photos, tmp_path):
 
 
 def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_path, monkeypatch):
-    events, train, read_test = [], workbench.train, Images.from_originals
+    events, train, read_test = [], executor.train, Images.exact
 
     def first_fails(*arguments):
         events.append("train")
@@ -79,8 +83,8 @@ def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_p
             raise TrainingError("out of memory")
         return train(*arguments)
 
-    monkeypatch.setattr(workbench, "train", first_fails)
-    monkeypatch.setattr(Images, "from_originals", lambda *a: events.append("z") or read_test(*a))
+    monkeypatch.setattr(executor, "train", first_fails)
+    monkeypatch.setattr(Images, "exact", lambda *a: events.append("z") or read_test(*a))
     budget = ["300K-MACs", "20K-params", "30KB-RAM"]
     run = nas.search(budget=budget, data=photos, time=15, trials=3, out=tmp_path, quiet=True)
     frame = run.candidates
@@ -94,8 +98,8 @@ def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_p
     "sampler", ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution", "ray:optuna"]
 )
 def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler, monkeypatch):
-    monkeypatch.setattr(Funnel, "_run_promotions", lambda _: None)
-    monkeypatch.setattr(Funnel, "_run_finalists", lambda _: None)
+    monkeypatch.setattr(Scheduler, "_run_promotions", lambda _: None)
+    monkeypatch.setattr(Scheduler, "_run_finalists", lambda *_: None)
     run = nas.search(
         budget="400K-MACs",
         data=photos,
@@ -108,7 +112,9 @@ def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler, monkeypat
         quiet=True,
     )
     assert len(run.study.trials) == 10
-    assert not any(v for one in run.records for k, v in one.choices.items() if k.endswith(".se"))
+    assert not any(
+        v for one in Results(run).candidates for k, v in one.choices.items() if k.endswith(".se")
+    )
     assert run.candidates.macs.max() <= 400e3
 
 
@@ -124,7 +130,7 @@ def test_a_space_of_one_network_ends_early_with_one_pick(photos, tmp_path):
 def test_designing_without_data(tmp_path):
     options = {"input": "3x224x224", "classes": 1000, "trials": 4, "quiet": True}
     run = nas.search(budget="300M-MACs", out=tmp_path, **options)
-    design, reference = run.pick("at-budget"), run.facts["reference"]
+    design, reference = Results(run).pick("at-budget"), run.summary()["reference"]
     assert run.best is None
     assert design.network.input == (3, 224, 224)
     assert 270e6 <= design.costs.macs <= 300e6
@@ -136,13 +142,15 @@ def test_designing_without_data(tmp_path):
 
 def test_training_a_pick_keeps_the_split_and_resumes(run, tmp_path):
     trained = nas.train(run, epochs=3, seed=5, out=tmp_path, quiet=True)
-    assert trained.pick().fingerprint == run.pick().fingerprint
-    assert trained.settings["data_digest"] == run.settings["data_digest"]
-    assert trained.candidates.epochs[0] == pytest.approx(3, abs=0.5)
+    assert Results(trained).pick().fingerprint == Results(run).pick().fingerprint
+    assert Results(trained).settings.data_digest == Results(run).settings.data_digest
+    start, done = Results(trained).pick().finished
+    assert (start.images, start.val_score) == (0, val_accuracy(run))
+    assert done.images / 84 == pytest.approx(3, abs=0.5)
     again = nas.train(run, epochs=3, seed=5, out=tmp_path, quiet=True)
-    assert again.pick().evaluations == trained.pick().evaluations
+    assert Results(again).pick().evaluations == [start, done]
     longer = nas.train(run, epochs=6, seed=5, out=tmp_path, quiet=True)
-    assert [round(one.images / 84) for one in longer.pick().finished] == [3, 6]
+    assert [round(done.images / 84) for done in Results(longer).pick().finished] == [0, 3, 6]
 
 
 def test_an_interrupted_training_is_not_cut_off_by_a_shorter_one(run, tmp_path, monkeypatch):
@@ -150,7 +158,7 @@ def test_an_interrupted_training_is_not_cut_off_by_a_shorter_one(run, tmp_path, 
         if activity.endswith(": 60%"):
             raise KeyboardInterrupt
 
-    options = {"pick": run.front_records[0].id, "out": tmp_path, "quiet": True}
+    options = {"pick": Results(run).front[0].id, "out": tmp_path, "quiet": True}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trainer, "SNAPSHOT_SECONDS", 0)
         patch.setattr(Progress, "status", interrupt_midway)
@@ -159,13 +167,13 @@ def test_an_interrupted_training_is_not_cut_off_by_a_shorter_one(run, tmp_path, 
         nas.train(run, epochs=10, **options)
     with pytest.raises(nas.InputError, match="a run's total"):
         nas.train(run, time=0.1, **options)
-    (done,) = nas.train(run, **options).pick().evaluations
+    _, done = Results(nas.train(run, **options)).pick().evaluations
     assert round(done.images / 84) == 40
 
 
-def test_evaluating_warns_of_images_seen_before(run, photos):
+def test_evaluating_leaves_out_images_seen_before(run, photos):
     result = run.evaluate(photos)
-    assert (result["images"], result["seen_before"]) == (120, 102)
+    assert (result["images"], result["seen_before"]) == (18, 102)
     assert result["accuracy"] == pytest.approx(np.mean(list(result["recall"].values())))
     with pytest.raises(nas.InputError, match="does not know the class"):
         run.evaluate("demo")

@@ -20,9 +20,9 @@ from nas.budgets.budget import Budget
 from nas.samplers.budget_fitting import budget_usage, built, fit
 from nas.samplers.extremes import reachable, smallest_within
 from nas.samplers.proportions import heuristic_prior
-from nas.samplers.random_choices import draw
 from search_spaces.graph.costs import costs, stage_costs
 from search_spaces.spaces.catalogue import SPACES
+from search_spaces.spaces.random_choices import draw
 from search_spaces.spaces.space import TaskShape
 
 TABLES = Path(__file__).parents[2] / "shared/data/tables"

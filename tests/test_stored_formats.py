@@ -35,6 +35,13 @@ def expected_of(name):
     return json.loads(Path(f"{name}.json").read_text())
 
 
+def command_of(name):
+    """The photos have moved since the runs were made, so a command from a run has to name them."""
+    words = expected_of(name)["command"].split()
+    moved = [] if {"--data", "--classes"} & {*words} else ["--data", "photos"]
+    return [*words, *moved, "--out", name, "--quiet"]
+
+
 def assert_contains(found, expected, path="summary"):
     """A later release may add keys, but every value of the earlier one must still be there."""
     if isinstance(expected, dict):
@@ -77,7 +84,7 @@ def test_a_format_1_run_opens_whole_and_is_left_as_it_was(name, stored):
 @pytest.mark.parametrize("name", INTERRUPTED)
 def test_an_interrupted_format_1_run_resumes(name, stored):
     expected = expected_of(name)
-    assert main([*expected["command"].split(), "--out", name, "--quiet"]) == 0
+    assert main(command_of(name)) == 0
     summary = nas.open_run(name).summary()
     assert summary["finished"] and not expected["summary"]["finished"]
     now = {row["id"]: row for row in summary["candidates"]}
@@ -90,7 +97,7 @@ def test_an_interrupted_format_1_run_resumes(name, stored):
 @pytest.mark.parametrize("name", ["scratch", "supernet", "from", "packed", "design"])
 def test_repeating_a_finished_format_1_command_keeps_its_results(name, stored):
     expected = expected_of(name)
-    assert main([*expected["command"].split(), "--out", name, "--quiet"]) == 0
+    assert main(command_of(name)) == 0
     del expected["summary"]["seconds"]
     assert_contains(json.loads(json.dumps(nas.open_run(name).summary())), expected["summary"])
 

@@ -9,43 +9,17 @@ import sys
 import onnx
 import pytest
 import torch
-from samples import simulated_ms
+from samples import simulated_ms, val_accuracy
 
 import nas
 from evaluators.data.dataset import load_dataset
-from evaluators.hardware import energy
-from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.measurement import Measurement
-from evaluators.training.onnx_inference import onnx_accuracies
+from evaluators.hardware.timings import read_timings
+from evaluators.runtimes import RUNTIMES
 from nas.cli.main import main
-from nas.study import workbench
-from nas.targets import kit, profiling
-from nas.targets.timings import read_timings
+from nas.runs.results import Results
+from nas.targets import kit
 from search_spaces.graph.serialization import from_json
-
-
-@pytest.fixture
-def machine(monkeypatch):
-    """This machine, with simulated timings that are `slowness` times the profiled ones."""
-
-    class Machine:
-        slowness, training = 1.0, False
-
-    def measure(self, networks, *_, **__):
-        assert not Machine.training
-        return [Measurement(Machine.slowness * simulated_ms(one), 0, 0.005, 0) for one in networks]
-
-    def train(*arguments, train=workbench.train):
-        Machine.training = True
-        result = train(*arguments)
-        Machine.training = False
-        return result
-
-    monkeypatch.setattr(Benchmarker, "measure", measure)
-    monkeypatch.setattr(workbench, "train", train)
-    monkeypatch.setattr(profiling, "_STALE", 1)
-    monkeypatch.setattr(energy, "POWERCAP", energy.POWERCAP / "absent")
-    return Machine
 
 
 def search(photos, out, **options):
@@ -61,8 +35,8 @@ def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
     assert "Profiling" not in capsys.readouterr().err
     frame = run.candidates
     assert (frame.latency_ms <= 0.95 * 0.25).all() and frame.predicted_latency_ms.notna().all()
-    assert run.row(run.pick("at-budget"))["latency_ms"] > 0.8 * 0.25
-    assert run.pick("0.25ms").id == run.best
+    assert Results(run).row(Results(run).pick("at-budget"))["latency_ms"] > 0.8 * 0.25
+    assert Results(run).pick("0.25ms").id == run.best
 
     # Measured again on a slower machine, picks that are now over the budget give way.
     machine.slowness *= 0.25 / frame.latency_ms.max() * 1.001
@@ -71,14 +45,14 @@ def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
     assert over and not over & {again.best, again.at_budget, *again.front.id}
     machine.slowness = 100
     with pytest.raises(nas.InputError, match="within its budget"):
-        nas.verify(run).pick()
+        Results(nas.verify(run)).pick()
 
 
 def test_a_design_fills_its_budget_when_predictions_are_high(machine, tmp_path):
     nas.profile(time="5s", quiet=True)
     machine.slowness = 0.7
     run = nas.search(budget="1ms", input="3x64x64", classes=10, trials=2, time="15s", out=tmp_path)
-    assert 0.84 < run.pick().measurement.latency_ms <= 0.95
+    assert 0.84 < Results(run).pick().measurement.latency_ms <= 0.95
 
 
 def test_unreachable_latency_and_unreadable_energy_are_refused(machine, photos, tmp_path):
@@ -159,14 +133,18 @@ def test_another_device_is_predicted_until_its_timings_come_back(
         == 0
     )
     verified = nas.open_run(run.path)
-    for one in verified.front_records:
-        assert verified.row(one)["latency_ms"] == pytest.approx(10 * simulated_ms(one.network))
+    for one in Results(verified).front:
+        assert Results(verified).row(one)["latency_ms"] == pytest.approx(
+            10 * simulated_ms(one.network)
+        )
     assert "mJ (predicted)" not in capsys.readouterr().out
 
     longer = nas.train(verified, epochs=1, out=tmp_path / "longer", quiet=True)
-    assert (longer.budget, longer.pick().measurement) == (run.budget, verified.pick().measurement)
-    other = next(one for one in verified.records if one.id != verified.best)
-    rows = f"file,latency_ms\nnet-{verified.pick().fingerprint},\nnet-{other.fingerprint}_f32.bin,9"
+    assert Results(longer).budget == Results(run).budget
+    assert Results(longer).pick().measurement == Results(verified).pick().measurement
+    other = next(one for one in Results(verified).candidates if one.id != verified.best)
+    best = verified.network()
+    rows = f"file,latency_ms\nnet-{best.fingerprint},\nnet-{other.fingerprint}_f32.bin,9"
     (tmp_path / "bad.csv").write_text(rows)
     failed = nas.verify(verified, tmp_path / "bad.csv")
     assert not {failed.best, failed.at_budget} & {verified.best, other.id}
@@ -222,6 +200,12 @@ def test_unclear_timings_are_refused_with_the_cause(content, reason, tmp_path):
         read_timings(tmp_path / "t.csv")
 
 
+def onnx_accuracy(model, pixels, labels):
+    return int((RUNTIMES["onnxruntime"].outputs(model, pixels).argmax(1) == labels).sum()) / len(
+        labels
+    )
+
+
 def assert_int8_export_has_its_accuracy(folder, run, photos):
     facts, model = (
         json.loads((folder / "model.json").read_bytes()),
@@ -233,26 +217,20 @@ def assert_int8_export_has_its_accuracy(folder, run, photos):
         if len(one.dims) == 4
     }
     assert kinds == {onnx.TensorProto.INT8} and facts["precision"] == "int8"
-    test = load_dataset(photos, earlier=run.folder.read_split()).test
-    assert (
-        facts["test_accuracy"]
-        == onnx_accuracies(model, test.from_originals(tuple(facts["input"])), test.labels)[0]
-        > 0.8
-    )
+    test = load_dataset(photos, earlier=Results(run).folder.read_split()).test
+    assert facts["test_accuracy"] == onnx_accuracy(model, *test.exact(tuple(facts["input"]))) > 0.8
     assert (folder / "model.fp32.onnx").exists()
 
 
-def test_an_int8_target_is_judged_by_its_quantised_files(photos, tmp_path, monkeypatch):
-    scores = []
-    judged = workbench.judged  # the driver judges only what it has quantised
-    monkeypatch.setattr(workbench, "judged", lambda *a: scores.append(judged(*a)) or scores[-1])
+def test_an_int8_target_is_judged_by_its_quantised_files(photos, dataset, tmp_path):
     run = search(photos, tmp_path / "run", budget="20KB", target="int8", trials=2)
-    assert run.pick().val_accuracy in [accuracy for accuracy, _ in scores]
-    design = run.pick("at-budget")
+    file, pixels = Results(run).quantized(Results(run).pick()), dataset.val.at(run.network().input)
+    assert val_accuracy(run) == onnx_accuracy(file, pixels, dataset.val.labels)
+    design = Results(run).pick("at-budget")
     assert design.costs.weight_bytes <= 20e3 and 4 * design.costs.params > 30e3
     assert_int8_export_has_its_accuracy(run.export(tmp_path / "e"), run, photos)
     assert "int8" in run.evaluate(photos)["notes"][-1]
-    assert nas.train(run, epochs=1, out=tmp_path / "longer").target == run.target
+    assert Results(nas.train(run, epochs=1, out=tmp_path / "longer")).target == Results(run).target
 
 
 def test_a_float_run_can_be_exported_in_int8(run, photos, tmp_path):

@@ -10,11 +10,11 @@ from samples import small_network
 from scipy.stats import binomtest
 from torch.nn import functional as F
 
+from evaluators.model import Model
 from evaluators.tasks import CLASSIFY, Assessment, Augmentation, Metric, Task
 from evaluators.training.batches import SHIFT_FROM_EPOCH, Batches
 from evaluators.training.distillation import Distillation
 from evaluators.training.inference import outputs_of
-from evaluators.training.model import Model
 from evaluators.training.trainer import Job, train
 from search_spaces.errors import InputError
 

@@ -1,24 +1,27 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from samples import named_space, random_network, small_network
+from scoring import accuracy
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nas
 from evaluators.data.pixels import Mapped
+from evaluators.model import Model
 from evaluators.training import TrainingError, clock, cuda_graphs, learner, trainer
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.distillation import Distillation
-from evaluators.training.inference import accuracy, trained_module
-from evaluators.training.model import Model
+from evaluators.training.inference import trained_module
 from evaluators.training.muon import orthogonalize
 from evaluators.training.precision import Precision
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import Job, train
-from nas.study import planning
+from nas.execution.inputs import DistillationConfig
+from nas.execution.throughput import Throughput
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import builder
 from search_spaces.graph.rewriting import retargeted
@@ -33,9 +36,12 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 def test_any_network_learns_with_the_same_settings(dataset, seed, device):
     network = retargeted(random_network(4 * seed, 0.6), *dataset.task)
     result = train(Job(network, 1500), dataset, device := torch.device(device))
-    assert result.val_accuracy > 0.9
+    assert result.validation.metrics["accuracy"] > 0.9
     plain = trained_module(network, result.weights)
-    assert accuracy(plain, dataset.val.pixels, dataset.val.labels, device) == result.val_accuracy
+    assert (
+        accuracy(plain, dataset.val.pixels, dataset.val.labels, device)
+        == result.validation.metrics["accuracy"]
+    )
 
 
 def narrowed_reference(name, task):
@@ -45,7 +51,12 @@ def narrowed_reference(name, task):
 
 @pytest.mark.parametrize("name", ["lenet5", "alexnet_2012", "nin", "squeezenet1_1"])
 def test_networks_without_batch_norm_learn_too(dataset, name):
-    assert train(Job(narrowed_reference(name, dataset.task), 1500), dataset, CPU).val_accuracy > 0.9
+    assert (
+        train(Job(narrowed_reference(name, dataset.task), 1500), dataset, CPU).validation.metrics[
+            "accuracy"
+        ]
+        > 0.9
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet20", "nin"])
@@ -132,19 +143,23 @@ def test_a_gpu_resumes_under_a_teacher_and_trains_a_supernet(dataset, monkeypatc
     first = train(Job(large, 1500), dataset, device)
     job = Job(small, 1500, distillation=Distillation(Model(large, first.weights)))
     train(replace(job, on_snapshot=snapshots.append), dataset, device)
-    assert train(replace(job, start=snapshots[20]), dataset, device).val_accuracy > 0.9
-    assert train(Job(large, 1500, subnets=[small]), dataset, device).val_accuracy > 0.9
+    assert (
+        train(replace(job, start=snapshots[20]), dataset, device).validation.metrics["accuracy"]
+        > 0.9
+    )
+    assert (
+        train(Job(large, 1500, subnets=[small]), dataset, device).validation.metrics["accuracy"]
+        > 0.9
+    )
 
 
-def test_the_time_to_test_is_the_cpus_even_if_training_is_far_quicker(dataset, monkeypatch):
-    monkeypatch.setattr(planning, "onnx_seconds", lambda _: 1.0)
-    throughput, network = (
-        planning.Throughput.of(Speed(1e-4, 1e-4), dataset),
-        small_network(dataset.task),
+def test_the_time_to_test_is_the_cpus_even_if_training_is_far_quicker(dataset):
+    runtime, network = SimpleNamespace(seconds_per_image=lambda _: 1.0), small_network(dataset.task)
+    inputs = SimpleNamespace(
+        data=dataset, teaching=DistillationConfig(), deployment=SimpleNamespace(runtime=runtime)
     )
-    closing = planning.closing_seconds(
-        dataset, throughput, network, [throughput.per_image(network)]
-    )
+    throughput = Throughput(Speed(1e-4, 1e-4), inputs)
+    closing = throughput.closing(network, [throughput.per_image(network)])
     assert len(dataset.test) < closing < 2 * len(dataset.test)
 
 
@@ -184,7 +199,7 @@ def test_out_of_memory_goes_on_from_the_snapshot_with_half_the_batch(dataset, mo
     monkeypatch.setattr(learner.Learner, "step", cramped)
     result = train(Job(small_network(dataset.task), 1280), dataset, CPU)
     assert sizes == [32] * 21 + [16] * 40
-    assert result.val_accuracy > 0.9
+    assert result.validation.metrics["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

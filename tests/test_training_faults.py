@@ -13,11 +13,11 @@ from torch import nn
 
 import nas
 from evaluators.hardware import device as devices
+from evaluators.model import Model
 from evaluators.training import TrainingError, clock, cuda_graphs, placement, recovery, trainer
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.inference import outputs_of
 from evaluators.training.learner import Learner
-from evaluators.training.model import Model
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import Job, train
 from search_spaces.backends.module import NetworkModule

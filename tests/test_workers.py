@@ -4,7 +4,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 
 import psutil
@@ -16,15 +16,17 @@ from samples import small_network
 
 import nas
 from evaluators.hardware.benchmark_lock import BenchmarkLock, WorkerActivity
+from evaluators.model import Model
 from evaluators.training.distillation import Distillation
-from evaluators.training.model import Model
 from evaluators.training.speed import Speed
 from evaluators.training.trainer import Job, train
+from nas.execution import executor
+from nas.execution.throughput import remembered
 from nas.progress import Progress
-from nas.study import staffing, workbench
-from nas.study.evaluating import PROXY, TRAIN
-from nas.study.funnel import Funnel
-from nas.study.speeds import steadied
+from nas.runs.results import Results
+from nas.sources.space.evaluators import EVALUATORS, PROXY, TRAIN
+from nas.study import pipeline
+from nas.study.scheduler import Scheduler
 from nas.workers import WorkerError, sizing
 from nas.workers.config import WorkerConfig
 from nas.workers.dispatcher import Assignment, Dispatcher
@@ -32,7 +34,7 @@ from nas.workers.messages import Failed, Lost, Ready
 from nas.workers.pool import RemotePool, WorkerHandle
 from nas.workers.ray_shares import Share, divide
 from nas.workers.shared_arrays import from_arrays, to_arrays
-from nas.workers.work import Training, WorkerContext, serve
+from nas.workers.work import Training, WorkerContext, run_job
 
 CPU = torch.device("cpu")
 
@@ -73,7 +75,7 @@ class SimulatedPool(RemotePool):
     def poll(self, seconds):
         if seconds and self.jobs:
             worker, job = self.jobs.pop(0)
-            ending = serve(job, self.context, lambda _: None) if self.context else Lost("killed")
+            ending = run_job(job, self.context, lambda _: None) if self.context else Lost("killed")
             self._inbox.put((worker, ending))
         return super().poll(0)
 
@@ -86,18 +88,20 @@ def simulated(monkeypatch):
         pools.append(SimulatedPool(config.workers, context))
         return closing(pools[-1])
 
-    monkeypatch.setattr(staffing, "open_pool", open_pool)
+    monkeypatch.setattr(pipeline, "open_pool", open_pool)
     return pools
 
 
 def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, monkeypatch):
-    monkeypatch.setattr(workbench, "train", partial(stand_in_trainers.sleeping, 0))
+    monkeypatch.setattr(executor, "train", partial(stand_in_trainers.sleeping, 0))
     monkeypatch.setattr("nas.samplers.screening._SCORED_SHARE", 0)
-    monkeypatch.setattr(Funnel, "_run_promotions", lambda _: None)
-    monkeypatch.setattr("nas.study.searching.measure_front", lambda *_: None)
+    monkeypatch.setattr(Scheduler, "_run_promotions", lambda _: None)
+    monkeypatch.setattr("nas.study.pipeline.evaluate_front", lambda *_: None)
     options = {"budget": "300K-MACs", "time": "10m", "trials": 72, "workers": 64, "quiet": True}
     run = nas.search(data=photos, out=tmp_path, **options)
-    trainings = [training for candidate in run.records for training in candidate.finished]
+    trainings = [
+        training for candidate in Results(run).candidates for training in candidate.finished
+    ]
     trials = [training.candidate for training in trainings if training.phase == "trial"]
     finals = [training.candidate for training in trainings if training.phase == "final"]
     assert simulated[0].most_at_once == 64
@@ -142,16 +146,16 @@ def test_a_job_gives_the_same_result_from_shared_arrays(dataset):
     )
     context = WorkerContext(*from_arrays(to_arrays(dataset, more)), CPU)
     job = pickle.dumps(Training(train, Job(network, 960, distillation=distillation)))
-    assert serve(job, context, lambda _: None).weights == save(direct.weights)
+    assert run_job(job, context, lambda _: None).weights == save(direct.weights)
     assert len(context.data.test) == 0
 
 
-def test_workers_pause_while_latency_is_measured(tmp_path):
+def test_workers_pause_while_latency_is_measured():
     lock, steps, stop = BenchmarkLock(), [], threading.Event()
-    lock.folder = tmp_path
+    folder = (stack := ExitStack()).enter_context(lock.shared())
 
     def work():
-        with WorkerActivity(tmp_path) as activity:
+        with WorkerActivity(folder) as activity:
             while not stop.is_set():
                 time.sleep(0.01)
                 steps.append(None)
@@ -160,7 +164,7 @@ def test_workers_pause_while_latency_is_measured(tmp_path):
     (worker := threading.Thread(target=work)).start()
     while not steps:
         time.sleep(0.01)
-    with lock.kept():
+    with lock.held():
         before = len(steps)
         time.sleep(0.2)
         during = len(steps) - before
@@ -168,6 +172,7 @@ def test_workers_pause_while_latency_is_measured(tmp_path):
         time.sleep(0.01)
     stop.set()
     worker.join()
+    stack.close()
     assert during == 0
 
 
@@ -179,23 +184,25 @@ def test_the_default_split_is_the_quicker(dataset, monkeypatch, evaluator, speed
     def measure(_):
         return Speed(*[1 / speed_up if torch.get_num_threads() == 2 else 1] * 2)
 
-    monkeypatch.setattr(sizing, "own_cores", lambda: 2)
+    monkeypatch.setattr(sizing, "driver_cores", lambda: 2)
     monkeypatch.setattr(Speed, "measure", measure)
     assert (
-        sizing.fastest_worker_count(WorkerContext(dataset, None, CPU), 300, evaluator.gain)
+        sizing.fastest_worker_count(
+            WorkerContext(dataset, None, CPU), 300, EVALUATORS[evaluator].speedup
+        )
         == workers
     )
 
 
 def test_a_machine_keeps_its_first_speed_until_that_is_off_by_a_factor_of_two():
     first, near, far = Speed(1, 1), Speed(1.9, 1.9), Speed(2.1, 2.1)
-    kept = [steadied(speed, "a machine") for speed in (first, near, far, near)]
+    kept = [remembered(speed, "a machine") for speed in (first, near, far, near)]
     assert kept == [first, first, far, far]
-    assert steadied(near, "another") == near
+    assert remembered(near, "another") == near
 
 
 def test_workers_share_the_cores_and_map_one_copy_of_the_images(dataset, monkeypatch):
-    monkeypatch.setattr(sizing, "own_cores", lambda: 2)
+    monkeypatch.setattr(sizing, "driver_cores", lambda: 2)
     monkeypatch.setattr(sizing, "usable_cores", lambda: 2)
     job, heard = Job(small_network(dataset.task), 320), []
     with sizing.open_pool(
@@ -250,7 +257,7 @@ def test_bad_options_are_refused(options, reason):
 
 
 def test_ray_is_imported_only_when_it_is_used():
-    code = "import sys, nas.study.searching, nas.inheriting.running; sys.exit('ray' in sys.modules)"
+    code = "import sys, nas.study.pipeline; sys.exit('ray' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -258,7 +265,7 @@ def test_a_worker_is_spared_the_slow_imports():
     code = (
         "import sys, torch; from nas.workers import work;"
         "context = work.WorkerContext(None, None, torch.device('cpu'));"
-        "work.SpeedProbe().carry_out(context, print);"
+        "work.SpeedProbe().run(context, print);"
         "print(*{'onnx', 'torch._dynamo', 'optuna'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

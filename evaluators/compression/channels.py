@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from evaluators.training.model import Model, layer_of
+from evaluators.model import Model, layer_of
 from search_spaces.graph import ops
 from search_spaces.surgery.dependencies import DependencyGraph, is_reader
 

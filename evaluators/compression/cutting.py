@@ -20,7 +20,7 @@ from evaluators.compression.decomposition import (
 from evaluators.compression.observation import CalibrationStats, pixels_of, sensitivity, some_rows
 from evaluators.compression.readers import Reader, sensitivity_by_size
 from evaluators.compression.refitting import refitted
-from evaluators.training.model import Model, layer_of
+from evaluators.model import Model, layer_of
 from search_spaces.surgery import cuts, factors, layers
 from search_spaces.surgery.cuts import Cut
 from search_spaces.surgery.dependencies import DependencyGraph, is_reader

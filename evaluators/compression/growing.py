@@ -6,8 +6,8 @@ from itertools import cycle, islice
 import torch
 
 from evaluators.compression.channels import with_copies
+from evaluators.model import Model
 from evaluators.training.initialization import initialise
-from evaluators.training.model import Model
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network

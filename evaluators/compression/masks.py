@@ -10,7 +10,7 @@ from torch.func import functional_call
 from evaluators.compression import names
 from evaluators.compression.observation import CalibrationStats, some_rows
 from evaluators.compression.packing import MAX_VALUES, pack
-from evaluators.training.model import Model, State
+from evaluators.model import Model, State
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph import ops
 

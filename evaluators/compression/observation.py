@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels, resize, spread
 from evaluators.hardware.device import total_memory
-from evaluators.training.model import Model
+from evaluators.model import Model
 from search_spaces.graph import ops
 from search_spaces.graph.costs import BYTES_PER_NUMBER
 from search_spaces.graph.network import Network

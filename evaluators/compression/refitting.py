@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evaluators.model import Model
 from evaluators.training.learner import snapshot
-from evaluators.training.model import Model
 from search_spaces.graph import ops
 from search_spaces.surgery.layers import MAX_FITTED_INPUTS, is_dense
 

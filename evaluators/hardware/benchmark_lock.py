@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
 
 from filelock import FileLock, Timeout
@@ -19,19 +20,29 @@ _TIMEOUT_SECONDS = 10.0  # for a worker that takes no steps, as when it validate
 
 
 class BenchmarkLock:
-    """The measuring process's lock. `folder` is shared with the workers, if there are any."""
+    """The measuring process's lock. Holding it does nothing while it is shared with no worker."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder
+    def __init__(self) -> None:
+        self._folder: Path | None = None
 
     @contextmanager
-    def kept(self) -> Iterator[None]:
+    def shared(self) -> Iterator[Path]:
+        """Yields a temporary folder, which workers are to give to `WorkerActivity`."""
+        with TemporaryDirectory(prefix="nas-", ignore_cleanup_errors=True) as folder:
+            self._folder = Path(folder)
+            try:
+                yield self._folder
+            finally:
+                self._folder = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
         """Waits until the workers have paused, and keeps them paused."""
-        if self.folder is None:
+        if self._folder is None:
             yield
             return
-        with FileLock(self.folder / _GATE):
-            for busy in self.folder.glob("*.busy"):
+        with FileLock(self._folder / _GATE):
+            for busy in self._folder.glob("*.busy"):
                 with suppress(Timeout), FileLock(busy, timeout=_TIMEOUT_SECONDS):
                     pass
             yield

@@ -7,8 +7,6 @@ import psutil
 import torch
 
 from evaluators.hardware.device import total_memory
-from evaluators.hardware.target import Target
-from evaluators.runtimes import runtime_of
 
 # This is read on import, because a search lowers the count while its workers run.
 ALL_THREADS = torch.get_num_threads()
@@ -24,10 +22,6 @@ def describe_cpu() -> str:
     # Virtual machines give many generations one name, so the family and model are added.
     model = "/".join(fields[key] for key in ("cpu family", "model", "CPU part") if key in fields)
     return f"{name} ({model or platform.machine()}, {psutil.cpu_count()} CPUs)"
-
-
-def describe_hardware(target: Target) -> str:
-    return runtime_of(target).describe_hardware()
 
 
 def processor(hardware: str) -> str:

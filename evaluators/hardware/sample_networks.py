@@ -4,7 +4,7 @@ The sources take turns, so the sample is varied wherever a profile's time cuts i
 and probability here was chosen by hand, to cover what searches and users' models contain.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import count
 from random import Random
@@ -23,9 +23,8 @@ from search_spaces.scaling.depth import deepened
 from search_spaces.scaling.strides import adapted
 from search_spaces.scaling.width import Widths
 from search_spaces.spaces.catalogue import SPACES
-from search_spaces.spaces.space import Choices, Space, TaskShape
-
-DrawChoices = Callable[[Space, Random], Choices]
+from search_spaces.spaces.random_choices import draw, draw_styled
+from search_spaces.spaces.space import Space, TaskShape
 
 PRIMITIVES = "primitives"
 REFERENCE = "reference"
@@ -61,8 +60,7 @@ _RARE_OPS: tuple[ops.Op, ...] = (
 _TRIES = 12
 
 
-def varied_networks(
-    draw_choices: DrawChoices,
+def sample_networks(
     seed: int,
     max_macs: float,
     max_params: float,
@@ -76,7 +74,7 @@ def varied_networks(
         # This is log-uniform, but for a lean towards large networks.
         macs = min_macs * (max_macs / min_macs) ** rng.random() ** 0.7
         for _ in range(_TRIES):
-            network = _drawn(source, macs, rng, draw_choices)
+            network = _drawn(source, macs, rng)
             if network and network.fingerprint not in seen:
                 cost = costs(network)
                 if cost.macs <= max_macs and cost.params <= max_params:
@@ -90,14 +88,15 @@ def _space(name: str, task: TaskShape) -> Space:
     return SPACES[name](task)
 
 
-def _drawn(source: str, macs: float, rng: Random, draw_choices: DrawChoices) -> Network | None:
+def _drawn(source: str, macs: float, rng: Random) -> Network | None:
     task = rng.choice(_TASKS)
     if source == PRIMITIVES:
         return _of_primitives(rng)
     if source == REFERENCE:
         return _from_reference(task, macs, rng)
     space = _space(source, task)
-    choices = draw_choices(space, rng)
+    # A quarter come from a space's known good regions, as a search's first proposals do.
+    choices = draw_styled(space, rng.randrange(6), rng) if rng.random() < 0.25 else draw(space, rng)
     network = space.build(choices).network
     if "width" not in choices:
         return network

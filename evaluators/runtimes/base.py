@@ -47,6 +47,7 @@ class Runtime(ABC):
     qualifiers: tuple[str, ...] = ("cpu",)  # words that may accompany the name, and change nothing
     precisions: tuple[str, ...] = (FP32,)  # the first is the default
     can_time: bool = True  # False if it only simulates a device, whose speed it cannot show
+    has_profiler: bool = False  # True if it implements `layer_times`
 
     @abstractmethod
     def version(self) -> str:

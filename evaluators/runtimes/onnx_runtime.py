@@ -34,6 +34,7 @@ class OnnxRuntime(Runtime):
     aliases = ("onnx", "ort")
     precisions = (FP32, INT8)
     suffix = ".onnx"
+    has_profiler = True
 
     def version(self) -> str:
         return str(onnxruntime().__version__)

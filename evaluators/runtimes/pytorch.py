@@ -39,14 +39,14 @@ class TorchCpu(Runtime):
     def serialize(
         self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels
     ) -> bytes:
-        from evaluators.training.model import Model
+        from evaluators.model import Model
 
         return Model(network, dict(weights)).to_bytes()
 
     def load(self, file: bytes, threads: int) -> Callable[[Array], Array]:
         import torch
 
-        from evaluators.training.model import Model
+        from evaluators.model import Model
 
         with TemporaryDirectory() as folder:  # safetensors reads metadata only from a file
             path = Path(folder, f"model{self.suffix}")

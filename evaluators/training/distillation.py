@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels, resize
+from evaluators.model import Model
 from evaluators.tasks import Task
 from evaluators.training import ATTENTION, HINTS, SOFT
 from evaluators.training.inference import inference_batch
-from evaluators.training.model import Model
 from evaluators.training.placement import place
 from evaluators.training.precision import Precision
 from search_spaces.graph.network import Network

@@ -1,13 +1,11 @@
 """Running a trained network on held-out images."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from evaluators.data.pixels import Pixels
-from evaluators.tasks import CLASSIFY
 from evaluators.training.placement import as_input, place
 from evaluators.training.recovery import run_with_recovery
 from search_spaces.backends.module import NetworkModule
@@ -18,8 +16,6 @@ from search_spaces.graph.network import Network
 # chosen by hand, and affect only speed.
 _CPU_BATCH_BYTES = 24_000_000
 _GPU_BATCH_BYTES = 400_000_000
-
-Confusion = Sequence[tuple[int, int, int]]  # A row has a label, a prediction and their count.
 
 
 def trained_module(network: Network, weights: Mapping[str, Tensor]) -> NetworkModule:
@@ -47,28 +43,3 @@ def outputs_of(module: NetworkModule, pixels: Pixels, device: torch.device) -> T
         return torch.cat([module(as_input(batch, device)).cpu() for batch in batches])
 
     return run_with_recovery(attempt, inference_batch(module.network, device), 1, device)
-
-
-def predict(module: NetworkModule, pixels: Pixels, device: torch.device) -> Tensor:
-    """Returns the most likely class of each image."""
-    return CLASSIFY.decode(outputs_of(module, pixels, device))
-
-
-def judged(answers: Tensor, labels: Tensor) -> tuple[float, Confusion]:
-    """Returns the accuracy and the confusion counts."""
-    pairs = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
-    confusion = [(label, answer, count) for (label, answer), count in pairs.items()]
-    return int((answers == labels).sum()) / len(labels), confusion
-
-
-def balanced_accuracy(confusion: Confusion) -> float:
-    """Returns the mean recall of the classes that have images."""
-    totals = Counter[int]()
-    for label, _, count in confusion:
-        totals[label] += count
-    return sum(n / totals[label] for label, answer, n in confusion if label == answer) / len(totals)
-
-
-def accuracy(module: NetworkModule, pixels: Pixels, labels: Tensor, device: torch.device) -> float:
-    """Returns the share of these images that a classifier gets right."""
-    return int((predict(module, pixels, device) == labels).sum()) / len(labels)

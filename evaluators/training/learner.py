@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from evaluators.data.pixels import Pixels, resize
 from evaluators.hardware.device import keep_freed_memory
+from evaluators.model import State
 from evaluators.tasks import CLASSIFY, Loss, Task
 from evaluators.training import HINTS, TrainingError
 from evaluators.training.adam import Adam
 from evaluators.training.distillation import LABEL_WEIGHT, Distillation, Distiller
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
-from evaluators.training.model import State
 from evaluators.training.muon import Muon
 from evaluators.training.placement import place
 from evaluators.training.precision import Precision

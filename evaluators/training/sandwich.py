@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.func import functional_call
 
 from evaluators.data.pixels import Pixels, resize
+from evaluators.model import State
 from evaluators.training.learner import Learner, Supervision, prepare, snapshot
-from evaluators.training.model import State
 from evaluators.training.weight_sharing import inherit, shared_part
 from search_spaces.backends.module import NetworkModule
 from search_spaces.graph.network import Network

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from math import inf, nan, prod
-from typing import Any, NamedTuple
+from math import inf, prod
+from typing import NamedTuple
 
 import torch
 
 from evaluators.data.dataset import Dataset
 from evaluators.data.pixels import Pixels, resized, spread
 from evaluators.hardware.device import total_memory
+from evaluators.model import State
 from evaluators.tasks import CLASSIFY, Assessment, Task
 from evaluators.training import TrainingError
 from evaluators.training.batches import Batches
@@ -18,9 +19,8 @@ from evaluators.training.clock import TrainingClock
 from evaluators.training.cuda_graphs import set_up_steps, stepper
 from evaluators.training.curve import CURVE_KEY, Curve
 from evaluators.training.distillation import Distillation
-from evaluators.training.inference import Confusion, outputs_of
+from evaluators.training.inference import outputs_of
 from evaluators.training.learner import RECOVERY, Learner, Supervision, Tuning
-from evaluators.training.model import State
 from evaluators.training.placement import as_input
 from evaluators.training.recovery import run_with_recovery
 from evaluators.training.sandwich import Sandwich
@@ -64,7 +64,6 @@ class Job:
     subnets: Sequence[Network] = ()  # If given, a supernet is trained. The smallest comes first.
     tuning: Tuning = RECOVERY
     distillation: Distillation | None = None
-    balanced: bool = False  # This is short for the objective "balanced_accuracy".
     constraint: Constraint = _ignore
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # A longer job can start from this.
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # This job can resume from this.
@@ -73,32 +72,13 @@ class Job:
     objective: str = "accuracy"  # This names the metric that the loss should serve.
 
 
-class _TrainedFields(NamedTuple):
+class Trained(NamedTuple):
     weights: State
     images: int
     seconds: float
-    val_accuracy: float
-    curve: Sequence[tuple[int, float]]  # Each point has the images seen and the training loss.
-    confusion: Confusion  # This is of the validation images.
-
-
-class Trained(_TrainedFields):
-    """Two results are attributes, because a worker sends the tuple's fields by position."""
-
     training_seconds: float  # The steps alone took this long, without set-up or validation.
     validation: Assessment
-
-    def __new__(
-        cls,
-        *fields: Any,
-        training_seconds: float = 0.0,
-        validation: Assessment | None = None,
-        **named_fields: Any,
-    ) -> "Trained":
-        trained = super().__new__(cls, *fields, **named_fields)
-        trained.training_seconds = training_seconds
-        trained.validation = validation or Assessment({}, {})
-        return trained
+    curve: Sequence[tuple[int, float]]  # Each point has the images seen and the training loss.
 
 
 def train(job: Job, data: Dataset, device: torch.device) -> Trained:
@@ -148,16 +128,8 @@ def _train(job: Job, data: Dataset, device: torch.device, size: int) -> Trained:
         raise TrainingError("diverged: the weights are not finite")
     outputs = outputs_of(learner.module, data.val.at(job.network.input), device)
     validation = job.task.assess(outputs, data.val.labels, len(data.classes))
-    return Trained(
-        weights=weights,
-        images=step * size,
-        seconds=start.seconds + clock.elapsed,
-        val_accuracy=validation.metrics.get("accuracy", nan),
-        curve=points,
-        confusion=validation.details.get("confusion", ()),
-        training_seconds=training_seconds,
-        validation=validation,
-    )
+    seconds = start.seconds + clock.elapsed
+    return Trained(weights, step * size, seconds, training_seconds, validation, points)
 
 
 def _run_steps(
@@ -219,11 +191,10 @@ def _usable_start(job: Job, size: int) -> Checkpoint:
 
 def _learner(job: Job, data: Dataset, pixels: Pixels, device: torch.device) -> Learner:
     labels = data.train.labels.to(device)
-    objective = "balanced_accuracy" if job.balanced else job.objective
     supervision = Supervision(
         job.task,
-        job.task.loss_for(objective, labels),
-        job.task.initial_bias(objective, labels, job.network.classes),
+        job.task.loss_for(job.objective, labels),
+        job.task.initial_bias(job.objective, labels, job.network.classes),
         job.distillation,
     )
     if job.subnets:

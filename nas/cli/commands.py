@@ -3,42 +3,68 @@
 import csv as csv_module
 import json as json_module
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import log10
-from typing import Any
+from typing import Any, NamedTuple
 
 import nas
+from evaluators.tasks import TASKS
 from nas.budgets.units import COUNTED, ENERGY, LATENCY, format_cost, format_count, format_shape
 from nas.cli.output import print_json, print_summary, print_table, print_text
-from nas.models.networks import find_run
+from nas.files import PathLike
+from nas.models.names import find_run
 from nas.models.spaces import FORMS
+from nas.options.declaration import MODEL_FORMS, SPACE_FORMS
+from nas.reports.data import describe_labels
 from nas.reports.inspection import describe_references
+from nas.reports.json_summary import json_summary
 from nas.reports.spaces import describe_space
 from nas.reports.summary import summarize
 from nas.reports.tables import Table, profile_table, reference_table, stage_table
-from nas.runs.run import COLUMNS, Run
+from nas.runs.results import Results
 from search_spaces.errors import InputError
 from search_spaces.spaces.catalogue import SPACES
+
+_MAX_LISTED = 40  # skipped files; --json has them all
 
 
 def search(json: bool, dry_run: bool, decisions: Sequence[str] = (), **options: Any) -> None:
     options["decisions"] = _narrowing(decisions)
     if not dry_run:
-        _report(nas.search(**options), json, every_candidate=False)
-    elif json:
-        print_json(nas.plan(**options))
-    else:  # the plan is the result here, so it goes to stdout
-        planned = nas.plan(**options)
-        if planned["start"]:
-            print_text(f"It would start from {planned['start']}.")
-        for line in planned["description"]:
-            print_text(line)
+        _report(nas.search(**options), json)
+        return
+    planned = nas.plan(**options)
+    if json:
+        print_json(planned)
+        return
+    if planned["start"]:  # The plan is the result here, so it goes to stdout.
+        print_text(f"It would start from {planned['start']}.")
+    for line in planned["description"]:
+        print_text(line)
 
 
 def explore(json: bool, decisions: Sequence[str] = (), **options: Any) -> None:
-    found = nas.explore(decisions=_narrowing(decisions), **options)
-    _report(found.run, json, every_candidate=False)
+    _report(nas.explore(decisions=_narrowing(decisions), **options).run, json)
+
+
+def data(json: bool, **options: Any) -> None:
+    report = nas.data(**options)
+    if json:
+        print_json(report)
+        return
+    sizes = ", ".join(f"{len(paths):,} {name}" for name, paths in report["splits"].items())
+    print_text(f"Task: {report['task']}. Images: {sizes}, held at {format_shape(report['input'])}.")
+    for line in [*describe_labels({}, report["columns"]), *report["notes"]]:
+        print_text(line)
+    if report["unused_columns"]:
+        print_text(f"Columns not used: {', '.join(report['unused_columns'])}.")
+    rows = [[name, f"{count:,}", ""] for name, count in report["classes"].items()]
+    print_table(Table(f"{len(rows):,} classes", ["Class", "Images", ""], rows))
+    if skipped := report["skipped"]:
+        rows = [[file["path"], file["reason"]] for file in skipped[:_MAX_LISTED]]
+        more = f"; --json lists those past {_MAX_LISTED}" if len(skipped) > _MAX_LISTED else ""
+        print_table(Table(f"{len(skipped):,} not used{more}", ["Path", "Reason"], rows))
 
 
 def dashboard(
@@ -58,38 +84,37 @@ def dashboard(
         server.serve_forever()
 
 
-def train(network: str, json: bool, **options: Any) -> None:
-    _report(nas.train(network, **options), json, every_candidate=False)
+def train(json: bool, **options: Any) -> None:
+    _report(nas.train(**options), json)
 
 
-def compress(model: str, json: bool, **options: Any) -> None:
-    _report(nas.compress(model, **options), json, every_candidate=False)
+def compress(json: bool, **options: Any) -> None:
+    _report(nas.compress(**options), json)
 
 
 def show(run: str, json: bool, csv: bool) -> None:
-    opened = nas.open_run(run)
     if csv and not json:
-        writer = csv_module.DictWriter(sys.stdout, COLUMNS, lineterminator="\n")
+        results = Results(run)
+        writer = csv_module.DictWriter(sys.stdout, results.columns, lineterminator="\n")
         writer.writeheader()
-        writer.writerows(map(opened.row, opened.records))
+        writer.writerows(map(results.row, results.candidates))
     else:
-        _report(opened, json, every_candidate=True)
+        _report(run, json, every_candidate=True)
 
 
 def export(network: str, out: str, json: bool, **options: Any) -> None:
     folder = nas.export(network, out, **options)
     files = sorted(file.name for file in folder.iterdir())
-    facts = json_module.loads((folder / "model.json").read_bytes())
-    random = not facts["trained"]
+    figures = json_module.loads((folder / "model.json").read_bytes())
+    remark = "" if figures["trained"] else " (untrained: its weights are random)"
     if run := find_run(network):
-        facts = run.row(run.pick(options.get("pick")))
-        network = f"#{facts['id']}"
+        figures = run.row(run.pick(options.get("pick")))
+        network = f"#{figures['id']}"
     if json:
-        print_json({"out": str(folder), "files": files, **facts})
+        print_json({"out": str(folder), "files": files, **figures})
     else:
-        state = " (untrained: its weights are random)" if random else ""
-        state += " (measured over the budget)" if facts["over_budget"] else ""
-        print_text(f"Exported {network}{state} to {folder}: {', '.join(files)}")
+        remark += " (measured over the budget)" if figures["over_budget"] else ""
+        print_text(f"Exported {network}{remark} to {folder}: {', '.join(files)}")
 
 
 def evaluate(run: str, json: bool, **options: Any) -> None:
@@ -97,16 +122,18 @@ def evaluate(run: str, json: bool, **options: Any) -> None:
     if json:
         print_json(result)
         return
-    low, high = result["interval"]
+    first, *others = TASKS[Results(run).settings.task].metrics
+    low, high = map(first.format, result["interval"])
     print_text(
-        f"#{result['id']}: {result['accuracy']:.1%} accuracy (95% interval {low:.1%} to {high:.1%})"
-        f" on {result['images']:,} {'test images' if result['split'] == 'test' else 'images'}."
-        f" Balanced accuracy: {result['balanced_accuracy']:.1%}."
+        f"#{result['id']}: {first.format(result[first.name])} {first.label} (95% interval {low} to "
+        f"{high}) on {result['images']:,} {'test ' if result['split'] == 'test' else ''}images."
     )
+    for metric in others:
+        print_text(f"{metric.label.capitalize()}: {metric.format(result[metric.name])}.")
     for note in result["notes"]:
         print_text(note)
-    rows = [[name, f"{recall:.1%}", ""] for name, recall in result["recall"].items()]
-    print_table(Table("By class", ["Class", "Recall", ""], rows))
+    if rows := [[name, f"{recall:.1%}", ""] for name, recall in result["recall"].items()]:
+        print_table(Table("By class", ["Class", "Recall", ""], rows))
 
 
 def inspect(json: bool, source: str | None = None, **options: Any) -> None:
@@ -129,7 +156,9 @@ def inspect(json: bool, source: str | None = None, **options: Any) -> None:
         for key in (LATENCY, ENERGY):
             figures = {"measured": description[key], "predicted": description[f"predicted_{key}"]}
             figures["at the 95th percentile"] = description["p95_ms"] if key == LATENCY else None
-            if words := [f"{format_cost(key, one)} {how}" for how, one in figures.items() if one]:
+            if words := [
+                f"{format_cost(key, value)} {how}" for how, value in figures.items() if value
+            ]:
                 print_text(f"  {', '.join(words)}")
 
 
@@ -149,18 +178,18 @@ def profile(json: bool, quiet: bool, measured: str | None = None, **options: Any
             print_text(f"  {back}")
     elif measured:
         _refuse(options, ("target", "time", "out"), "verifying a run")
-        _report(nas.verify(measured, options.get("timings")), json, every_candidate=False)
+        _report(nas.verify(measured, options.get("timings")), json)
     elif "timings" in options and "out" not in options:
         raise InputError("give --out FILE, to keep the profile that is fitted to these timings")
     else:
-        found = nas.profile(quiet=quiet, **options)
+        fitted = nas.profile(quiet=quiet, **options)
         if json:
-            print_json(found.summary() | {"out": options.get("out")})
+            print_json(fitted.summary() | {"out": options.get("out")})
         else:
-            print_table(profile_table(found))
+            print_table(profile_table(fitted))
             print_text(
-                f"Repeated timings differ by {found.noise:.1%}."
-                if found.noise is not None
+                f"Repeated timings differ by {fitted.noise:.1%}."
+                if fitted.noise is not None
                 else "Each network was timed once, so the noise is unknown."
             )
             if "out" in options:
@@ -184,14 +213,20 @@ def spaces(
         print_json({"input": shape, "classes": classes, "spaces": [*map(describe_space, opened)]})
         return
     print_text(f"For {format_shape(shape)} images and {classes} classes.")
-    for one in map(describe_space, opened):
-        macs, params = (" to ".join(map(format_count, one[key])) for key in ("macs", "params"))
-        size = f"{one['size']:,}" if one["size"] < 10**7 else f"10^{log10(one['size']):.0f}"
+    for described in map(describe_space, opened):
+        macs, params = (
+            " to ".join(map(format_count, described[key])) for key in ("macs", "params")
+        )
+        size = (
+            f"{described['size']:,}"
+            if described["size"] < 10**7
+            else f"10^{log10(described['size']):.0f}"
+        )
         title = (
-            f"{one['name']}: {len(one['decisions'])} decisions, {size} combinations, "
+            f"{described['name']}: {len(described['decisions'])} decisions, {size} combinations, "
             f"{macs} MACs, {params} params"
         )
-        rows = [[name, _listed(options)] for name, options in one["patterns"].items()]
+        rows = [[name, _listed(options)] for name, options in described["patterns"].items()]
         print_table(Table(title, ["Decision", "Options"], rows))
     if space is None:
         print()
@@ -215,22 +250,81 @@ def _listed(options: list[Any]) -> str:
     )
 
 
-def _report(run: Run, json: bool, *, every_candidate: bool) -> None:
+def _report(run: PathLike, json: bool, every_candidate: bool = False) -> None:
+    results = Results(run)
     if json:
-        print_json(run.summary())
+        print_json(json_summary(results))
         return
-    print_summary(summarize(run, every_candidate=every_candidate))
-    if run.folder.report_file.exists():
+    print_summary(summarize(results, every_candidate=every_candidate))
+    if results.folder.report_file.exists():
         print()
-        print_text(f"Report: {run.folder.report_file}")
+        print_text(f"Report: {results.folder.report_file}")
 
 
-COMMANDS: dict[str, Any] = {
-    command.__name__: command
-    for group in (
-        (search, compress, train, explore),
-        (show, dashboard, evaluate, export),
-        (inspect, profile, spaces),
-    )
-    for command in group
+class Command(NamedTuple):
+    purpose: str
+    subject: tuple[str, str, str | None, str]  # its argument's name, metavar, count and help
+    takes: tuple[Callable[..., Any], ...]  # The first runs it. Their keywords are its options.
+    required: tuple[str, ...] = ()
+
+
+_NETWORK = f"a reference such as resnet50, a network.json, {MODEL_FORMS}"
+_STUDY = ("study", "STUDY.toml", "?", "options in a file")
+_RUN = ("run", "RUN", None, "a run's folder")
+
+COMMANDS = {
+    "search": Command(
+        "find and train networks within a budget; the same command again resumes",
+        _STUDY,
+        (search, nas.search),
+    ),
+    "data": Command(
+        "show how data is read: its classes, columns, splits and skipped files",
+        ("path", "PATH", None, "anything that --data takes"),
+        (data, nas.data),
+    ),
+    "compress": Command(
+        "prune, decompose or pack a trained network to a budget, and train it to recover",
+        ("source", "MODEL", None, MODEL_FORMS),
+        (compress, nas.compress),
+        required=("budget",),
+    ),
+    "explore": Command(
+        "compare spaces at matched cost, and find the decisions that matter",
+        _STUDY,
+        (explore, nas.explore),
+    ),
+    "dashboard": Command(
+        "show runs in a browser, live", ("runs", "RUN", "+", "runs' folders"), (dashboard,)
+    ),
+    "show": Command("print a run's front and candidates", _RUN, (show,)),
+    "train": Command(
+        "train one network, or a run's pick for longer",
+        ("source", "NETWORK", None, _NETWORK),
+        (train, nas.train),
+    ),
+    "evaluate": Command(
+        "measure a pick on other data", _RUN, (evaluate, nas.Run.evaluate), required=("data",)
+    ),
+    "export": Command(
+        "write a pick, or any network, as PyTorch source, weights and ONNX",
+        ("network", "NETWORK", None, _NETWORK),
+        (export, nas.export),
+        required=("out",),
+    ),
+    "inspect": Command(
+        "print a network's costs by stage",
+        ("source", "NETWORK", "?", f"{_NETWORK} (default: list the references)"),
+        (inspect, nas.inspect),
+    ),
+    "profile": Command(
+        "fit a latency predictor to this machine or another device, or verify a run's networks",
+        ("measured", "RUN", "?", "time this run's networks, not a sample"),
+        (profile, nas.profile),
+    ),
+    "spaces": Command(
+        "list the search spaces and their decisions",
+        ("space", "SPACE", "?", f"{SPACE_FORMS} (default: all named ones)"),
+        (spaces, nas.open_space),
+    ),
 }

@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from evaluators.training import TrainingError
+from nas.cli.commands import COMMANDS
 from nas.cli.parser import build_parser
+from nas.progress import printable
 from search_spaces.errors import InputError
 
 DONE, FAILED, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -22,9 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with _interruptible():
             options = vars(build_parser().parse_args(arguments))
-            from nas.cli.commands import COMMANDS
-
-            command = COMMANDS[options.pop("command")]
+            command = COMMANDS[options.pop("command")].takes[0]
             command(**{name: value for name, value in options.items() if value is not None})
         sys.stdout.flush()
     except InputError as error:
@@ -64,7 +64,5 @@ def _interruptible() -> Iterator[None]:
 
 
 def _complain(message: object, status: int) -> int:
-    from nas.progress import printable
-
     print(f"nas: {printable(message)}", file=sys.stderr)
     return status

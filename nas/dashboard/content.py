@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from nas.budgets.units import COUNTED, LATENCY, METRICS
-from nas.models.networks import find_source
-from nas.reports.anatomy import blocks_of
+from nas.models.loader import load_model
 from nas.reports.confusion import confusion_view
+from nas.reports.json_summary import original_row
 from nas.reports.summary import quoted, summarize
+from nas.runs.candidate import FINAL, UNTRAINED, Candidate
 from nas.runs.pareto import front_of
-from nas.runs.record import COMPLETE, FINAL, LATENCY_SHARES, UNTRAINED, Candidate, learning_of
-from nas.runs.run import COLUMNS, Run
-from nas.runs.uncertainty import confidence_interval
+from nas.runs.record import LATENCY_SHARES
+from nas.runs.results import Results
 from search_spaces.errors import InputError
+from search_spaces.graph.anatomy import blocks_of
 from search_spaces.graph.costs import costs
 from search_spaces.spaces.space import TaskShape
 
@@ -35,71 +36,88 @@ def run_names(paths: Sequence[Path]) -> list[str]:
     return ["/".join(one[-length:]) for one in parts]
 
 
-def run_content(run: Run, name: str) -> dict[str, Any]:
-    summary, tie = summarize(run, every_candidate=False), run.cheapest_tie()
+def run_content(run: Results, name: str) -> dict[str, Any]:
+    summary, state = summarize(run, every_candidate=False), run.state
+    picks = {"best": run.best, "cheapest tie": run.cheapest_tie, "at-budget": run.at_budget}
     return {
         "name": name,
         "title": summary.title,
-        "findings": summary.findings,
+        "findings": summary.findings + _estimate_findings(run),
         "next": summary.next_steps,
-        "finished": run.facts.get("finished", False),
-        "seconds": run.facts.get("elapsed"),
+        "finished": state.finished,
+        "seconds": run.elapsed,
         "budget": run.budget.limits,
-        "metrics": run.metrics,
-        "data": run.settings.get("data_digest"),
-        "hardware": run.hardware and f"{run.target} on {run.hardware}",
-        "objective": run.objective,
-        "balanced": run.shows_balanced,
-        "picks": {"best": run.best, "cheapest tie": tie and tie.id, "at-budget": run.at_budget},
-        "columns": [*COLUMNS, *_MORE_COLUMNS],
-        "rows": [_row(run, one) for one in run.records],
-        "fronts": {metric: [one.id for one in _front(run, metric)] for metric in METRICS},
-        "results": [
-            (done.ended, one.id, done.merit) for one in run.usable for done in one.finished
-        ],
+        "metrics": run.minimize,
+        "data": run.settings.data_digest,
+        "hardware": state.hardware and f"{run.target} on {state.hardware}",
+        "objective": run.objective.label,
+        "balanced": len(run.shown_metrics) > 1,
+        "picks": {name: pick and pick.id for name, pick in picks.items()},
+        "columns": [*run.columns, *_MORE_COLUMNS],
+        "rows": [_row(run, candidate) for candidate in run.candidates],
+        "fronts": {metric: [c.id for c in _front(run, metric)] for metric in METRICS},
+        "results": [(done.ended, c.id, done.val_score) for c in run.usable for done in c.finished],
         "references": list(_references(run)),
-        "exploration": run.exploration and _exploration(run),
+        "exploration": state.exploration and _exploration(run),
     }
 
 
-def _front(run: Run, metric: str) -> list[Candidate]:
-    known = [one for one in run.usable if one.evaluations and getattr(one.costs, metric)]
+def _estimate_findings(run: Results) -> list[str]:
+    """Says how well the cheap estimates foretold the trained results."""
+    first = "the supernet" if run.state.supernet else "training"
+    words = {
+        "score": ("The training-free score", first),
+        "trial": ("The supernet" if run.state.supernet else "Trials", "longer training"),
+    }
+    findings = []
+    for agreement in run.agreement if run.state.design else ():
+        estimate, training = words[agreement.estimate]
+        findings.append(
+            f"{estimate} ordered {agreement.agreed} of {agreement.decided} pairs of networks as "
+            f"{training} did (MACs alone: {agreement.macs_agreed}). Another {agreement.tied} pairs "
+            "tied within the noise."
+        )
+    return findings
+
+
+def _front(run: Results, metric: str) -> list[Candidate]:
+    known = [c for c in run.usable if c.evaluations and getattr(c.costs, metric)]
     return front_of(known, [metric], run.budget)
 
 
-def _row(run: Run, candidate: Candidate) -> list[Any]:
+def _row(run: Results, candidate: Candidate) -> list[Any]:
     row, result, trial = run.row(candidate), candidate.result, candidate.trial
     training, bounds = row["state"], [None, None]
-    if result and row["state"] == COMPLETE:
-        is_long = row["epochs"] >= 1 or "sources" in run.facts or "supernet" in run.facts
+    if result:
+        is_long = row["epochs"] >= 1 or candidate.origin.weights
         is_finalist = any(done.phase == FINAL for done in candidate.finished)
         training = "finished" if is_finalist and is_long else "brief"
-        found = confidence_interval(result.merit or 0, run.judged_images)
-        bounds = [round(end, 5) for end in found]  # type: ignore[misc]
+        bounds = [round(end, 5) for end in run.val_interval(result)]  # type: ignore[misc]
     elif training == UNTRAINED:
         training = "predicted"
-    trial_accuracy = trial.merit if trial and len(candidate.finished) > 1 else None
+    trial_score = trial.val_score if trial and len(candidate.finished) > 1 else None
     return [
         *row.values(),
         training,
-        candidate.merit,
+        row["val_score"],
         *bounds,
-        trial_accuracy,
-        run.method(candidate),
+        trial_score,
+        candidate.origin.method,
     ]
 
 
-def _references(run: Run) -> Iterator[dict[str, Any]]:
-    """Known networks on the same task. Only those that the run started from have an accuracy."""
+def _references(run: Results) -> Iterator[dict[str, Any]]:
+    """Yields known networks on the same task. Only those that the run started from have results."""
     keys = (*COUNTED, LATENCY)
-    for name, source in run.facts.get("sources", {}).items():
-        merit = source.get("val_balanced_accuracy" if run.is_balanced else "val_accuracy")
-        yield {"name": name, "merit": merit, **{key: source.get(key) for key in keys}}
-    if known := run.facts.get("reference"):
-        yield {"name": known["name"], **{key: known.get(key) for key in keys}}
-    if run.records and "sources" not in run.facts:
-        shape = max(one.input for one in run.records)
-        yield from _published(TaskShape(shape, run.records[0].network.classes))
+    for name, original in run.state.originals.items():
+        row = original_row(run, original)
+        merit = original.val.get(run.objective.name)
+        yield {"name": name, "merit": merit, **{key: row.get(key) for key in keys}}
+    if design := run.state.design:
+        yield {"name": design.reference["name"], **{key: design.reference.get(key) for key in keys}}
+    if run.candidates and not run.state.originals:
+        shape = max(candidate.input for candidate in run.candidates)
+        yield from _published(TaskShape(shape, run.candidates[0].network.classes))
 
 
 @cache
@@ -107,66 +125,62 @@ def _published(task: TaskShape) -> list[dict[str, Any]]:
     found = []
     for name, title in _REFERENCES.items():
         with suppress(InputError):
-            network = find_source(name).sized_for(task.input).with_classes(task.classes).network
+            network = load_model(name).sized_for(task.input).with_classes(task.classes).network
             found.append({"name": title, **costs(network).counted()})
     return found
 
 
-def _exploration(run: Run) -> dict[str, Any]:
-    found = run.exploration
-    assert found
-    return found.to_dict() | {"studies": {one: found.study(one) for one in found.spaces.space}}
+def _exploration(run: Results) -> dict[str, Any]:
+    from nas.exploration.exploration import Exploration
+
+    exploration = Exploration(run)
+    studies = {space: exploration.study(space) for space in exploration.spaces.space}
+    return exploration.to_dict() | {"studies": studies}
 
 
-def most_wanted(run: Run) -> list[int]:
-    """The picks, then the fronts, then the most accurate."""
-    fronts = [one.id for metric in METRICS for one in reversed(_front(run, metric))]
-    ranked = sorted(run.records, key=lambda one: (-(one.merit or 0), -(one.score or 0)))
-    tie = run.cheapest_tie()
-    ids = [
-        run.best,
-        run.at_budget,
-        tie.id if tie else None,
-        *(one.id for one in run.front_records),
-        *fronts,
-    ]
-    ids += [one.id for one in ranked[:MAX_DETAILED]]
-    return [one for one in dict.fromkeys(ids) if one][:MAX_DETAILED]
+def most_wanted(run: Results) -> list[int]:
+    """Returns the ids of the picks, then of the fronts, then of the best others."""
+    fronts = [candidate for metric in METRICS for candidate in reversed(_front(run, metric))]
+    ranked = sorted(run.candidates, key=lambda c: (-c.val_score, -(c.score or 0)))
+    wanted = [run.best, run.at_budget, run.cheapest_tie, *run.front, *fronts, *ranked]
+    return [candidate.id for candidate in dict.fromkeys(wanted) if candidate][:MAX_DETAILED]
 
 
-def candidate_details(run: Run, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
+def candidate_details(run: Results, ids: Sequence[int]) -> dict[int, dict[str, Any]]:
     stored, wanted = run.details(ids), set(ids)
     return {
-        one.id: _detail(run, one, stored.get(one.id, {})) for one in run.records if one.id in wanted
+        one.id: _detail(run, one, stored.get(one.id, {}))
+        for one in run.candidates
+        if one.id in wanted
     }
 
 
-def _detail(run: Run, candidate: Candidate, stored: dict[str, Any]) -> dict[str, Any]:
+def _detail(run: Results, candidate: Candidate, stored: dict[str, Any]) -> dict[str, Any]:
     network, result, timed = candidate.network, candidate.result, stored.get(LATENCY_SHARES)
     if timed is None and run.profile:
         timed = {"shares": run.profile.latency.shares(network), "measured": False}
         timed["ms"] = candidate.costs.latency_ms
     blocks = blocks_of(network, timed["shares"] if timed else {})
-    learning = stored.get(learning_of(result), {}) if result else {}
-    epoch = run.settings.get("images", {}).get("train")
+    learning = stored.get(result.detail_name, {}) if result else {}
+    epoch = run.settings.images.get("train", 1)
     confusion = learning.get("confusion")
     return {
         "input": network.input,
         "choices": candidate.choices,
         "blocks": [asdict(one) | {"label": one.label} for one in blocks],
         "latency": timed and {key: timed[key] for key in ("ms", "measured")},
-        "test_interval": run.test_interval(candidate),
+        "test_interval": run.test_interval(candidate.result),
         "loss": [(round(images / epoch, 3), loss) for images, loss in learning.get("curve", ())],
-        "validations": [((done.images or 0) / epoch, done.merit) for done in candidate.finished],
-        "confusion": confusion and confusion_view(confusion, run.settings["class_names"]),
+        "validations": [(done.images / epoch, done.val_score) for done in candidate.finished],
+        "confusion": confusion and confusion_view(confusion, run.settings.class_names),
         "commands": _commands(run, candidate),
     }
 
 
-def _commands(run: Run, candidate: Candidate) -> list[tuple[str, str]]:
+def _commands(run: Results, candidate: Candidate) -> list[tuple[str, str]]:
     pick = f"{quoted(run.path)} --pick {candidate.id}"
     weights = "" if candidate.result else ", weights=False"
-    data = "" if run.settings.get("data") else " --data FOLDER"
+    data = "" if run.settings.data else " --data FOLDER"
     load = [
         "from PIL import Image",
         "from model import model",

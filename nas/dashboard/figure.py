@@ -7,16 +7,16 @@ import plotly.graph_objects as go
 
 from nas.budgets.units import COUNTED, METRICS, format_cost
 from nas.reports.tables import cost_in_words
-from nas.runs.record import Candidate
-from nas.runs.run import Run
+from nas.runs.candidate import Candidate
+from nas.runs.results import Results
 
 _BLUE, _GREY, _ORANGE = "#0072b2", "#8a8f98", "#d55e00"  # apart for colour-blind readers too
 
 
-def front_figure(run: Run) -> go.Figure:
-    metric = run.metrics[0]
-    others = [one for one in run.records if one.result and one not in run.front_records]
-    guessed = any(one.is_predicted(metric) for one in [*others, *run.front_records])
+def front_figure(run: Results) -> go.Figure:
+    metric = run.minimize[0]
+    others = [one for one in run.candidates if one.result and one not in run.front]
+    guessed = any(one.is_predicted(metric) for one in [*others, *run.front])
     figure = go.Figure()
     figure.add_scatter(
         name="Other candidates",
@@ -26,14 +26,14 @@ def front_figure(run: Run) -> go.Figure:
     )
     figure.add_scatter(
         name="Front",
-        mode="lines+markers+text" if len(run.metrics) == 1 else "markers+text",
+        mode="lines+markers+text" if len(run.minimize) == 1 else "markers+text",
         line={"color": _BLUE, "shape": "hv"},
         marker={"size": 10},
-        text=[f"#{one.id}" + " best" * (one.id == run.best) for one in run.front_records],
+        text=[f"#{one.id}" + " best" * (one is run.best) for one in run.front],
         textposition="top center",
-        **_points(run, run.front_records),
+        **_points(run, run.front),
     )
-    accuracies = [one.merit for one in run.records if one.merit is not None]
+    accuracies = [run.row(one)["val_score"] for one in run.candidates if one.result]
     if accuracies and (limit := run.budget.limits.get(metric)):
         figure.add_scatter(
             name=f"Budget: {format_cost(metric, limit)}",
@@ -51,23 +51,23 @@ def front_figure(run: Run) -> go.Figure:
             "tickformat": "~s" if metric in COUNTED else "~r",
             "dtick": "D2",
         },
-        yaxis={"title": f"Validation {run.objective}", "tickformat": ".1%"},
+        yaxis={"title": f"Validation {run.objective.label}", "tickformat": ".1%"},
         legend={"orientation": "h", "y": 1.1},
         margin={"t": 40, "r": 20},
     )
     return figure
 
 
-def _points(run: Run, candidates: Sequence[Candidate]) -> dict[str, Any]:
-    metric = run.metrics[0]
+def _points(run: Results, candidates: Sequence[Candidate]) -> dict[str, Any]:
+    metric = run.minimize[0]
     rows = [run.row(candidate) for candidate in candidates]
     return {
         "x": [getattr(one.costs, metric) for one in candidates],
-        "y": [one.merit for one in candidates],
+        "y": [row["val_score"] for row in rows],
         "hoverinfo": "text",
         "hovertext": [
-            f"#{row['id']}: {one.merit:.1%} after {row['epochs']:.1f} epochs<br>"
-            + cost_in_words(one, metric)
+            f"#{row['id']}: {run.objective.format(row['val_score'])} after {row['epochs']:.1f} "
+            f"epochs<br>{cost_in_words(one, metric)}"
             for one, row in zip(candidates, rows, strict=True)
         ],
     }

@@ -1,6 +1,5 @@
 """The page: one file, with its scripts and its data inside."""
 
-import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,40 +8,44 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from nas.dashboard.content import candidate_details, most_wanted, run_content, run_names
-from nas.files import write_atomically
-from nas.runs.run import Run, open_run
+from nas.files import PathLike, write_atomically
+from nas.runs.results import Results
 from search_spaces.errors import InputError
 
 MAX_RUNS = 12
 
-RunName = Run | str | os.PathLike[str]
 
 _WEB = Path(__file__).parent / "web"
 _SCRIPTS = "elements formats charts front diagram detail table checks exploration main"
 
 
-def write_dashboard(runs: RunName | Sequence[RunName], html: str | os.PathLike[str]) -> Path:
-    """Writes the dashboard of these runs as one file that needs no network."""
-    file = Path(html)
+def write_page(runs: Sequence[PathLike], file: Path) -> Path:
     if file.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the page's file must end in .html, unlike {file}")
-    page = offline_page(open_runs(runs if isinstance(runs, list | tuple) else [runs]))
+    if file.exists() and not _is_dashboard(file):
+        raise InputError(f"{file} exists and is not a dashboard; choose another --html")
+    page = offline_page(open_runs(runs))
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, page)
     return file
 
 
-def write_report(run: Run) -> None:
+def _is_dashboard(file: Path) -> bool:
+    with file.open("rb") as page:
+        return " · nas</title>\n<style>".encode() in page.read(8192)
+
+
+def write_report(run: Results) -> None:
     write_atomically(run.folder.report_file, offline_page([run]))
 
 
-def open_runs(runs: Sequence[Any]) -> list[Run]:
+def open_runs(runs: Sequence[PathLike]) -> list[Results]:
     if not 0 < len(runs) <= MAX_RUNS:
         raise InputError(f"a dashboard shows 1 to {MAX_RUNS} runs")
-    return [one if isinstance(one, Run) else open_run(one) for one in runs]
+    return [Results(path) for path in runs]
 
 
-def offline_page(runs: Sequence[Run]) -> bytes:
+def offline_page(runs: Sequence[Results]) -> bytes:
     contents = [
         run_content(run, name) | {"details": candidate_details(run, most_wanted(run))}
         for run, name in zip(runs, run_names([one.path for one in runs]), strict=True)

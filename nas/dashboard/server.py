@@ -13,9 +13,10 @@ from time import time
 from typing import Any
 
 from nas.dashboard.content import candidate_details, run_content, run_names
-from nas.dashboard.page import RunName, open_runs, render
-from nas.runs.run import Run, open_run
-from nas.study.settings import check_range
+from nas.dashboard.page import open_runs, render
+from nas.files import PathLike
+from nas.options.declaration import parsed
+from nas.runs.results import Results
 from search_spaces.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
@@ -33,7 +34,7 @@ _HEADERS = {
 class _Watched:
     """A run, read again when its record has changed."""
 
-    def __init__(self, run: Run, name: str) -> None:
+    def __init__(self, run: Results, name: str) -> None:
         self.run, self._name, self.stamp = run, name, 0
         self.content = run_content(run, name)
 
@@ -46,12 +47,12 @@ class _Watched:
             is_settled = all(time() - one.st_mtime > _SETTLING_SECONDS for one in written)
             stamp = hash((*marks, is_settled))
             if stamp != self.stamp:
-                run = open_run(self.run.path)
+                run = Results(self.run.path)
                 self.run, self.content, self.stamp = run, run_content(run, self._name), stamp
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, runs: Sequence[Run], port: int) -> None:
+    def __init__(self, runs: Sequence[Results], port: int) -> None:
         self.watched = [*map(_Watched, runs, run_names([one.path for one in runs]))]
         self._reading = Lock()
         super().__init__((_LOOPBACK, port), _Handler)
@@ -69,8 +70,8 @@ class Server(ThreadingHTTPServer):
             return {"runs": [one.content for one in self.watched], "version": version}
 
 
-def open_server(runs: Sequence[RunName], port: int) -> Server:
-    check_range("port", port, 0, 65535)
+def open_server(runs: Sequence[PathLike], port: int) -> Server:
+    port = parsed("port", port)
     opened = open_runs(runs)
     try:
         return Server(opened, port)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,18 @@ import pandas as pd
 from nas.exploration import ERROR, SCORE, distributions
 from nas.exploration.factors import WIDTHS, factors_of
 from nas.exploration.importance import MIN_SAMPLES, judge
-from nas.exploration.narrowing import narrowed_study
+from nas.exploration.narrowing import narrowed_study, write_study
 from nas.exploration.scaling import DIMENSIONS, exponents
 from nas.exploration.slowness import slowness
 from nas.exploration.statistics import Array
-from nas.reports.anatomy import blocks_of
-from nas.runs.record import ACCURACY, FAILED, LATENCY_SHARES, SAMPLES, Candidate
-from nas.runs.run import Run
+from nas.runs.candidate import FAILED, Candidate
+from nas.runs.record import ACCURACY, LATENCY_SHARES, SAMPLES
+from nas.runs.results import Results
 from search_spaces.errors import InputError
+from search_spaces.graph.anatomy import blocks_of
+
+if TYPE_CHECKING:
+    from nas.api.run import Run
 
 TABLES = ("spaces", "distributions", "decisions", "options", "scaling", "blocks", "samples")
 
@@ -29,23 +33,31 @@ _BOUNDS = ["low", "high"]
 
 
 class Exploration:
-    def __init__(self, run: Run) -> None:
-        self.run, self._details = run, run.details(names=(SAMPLES, ACCURACY, LATENCY_SHARES))
-        self.plan: dict[str, Any] = run.facts.get("exploration", {})
-        self.outcome: str = self.plan.get("outcome", ERROR)
+    def __init__(self, results: Results) -> None:
+        assert results.state.exploration
+        self.results, self.plan = results, results.state.exploration
+        self.outcome = self.plan.outcome
+        self._details = results.details(names=(SAMPLES, ACCURACY, LATENCY_SHARES))
         self._sign = -1 if self.outcome == SCORE else 1
 
     def __repr__(self) -> str:
-        return f"<Exploration {self.run.path}: {len(self.samples)} samples>"
+        return f"<Exploration {self.results.path}: {len(self.samples)} samples>"
+
+    @property
+    def run(self) -> "Run":
+        """The run that holds the exploration."""
+        from nas.api.run import Run
+
+        return Run(self.results.path)
 
     @cached_property
     def samples(self) -> pd.DataFrame:
         """`result` is the error as a fraction, the score, or the latency in milliseconds."""
         rows = [
-            {"space": space, "id": one.id, "cost": getattr(one.costs, self.run.metrics[0])}
+            {"space": space, "id": one.id, "cost": getattr(one.costs, self.results.minimize[0])}
             | {"result": result, **sample}
-            for space in self.run.settings["spaces"]
-            for one in self.run.records
+            for space in self.plan.spaces
+            for one in self.results.candidates
             if (sample := self._details.get(one.id, {}).get(SAMPLES, {}).get(space))
             and (result := self._result(one)) is not None
         ]
@@ -59,11 +71,13 @@ class Exploration:
             return candidate.score if self.outcome == SCORE else self._latency(candidate)
         if candidate.state == FAILED:  # or a space would be judged by its survivors
             return 1 - 1 / candidate.network.classes
-        accuracy = self._details[candidate.id].get(ACCURACY, candidate.merit)
+        if candidate.result:  # A score is an accuracy, or else the negative of an error.
+            return int(self.results.objective.higher_is_better) - candidate.val_score
+        accuracy = self._details[candidate.id].get(ACCURACY)
         return None if accuracy is None else 1 - accuracy
 
     def _latency(self, candidate: Candidate) -> float | None:
-        is_known = candidate.measurement or self.run.is_remote
+        is_known = candidate.measurement or self.results.state.remote
         return candidate.costs.latency_ms if is_known else None
 
     @cached_property
@@ -104,8 +118,7 @@ class Exploration:
         rows = [
             {"space": space, **one}
             for space, own, badness in self._by_space()
-            if self.plan["spaces"][space]["scale"]
-            in WIDTHS  # or no shape can be had at another cost
+            if self.plan.spaces[space].scale in WIDTHS  # or no shape can be had at another cost
             for one in exponents(
                 own[list(DIMENSIONS)].to_numpy(float), own.cost.to_numpy(), badness
             )
@@ -119,7 +132,7 @@ class Exploration:
         """`slowness` is a block's time for each MAC on the target, over the average block's."""
         timed = [
             (blocks_of(one.network, found["shares"]), found["ms"])
-            for one in self.run.records
+            for one in self.results.candidates
             if (found := self._details.get(one.id, {}).get(LATENCY_SHARES))
         ]
         return pd.DataFrame(slowness(timed), columns=["block", "networks", "slowness", *_BOUNDS])
@@ -128,14 +141,17 @@ class Exploration:
         """A study file for the space, by default the best, with only its best options."""
         known = list(self.spaces.space)
         if not known or space not in (None, *known):
-            raise InputError(f"{self.run.path} has results for: {', '.join(known) or 'no space'}")
+            raise InputError(
+                f"{self.results.path} has results for: {', '.join(known) or 'no space'}"
+            )
         space = space or known[0]
         own = self.decisions[(self.decisions.space == space) & self.decisions.matters]
         best = dict(zip(own.decision, own.best, strict=True))
-        return narrowed_study(self.run, self.plan["spaces"][space], best)
+        return narrowed_study(self.plan, space, best)
 
     def write_study(self, path: str | os.PathLike[str], space: str | None = None) -> Path:
-        Path(path).write_text(self.study(space), encoding="utf-8")
+        """Writes `study` to a file. It replaces only a file that it wrote itself."""
+        write_study(Path(path), self.study(space))
         return Path(path)
 
     def to_dict(self) -> dict[str, Any]:
@@ -145,7 +161,7 @@ class Exploration:
         tables = {name: json.loads(one.to_json(orient="records")) for name, one in frames.items()}
         return {
             "outcome": self.outcome,
-            "judge": self.plan.get("judge"),
+            "judge": self.plan.judge,
             "predicted": self.predicted,
             **tables,
         }
@@ -155,8 +171,11 @@ class Exploration:
         """Those of "cost", "result" and "blocks" that are not all measured."""
         shares = (one.get(LATENCY_SHARES) for one in self._details.values())
         found = {
-            "cost": any(one.is_predicted(self.run.metrics[0]) for one in self.run.records),
-            "result": self.outcome == SCORE or (self.outcome != ERROR and self.run.is_remote),
+            "cost": any(
+                one.is_predicted(self.results.minimize[0]) for one in self.results.candidates
+            ),
+            "result": self.outcome == SCORE
+            or (self.outcome != ERROR and self.results.state.remote),
             "blocks": any(not one["measured"] for one in shares if one),
         }
         return [name for name, is_so in found.items() if is_so]
@@ -166,9 +185,8 @@ class Exploration:
         return [
             {"space": space, **one}
             for space, own, badness in self._by_space()
-            for described in [self.plan["spaces"][space]]
             for one in judge(
-                factors_of(described["decisions"]),
+                factors_of(self.plan.spaces[space].decisions),
                 list(own.choices),
                 own.cost.to_numpy(float),
                 badness,

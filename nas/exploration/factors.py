@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import filter as matching
 from typing import NamedTuple
 
-from nas.samplers.random_choices import role
+from search_spaces.spaces.random_choices import role
 from search_spaces.spaces.space import Option
 
 WIDTHS = ("width", "coefficient")  # the decisions by which a whole network is scaled onto a cost

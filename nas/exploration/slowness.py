@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nas.exploration.statistics import Array, interval, resampled
-from nas.reports.anatomy import Block
+from search_spaces.graph.anatomy import Block
 
 _MIN_NETWORKS = 3
 _MIN_MACS = 0.01  # of its network's; a pool's time cannot be set against its MACs

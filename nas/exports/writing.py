@@ -1,109 +1,184 @@
 """Writing an export folder."""
 
 import json
-from inspect import getsource
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from pprint import pformat
 from typing import Any
 
 import torch
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from safetensors.torch import save
 
-from evaluators.compression.packing import pack, unpack
-from evaluators.data.resizing import fit_image
-from evaluators.hardware.target import FP32, INT8
+from evaluators.compression.packing import pack
+from evaluators.data.dataset import load_dataset
+from evaluators.data.provenance import Provenance
+from evaluators.hardware.random_weights import noise_pixels
+from evaluators.hardware.target import FP32, INT8, ONNX
+from evaluators.model import Model
+from evaluators.runtimes import RUNTIMES
 from nas.budgets.units import format_amount, format_count, format_shape
-from nas.exports.precision import in_precision
+from nas.exports.module import model_source, plain_module
 from nas.files import check_free, write_folder
-from nas.models.networks import Found
+from nas.models.loader import PROVENANCE_FILE, LoadedModel, run_provenance
+from nas.models.names import NETWORK_FILE
 from nas.progress import printable
 from nas.reports.inspection import describe
 from nas.reports.tables import counted_blocks
-from nas.runs.record import Candidate
-from nas.runs.run import Run
-from nas.runs.uncertainty import confidence_interval
-from search_spaces.backends.module import NetworkModule
-from search_spaces.backends.onnx import to_onnx
-from search_spaces.backends.source import to_source
+from nas.runs.candidate import Candidate, Evaluation
+from nas.runs.results import Results
 from search_spaces.errors import InputError
-from search_spaces.graph.costs import int8_costs
-from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import to_json
 
 _TIMINGS = ("latency_ms", "p95_ms", "predicted_latency_ms", "energy_mj", "predicted_energy_mj")
+# This is model.json for a network that no run has measured.
+_UNMEASURED: dict[str, Any] = {
+    **dict.fromkeys(("val_accuracy", "test_accuracy", "test_balanced_accuracy", "test_interval")),
+    **dict.fromkeys(("float_test_accuracy", *_TIMINGS, "target", "hardware", "epochs", "data")),
+    **dict.fromkeys(("images", "method", "teacher")),
+    "packed": False,
+    "uneven": False,
+    "precision": FP32,
+    "over_budget": False,
+}
 
 
 def export_pick(
-    run: Run, candidate: Candidate, out: Path, precision: str | None, data: Any
+    run: Results, candidate: Candidate, out: Path, precision: str | None, data: Any
 ) -> Path:
     check_free(out)
+    settings, row, network = run.settings, run.row(candidate), candidate.network
     precision = (precision or run.target.precision).lower()
     if precision not in (FP32, INT8):
         raise InputError(f"there is no precision {precision!r}; choose {FP32} or {INT8}")
-    trained, row = candidate.result is not None, run.row(candidate)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(run.settings["seed"])
-        module = run.module(candidate.id, weights=trained)
-    quantised, accuracies = in_precision(run, candidate, module, precision, data)
-    facts: dict[str, Any] = _facts(candidate.network, trained, run.credit(candidate)) | {
-        **accuracies,
-        **(int8_costs(candidate.network).counted() if quantised else {}),
+    result, quantized = candidate.result, None
+    model = run.model(candidate) if result else _filled(Model(network, {}), settings.seed)
+    if precision == INT8 and result is None:
+        quantized = RUNTIMES[ONNX].convert(*model, INT8, noise_pixels(4, network.input))
+    elif result and precision != run.target.precision:
+        result, quantized = _in_other_precision(run, model, result, data)
+    elif precision == INT8:
+        quantized = run.quantized(candidate)
+    card = _UNMEASURED | describe(network) | RUNTIMES[ONNX].costs(network, precision).counted()
+    card |= {
+        "trained": result is not None,
+        "weights_from": candidate.origin.credit or None,
         "precision": precision,
         "epochs": row["epochs"],
-        "method": run.method(candidate) or None,
-        **{key: run.settings.get(key) for key in ("teacher", "split_seed", "data_digest")},
-        "caveats": run.settings.get("caveats", []),
-        "uneven": run.shows_balanced,
-        "packed": run.is_packed(candidate) and trained,
-        "data": run.settings.get("data_name"),
-        "images": run.settings.get("images"),
+        "method": candidate.origin.method or None,
+        "teacher": settings.teacher,
+        "split_seed": settings.split_seed,
+        "data_digest": settings.data_digest,
+        "caveats": settings.caveats,
+        "uneven": len(run.shown_metrics) > 1,
+        "packed": candidate.origin.is_packed and result is not None,
+        "data": settings.data_name if settings.images else None,
+        "images": settings.images or None,
+        "classes": settings.class_names,
+        "preprocessing": settings.preprocessing,
     }
-    if precision == run.target.precision:  # or else the run's timings are of another file
-        facts |= {key: row[key] for key in _TIMINGS}
-        facts |= {"target": str(run.target), "hardware": run.hardware}
-        facts["over_budget"] = row["over_budget"]
-    if facts["test_accuracy"] is not None:
-        facts["test_interval"] = confidence_interval(
-            facts["test_accuracy"], facts["images"]["test"]
-        )
-    files = _files(module, facts, run.settings.get("class_names"), trained, quantised)
+    if result:
+        card |= run.metric_columns(result.val, result.test)
+        card |= {f"float_test_{name}": value for name, value in result.float_test.items()}
+        card["test_interval"] = run.test_interval(result)
+    if precision == run.target.precision:  # Otherwise the run's timings are of another file.
+        card |= {key: row[key] for key in (*_TIMINGS, "over_budget")}
+        card |= {"target": str(run.target), "hardware": run.state.hardware}
+    seen = run_provenance(run) if result else None
+    return write_folder(out, _files(model, card, result is not None, seen, quantized).items())
+
+
+def export_model(loaded: LoadedModel, model: Model, out: Path) -> Path:
+    """Exports a network that no run has measured, with the weights that it came with."""
+    card = _UNMEASURED | describe(model.network)
+    card |= {
+        "trained": loaded.trained,
+        "weights_from": loaded.credit if model.weights else None,
+        "caveats": list(loaded.caveats),
+        "classes": loaded.classes,
+        "preprocessing": loaded.preprocessing,
+    }
+    files = _files(_filled(model, seed=0), card, bool(model.weights), loaded.provenance)
     return write_folder(out, files.items())
 
 
-def export_found(found: Found, name: str, out: Path) -> Path:
-    """A network that no run has measured, with the weights that it came with."""
+def _filled(model: Model, seed: int) -> Model:
+    """Gives random weights to the layers that have none."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        module = NetworkModule(found.network)
-    if found.weights:
-        module.load_state_dict(found.weights, strict=False)
-    facts = _facts(found.network, found.trained, (found.credit or name) if found.weights else None)
-    return write_folder(out, _files(module, facts, None, bool(found.weights)).items())
+        torch.default_generator.manual_seed(seed)
+        return Model(model.network, plain_module(model.network, model.weights).state_dict())
+
+
+def _in_other_precision(
+    run: Results, model: Model, result: Evaluation, location: Any
+) -> tuple[Evaluation, bytes | None]:
+    """Returns the results in the precision that the target does not have, and any int8 file."""
+    if run.target.precision == INT8:
+        return replace(result, val={}, test=result.float_test, float_test={}), None
+    settings, runtime, shape = run.settings, RUNTIMES[ONNX], model.network.input
+    source = settings.data_source(location)
+    if source.location is None:
+        raise InputError(f"quantising needs the images of {run.path}; give them with --data")
+    data = load_dataset(
+        source, settings.split_seed, shape, run.folder.read_split(), **settings.preprocessing
+    )
+    if data.digest != settings.data_digest:
+        raise InputError(
+            f"quantising needs the images that {run.path} was trained on, and these differ; give "
+            "those with --data"
+        )
+    file = runtime.convert(*model, INT8, data.train.pixels)
+    val, test = (
+        run.task.assess(runtime.outputs(file, pixels), labels, len(data.classes)).metrics
+        for pixels, labels in ((data.val.pixels, data.val.labels), data.test.exact(shape))
+    )
+    return replace(
+        result, val=val, test=test, float_test=result.test, test_images=len(data.test)
+    ), file
 
 
 def _files(
-    module: NetworkModule,
-    facts: dict[str, Any],
-    class_names: list[str] | None,
+    model: Model,
+    card: Mapping[str, Any],
     has_weights: bool,
-    quantised: bytes | None = None,
+    seen: Provenance | None,
+    quantized: bytes | None = None,
 ) -> dict[str, bytes]:
-    network, weights = module.network, module.state_dict()
-    plain = to_onnx(network, weights).SerializeToString()
-    stored = pack(weights) if facts["packed"] else save(weights)
-    facts = facts | {
+    network, names = model.network, card["classes"]
+    in_float = RUNTIMES[ONNX].convert(*model, FP32, noise_pixels(1, network.input))
+    stored = pack(model.weights) if card["packed"] else save(model.weights)
+    card = {
+        **card,
         "safetensors_bytes": len(stored),
-        "onnx_bytes": len(quantised or plain),
-        "classes": class_names or [*map(str, range(network.classes))],
+        "onnx_bytes": len(quantized or in_float),
+        "classes": names or [*map(str, range(network.classes))],
     }
+    source = model_source(
+        network,
+        names,
+        has_weights=has_weights,
+        packed=card["packed"],
+        preprocessing=card["preprocessing"],
+    )
+    return {
+        "model.py": source.encode(),
+        "model.safetensors": stored,
+        "model.onnx": quantized or in_float,
+        **({"model.fp32.onnx": in_float} if quantized else {}),
+        "model.json": json.dumps(card, indent=2).encode(),
+        NETWORK_FILE: to_json(network).encode(),
+        **({PROVENANCE_FILE: seen.to_bytes()} if seen else {}),
+        "README.md": _model_card(card, has_weights).encode(),
+    }
+
+
+def _model_card(card: Mapping[str, Any], has_weights: bool) -> str:
     templates = Environment(
         loader=PackageLoader("nas.exports"),
         undefined=StrictUndefined,
         keep_trailing_newline=True,
         trim_blocks=True,
     )
-    templates.globals["has_weights"] = has_weights
     templates.filters |= {
         "count": format_count,
         "bytes": lambda amount: format_amount("weight_bytes", amount),
@@ -112,55 +187,9 @@ def _files(
         "plain": _markdown_text,
         "counted": counted_blocks,
     }
-    source = templates.get_template("model.py.jinja").render(
-        facts,
-        class_list=_class_list(facts["classes"], named=bool(class_names)),
-        definitions=to_source(network),
-        fit_image=getsource(fit_image),
-        unpack=getsource(unpack),
-    )
-    return {
-        "model.py": source.encode(),
-        "model.safetensors": stored,
-        "model.onnx": quantised or plain,
-        **({"model.fp32.onnx": plain} if quantised else {}),
-        "model.json": json.dumps(facts, indent=2).encode(),
-        "network.json": to_json(network).encode(),
-        "README.md": templates.get_template("card.md.jinja").render(facts).encode(),
-    }
-
-
-def _facts(network: Network, trained: bool, credit: str | None) -> dict[str, Any]:
-    accuracies = (
-        "val_accuracy",
-        "test_accuracy",
-        "test_balanced_accuracy",
-        "float_test_accuracy",
-        "test_interval",
-    )
-    return describe(network) | {
-        "trained": trained,
-        "weights_from": credit or None,
-        **dict.fromkeys((*accuracies, *_TIMINGS, "target", "hardware", "epochs", "data", "images")),
-        **dict.fromkeys(("method", "teacher")),
-        "caveats": [],
-        "packed": False,
-        "uneven": False,
-        "precision": FP32,
-        "over_budget": False,
-    }
-
-
-def _class_list(classes: list[str], named: bool) -> str:
-    if not named:
-        return f"[str(number) for number in range({len(classes)})]"
-    lines = pformat(classes, width=96, compact=True)[1:-1].splitlines()
-    return "[\n" + "\n".join(f"    {line.removeprefix(' ')}" for line in lines) + ",\n]"
+    return templates.get_template("card.md.jinja").render(card, has_weights=has_weights)
 
 
 def _markdown_text(text: str) -> str:
-    """Character references, which no Markdown dialect reads as markup."""
-    plain = (
-        char if char.isalnum() or char in " -/," else f"&#{ord(char)};" for char in printable(text)
-    )
-    return "".join(plain)
+    """Uses character references, which no Markdown dialect reads as markup."""
+    return "".join(c if c.isalnum() or c in " -/," else f"&#{ord(c)};" for c in printable(text))

@@ -1,1 +1,1 @@
-"""What the names of networks and spaces mean."""
+"""What the names of networks, trained models and spaces mean."""

@@ -6,8 +6,10 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from nas.models.networks import find_source, label, network_relative_to
+from nas.models.loader import LoadedModel, load_model
+from nas.models.names import label, model_relative_to
 from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.network import Network
 from search_spaces.spaces.catalogue import SPACES
 from search_spaces.spaces.custom import CustomSpace
 from search_spaces.spaces.scaled import scaled_space
@@ -27,8 +29,8 @@ def find_space(source: Any) -> Callable[[TaskShape], Space]:
         if name in SPACES:
             return SPACES[name]
         if source.startswith(SCALE) and source != SCALE:
-            found = find_source(source.removeprefix(SCALE))
-            return lambda task: scaled_space(name, found.for_scaling(task).network, task)
+            loaded = load_model(source.removeprefix(SCALE))
+            return lambda task: scaled_space(name, _network_to_scale(loaded, task), task)
         if source.startswith(NNI):
             from search_spaces.importing.nni_spaces import hub_space
 
@@ -45,8 +47,16 @@ def find_space(source: Any) -> Callable[[TaskShape], Space]:
     return lambda task: nni_space(name, source, task)
 
 
+def _network_to_scale(loaded: LoadedModel, task: TaskShape) -> Network:
+    """Returns it for its own input or, if that was only a guess, for the task's."""
+    try:
+        return loaded.at(loaded.input).network
+    except Unbuildable:
+        return loaded.nearest_to(task).network
+
+
 def space_label(source: Any) -> str:
-    """Without folders, so that a run resumes from any of them."""
+    """Returns a name without folders, so that a run resumes from any of them."""
     if not isinstance(source, str):
         return label(source.function if isinstance(source, CustomSpace) else source)
     if source.startswith(SCALE):
@@ -54,15 +64,15 @@ def space_label(source: Any) -> str:
     return source.lower() if source.lower() in SPACES else label(source)
 
 
-def relative_to(folder: Path, name: str) -> str:
-    """The name of a space, with any path in it taken as relative to `folder`."""
+def space_relative_to(folder: Path, name: str) -> str:
+    """Returns the name of a space, with any path in it taken as relative to `folder`."""
     if name.startswith(SCALE):
-        return SCALE + network_relative_to(folder, name.removeprefix(SCALE))
+        return SCALE + model_relative_to(folder, name.removeprefix(SCALE))
     return str(folder / Path(name).expanduser()) if names_code(name) else name
 
 
 def space_digest(space: Space) -> str:
-    """Changes with the space's decisions, and with most changes to what they build."""
+    """The digest changes with the space's decisions, and with most changes to what they build."""
     rng, parts = Random(0), [repr(space.decisions)]
     for _ in range(DIGESTED_NETWORKS):
         choices = {name: rng.choice(options) for name, options in space.decisions.items()}

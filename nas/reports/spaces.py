@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from nas.samplers.extremes import reachable
-from nas.samplers.random_choices import role
+from search_spaces.spaces.random_choices import role
 from search_spaces.spaces.space import Decisions, Space
 
 

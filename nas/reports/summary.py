@@ -1,4 +1,4 @@
-"""A run in words: what it found, what limited it, and what to do next."""
+"""A run in words: what to ship, how good it is, and what to do next."""
 
 import os
 import shlex
@@ -6,241 +6,234 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
+from evaluators.compression.names import PLAIN
 from evaluators.data import DEMO
 from evaluators.hardware.stopwatch import DRIFT
 from nas.budgets.units import LATENCY, format_cost, format_duration, format_shape
-from nas.reports.inheritance import before_and_after, inheritance_findings
+from nas.exploration.narrowing import narrowed_file
+from nas.reports.data import describe_labels
 from nas.reports.inspection import describe
 from nas.reports.tables import (
     PREDICTED,
     Table,
+    before_and_after,
     candidate_table,
     comparison_table,
     cost_in_words,
     stage_table,
 )
-from nas.runs.record import FAILED
-from nas.runs.run import Run
+from nas.runs.candidate import FAILED, Candidate
+from nas.runs.results import Results
+from nas.runs.state import FULL_EPOCHS
 
 IMAGENET_COMMAND = "nas search --space mobile --budget 300M-MACs --input 3x224x224 --classes 1000"
 _FEW_EPOCHS = 3
-_FEW_PAIRS = 10
 
 
 class Summary(NamedTuple):
     title: str
     tables: list[Table]
     findings: list[str]
-    next_steps: list[tuple[str, str]]  # purpose, command
+    next_steps: list[tuple[str, str]]  # Each has a purpose and a command.
 
 
-def summarize(run: Run, *, every_candidate: bool) -> Summary:
-    designing = "images" not in run.settings
-    tables, findings = [], []
-    if run.exploration:
-        from nas.exploration.summary import exploration_findings, exploration_tables
+def summarize(run: Results, *, every_candidate: bool) -> Summary:
+    settings, tables, findings = run.settings, [], []
+    if run.state.exploration:
+        from nas.exploration.exploration import Exploration
+        from nas.reports.exploration import exploration_findings, exploration_tables
 
-        tables += exploration_tables(run.exploration)
-        findings += exploration_findings(run.exploration)
-    elif designing and run.at_budget:
-        design = run.pick("at-budget")
-        tables.append(stage_table("The design", describe(design.network)))
-        tables.append(comparison_table(design, run.facts["reference"]))
-        findings.append(
+        exploration = Exploration(run)
+        tables, findings = exploration_tables(exploration), exploration_findings(exploration)
+    elif run.best and run.at_budget:
+        shown = list(dict.fromkeys([*run.front, run.at_budget]))
+        tables = [candidate_table("The front, and the picks", run, shown), *before_and_after(run)]
+        findings = [*_what_to_ship(run, run.best), *_origin(run, run.best), *_limit(run, run.best)]
+    elif run.design and run.state.design and not settings.images:
+        design = run.design
+        tables = [stage_table("The design", describe(design.network))]
+        tables.append(comparison_table(design, run.state.design.reference))
+        findings = [
             f"at-budget is #{design.id}, which uses {run.budget.usage(design.costs):.0%} of the "
-            "budget. It is untrained: it was chosen by its proportions, its training-free "
-            "score and its latency, and its accuracy is unknown."
-        )
-    elif run.best:
-        shown = list(dict.fromkeys([*run.front_records, run.pick("at-budget")]))
-        tables.append(candidate_table("The front, and the picks", run, shown))
-        findings += _best_findings(run)
-        if "sources" in run.facts:
-            tables += before_and_after(run)
-            findings += inheritance_findings(run)
-        else:
-            findings += [*_limit_findings(run), *_estimate_findings(run)]
-    if every_candidate and not (designing or run.exploration) and len(run.records) > 1:
-        tables.append(candidate_table("Every candidate", run, run.records))
-    if start := run.settings.get("start"):
-        findings.append(f"The search started from {start}.")
-    findings += [
-        *run.settings.get("data_notes", ()),
-        *run.settings.get("caveats", ()),
-        *_target_findings(run),
-    ]
-    if failed := [one for one in run.records if one.state == FAILED]:
-        findings.append(f"{len(failed)} candidate(s) failed; `nas show` gives the reasons.")
-    if not run.facts.get("finished"):
+            "budget. It is untrained, so its accuracy is unknown."
+        ]
+    if (
+        every_candidate
+        and settings.images
+        and not run.state.exploration
+        and len(run.candidates) > 1
+    ):
+        tables.append(candidate_table("Every candidate", run, run.candidates))
+    findings += settings.caveats + _target_findings(run)
+    findings += describe_labels(settings.class_counts, settings.columns) + settings.data_notes
+    if settings.start:
+        findings.append(f"The search started from {settings.start}.")
+    if failed := sum(candidate.state == FAILED for candidate in run.candidates):
+        findings.append(f"{failed} candidate(s) failed; `nas show` gives the reasons.")
+    if not run.state.finished:
         findings.append(
             "This run has not finished. If it was stopped, the same command resumes it."
         )
-    return Summary(_title(run), tables, findings, _next_steps(run))
+    within = f", within {run.budget}" if run.budget.limits else ""
+    title = f"{settings.title} on {settings.data_name}{within}"
+    return Summary(title, tables, findings, _next_steps(run))
 
 
-def _title(run: Run) -> str:
-    settings = run.settings
-    subject = settings.get("data_name") or f"{format_shape(settings['input'])} images"
-    if settings["command"] == "train":
-        return f"One network, trained on {subject}"
-    if run.exploration:
-        return f"Exploring {', '.join(settings['spaces'])} on {subject}, within {run.budget}"
-    if "from" in settings:
-        names = " and ".join(run.facts.get("sources", settings["from"]))
-        return f"From {names} on {subject}, within {run.budget}"
-    return f"The {settings['space']} space on {subject}, within {run.budget}"
-
-
-def _best_findings(run: Run) -> list[str]:
-    best, tie, metric = run.pick("best"), run.cheapest_tie(), run.metrics[0]
-    row, inherits = run.row(best), "supernet" in run.facts or "sources" in run.facts
-    result = f"{row['val_accuracy']:.1%} on validation"
-    if interval := run.test_interval(best):
-        result = (
-            f"{row['test_accuracy']:.1%} test accuracy (95% interval {interval[0]:.1%} to "
-            f"{interval[1]:.1%}, {run.settings['images']['test']:,} images)"
+def _what_to_ship(run: Results, best: Candidate) -> list[str]:
+    result, (metric, *others) = run.result_of(best), run.task.metrics
+    quality = f"{metric.format(result.val[metric.name])} {metric.label} on validation"
+    if interval := run.test_interval(best.result):
+        low, high = map(metric.format, interval)
+        quality = (
+            f"{metric.format(result.test[metric.name])} test {metric.label} (95% interval {low} "
+            f"to {high}, {result.test_images:,} images)"
         )
-    findings = [f"best is #{best.id}: {result} at {cost_in_words(best, metric)}."]
-    if run.shows_balanced and (balanced := row["test_balanced_accuracy"]) is not None:
-        choice = (
-            "It was chosen by that"
-            if run.is_balanced
-            else "The classes are uneven: --objective balanced-accuracy would choose by that"
-        )
+    costs = " and ".join(
+        cost_in_words(best, key) for key in run.shown_costs if getattr(best.costs, key)
+    )
+    verb = "Ship" if run.state.finished else "The best so far is"
+    findings = [f"{verb} #{best.id}: {quality}, at {format_shape(best.input)} input, for {costs}."]
+    for other in others:
+        if other in run.shown_metrics and result.test:
+            option = f"--objective {other.name.replace('_', '-')} would choose by that"
+            use = "it was chosen by that" if other == run.objective else option
+            findings.append(
+                f"Its test {other.label} is {other.format(result.test[other.name])}; {use}."
+            )
+    if result.float_test:
         findings.append(
-            f"Its balanced accuracy, the mean of the classes' recalls, is {balanced:.1%}. {choice}."
+            f"These figures are the {run.target.precision} file's. Before quantising, its test "
+            f"{metric.label} was {metric.format(result.float_test[metric.name])}."
         )
-    if row["epochs"] < _FEW_EPOCHS and not inherits:
-        findings.append(f"It trained for only {row['epochs']:.2g} epochs; more time would help.")
-    elif "supernet" not in run.facts and any(
-        run.row(one)["epochs"] < 1 for one in run.front_records
-    ):
+    if (tie := run.cheapest_tie) and tie is not best:
         findings.append(
-            "Part of the front had under an epoch, and could do better: train a network on with "
-            "`nas train RUN --pick ID`."
+            f"#{tie.id} is as good on validation, within the noise, for only "
+            f"{cost_in_words(tie, run.minimize[0])} at {format_shape(tie.input)} input."
         )
-    if tie and tie is not best:
+    if any(done.images > result.images for done in best.finished):
+        kept = (
+            f"those after {run.epochs(result):.2g} epochs"
+            if result.images
+            else "those it came with"
+        )
+        findings.append(f"Longer training did not improve it, so its weights are {kept}.")
+    elif run.epochs(result) < _FEW_EPOCHS and not best.origin.weights:
         findings.append(
-            f"#{tie.id} ties it on validation, within the noise, at {cost_in_words(tie, metric)}."
+            f"It trained for only {run.epochs(result):.2g} epochs; more time would help."
+        )
+    brief = [c for c in run.front if c is not best and run.epochs(run.result_of(c)) < 1]
+    if names := [f"#{candidate.id}" for candidate in brief if not candidate.origin.weights]:
+        findings.append(
+            f"{', '.join(names)} had under an epoch; `nas train RUN --pick ID` goes on."
         )
     return findings
 
 
-def _estimate_findings(run: Run) -> list[str]:
-    findings, supernet = [], run.facts.get("supernet")
-    if supernet:
-        epochs = supernet.get("images", 0) / run.settings["images"]["train"]
-        origin = f", from the run {supernet['from']}," if "from" in supernet else ""
+def _origin(run: Results, best: Candidate) -> list[str]:
+    findings, supernet = [], run.state.supernet
+    plain = [
+        c for c in run.candidates if c.origin.method == PLAIN and c.result and run.is_eligible(c)
+    ]
+    if best in plain:
+        findings.append(f"The plain {best.origin.model} wins: no changed network did better.")
+    elif plain:
+        rival = max(plain, key=lambda candidate: candidate.val_score)
+        result = run.result_of(rival)
+        tie = ", a tie within the noise" if run.is_tie(result, run.result_of(best)) else ""
         findings.append(
-            f"These networks began as parts of a supernet{origin} that trained for {epochs:.1f} "
-            "epochs. Their own epochs come on top."
+            f"The plain {rival.origin.model} fits at {max(rival.input[1:])} px: #{rival.id}, with "
+            f"{run.objective.format(result.val[run.objective.name])} on validation{tie}."
         )
-    first = "the supernet" if supernet else "training"
-    words = {
-        "score": ("The training-free score", first),
-        "trial": ("The supernet" if supernet else "Trials", "longer training"),
-    }
-    if run.settings["command"] == "search" and not run.agreement:
-        findings.append("No two networks trained alike, so the estimates could not be checked.")
-    for one in run.agreement:
-        name, trained = words[one.estimate]
-        if not one.decided:
-            findings.append(f"{name} cannot be judged against {trained}: every pair was a tie.")
-            continue
+    if best.origin.is_packed:
         findings.append(
-            f"{name} ordered {one.agreed} of {one.decided} pairs of networks as {trained} did "
-            f"(MACs alone: {one.macs_agreed})"
-            + ", which is too few to judge by" * (one.decided < _FEW_PAIRS)
-            + f"; {one.tied} more tied within the noise" * bool(one.tied)
-            + "."
+            "Its size is that of the exported model.safetensors. Once loaded, and in model.onnx, "
+            "it is as large and as slow as a dense network."
         )
+    if best.origin.credit:
+        findings.append(f"The weights come from {best.origin.credit}.")
+    elif supernet:
+        epochs = supernet.images / run.settings.images["train"]
+        donor = f" of the run {supernet.copied_from}" if supernet.copied_from else ""
+        findings.append(f"It began as part of a supernet{donor}, which had {epochs:.1f} epochs.")
     return findings
 
 
-def _target_findings(run: Run) -> list[str]:
-    findings, measured = [], [one.measurement for one in run.records if one.measurement]
-    if measured or run.is_remote:
-        findings.append(f"Latency is for {run.target} on {run.hardware}.")
-    if run.facts.get("timed_on") not in (None, run.hardware):
-        findings.append(f"The measured figures come from {run.facts['timed_on']}.")
-    if any(
-        one.is_predicted(key) and getattr(one.costs, key)
-        for one in run.records
-        for key in (*run.metrics, LATENCY)
-    ):
+def _limit(run: Results, best: Candidate) -> list[str]:
+    if not (run.limit and run.state.finished and run.at_budget and run.state.design):
+        return []
+    shares = run.budget.shares(best.costs)
+    tightest = max(shares, key=shares.__getitem__)
+    used = f"it uses {shares[tightest]:.0%} of {format_cost(tightest, run.budget.limits[tightest])}"
+    if run.limit == "budget":
+        return [f"The budget was the limit: {used}."]
+    if run.limit == "neither":
+        return [
+            f"The budget was not the limit: {used}, and nothing larger did better in this time."
+        ]
+    finding = f"Time was the limit, not the budget: {used}."
+    if run.at_budget is not best and (seconds := run.state.design.full_training_seconds):
+        finding += (
+            f" at-budget is #{run.at_budget.id}, an untrained design that fills the budget; "
+            f"{FULL_EPOCHS} epochs of it would take about {format_duration(seconds)} here."
+        )
+    return [finding]
+
+
+def _target_findings(run: Results) -> list[str]:
+    state, findings = run.state, []
+    measured = [candidate.measurement for candidate in run.candidates if candidate.measurement]
+    if measured or state.remote:
+        findings.append(f"Latency is for {run.target} on {state.hardware}.")
+    if state.timed_on not in (None, state.hardware):
+        findings.append(f"The measured figures come from {state.timed_on}.")
+    keys = (*run.minimize, LATENCY)
+    if any(c.is_predicted(key) and getattr(c.costs, key) for c in run.candidates for key in keys):
         findings.append(f"{PREDICTED} marks a figure that is predicted, not measured.")
-    if over := [f"#{one.id}" for one in run.records if run.is_over_budget(one)]:
-        findings.append(f"Measured over the budget, and so no pick: {', '.join(over)}.")
-        if run.is_remote:
-            worst = max(run.budget.usage(one.costs) for one in run.records)
+    if over := [f"#{c.id}" for c in run.candidates if run.is_over_budget(c)]:
+        findings.append(
+            f"These were measured over the budget, and are left out: {', '.join(over)}."
+        )
+        if state.remote:
+            worst = max(run.budget.usage(candidate.costs) for candidate in run.candidates)
             findings.append(
                 f"They took up to {worst:.2g} times the budget, so the profile does not describe "
                 "them well. Fit it again, or start a new search with a lower budget."
             )
-    if failed := [f"#{one.id}" for one in run.failed_on_device]:
-        findings.append(f"Failed on the device, and so no pick: {', '.join(failed)}.")
-    if (drift := max((one.drift or 0 for one in measured), default=0)) > DRIFT:
+    if failed := [f"#{number}" for number in state.failed_on_device]:
+        findings.append(f"These failed on the device, and are left out: {', '.join(failed)}.")
+    if (drift := max((measurement.drift or 0 for measurement in measured), default=0)) > DRIFT:
         findings.append(
             f"The device ran up to {drift:.0%} slower than usual while it was timed, so latencies "
             "may be too high."
         )
-    if run.best and (result := run.pick().result) and result.float_test_accuracy is not None:
-        findings.append(
-            "Accuracies are those of the int8 files. Before quantising, best's test accuracy was "
-            f"{result.float_test_accuracy:.1%}."
-        )
     return findings
 
 
-def _limit_findings(run: Run) -> list[str]:
-    if run.limit is None:
-        return []
-    shares = run.budget.shares(run.pick().costs)
-    tightest = max(shares, key=shares.__getitem__)
-    used = (
-        f"best uses {shares[tightest]:.0%} of {format_cost(tightest, run.budget.limits[tightest])}"
-    )
-    if run.limit == "budget":
-        return [f"The budget was the limit: {used}, and is also the at-budget pick."]
-    if run.limit == "neither":
-        return [
-            f"The budget was not the limit: {used}, and nothing larger did better in this time. "
-            f"at-budget is #{run.at_budget}."
-        ]
-    if run.at_budget == run.best:
-        return [f"Time was the limit, not the budget: {used}."]
-    design, full = run.pick("at-budget"), run.facts["full_training"]
-    return [
-        f"Time was the limit, not the budget: {used}. at-budget is #{design.id}, "
-        f"{format_cost('macs', design.costs.macs)}, chosen by a training-free score; "
-        f"{full['epochs']} epochs of it would take an estimated "
-        f"{format_duration(full['seconds'])} here."
-    ]
-
-
 def quoted(path: Path) -> str:
-    """For this system's shell."""
+    """Quotes a path for this system's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([str(path)])
 
 
-def _next_steps(run: Run) -> list[tuple[str, str]]:
+def _next_steps(run: Results) -> list[tuple[str, str]]:
     path, steps = quoted(run.path), []
-    if run.exploration:
-        narrowed = run.folder.narrowed_file
-        return [("Search the narrowed space", f"nas search {quoted(narrowed)}")] * narrowed.exists()
+    if run.state.exploration:
+        narrowed = narrowed_file(run.path)
+        command = f"nas search {quoted(narrowed)}"
+        return [("Search the narrowed space", command)] if narrowed.exists() else []
     if run.at_budget:
         out = quoted(Path("exports", run.path.resolve().name))
         steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
-    if run.is_remote and run.at_budget and run.pick().measurement is None:
+    if run.state.remote and run.at_budget and run.pick().measurement is None:
         steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))
-    elif any(map(run.is_over_budget, run.records)) and not run.is_remote:
+    elif any(map(run.is_over_budget, run.candidates)) and not run.state.remote:
         steps.append(("Measure again, if the machine was busy", f"nas profile {path}"))
-    if run.limit == "time" and run.at_budget != run.best:
-        epochs = run.facts["full_training"]["epochs"]
-        steps.append(("Train at-budget", f"nas train {path} --pick at-budget --epochs {epochs}"))
+    if run.limit == "time" and run.at_budget is not run.best:
+        steps.append(
+            ("Train at-budget", f"nas train {path} --pick at-budget --epochs {FULL_EPOCHS}")
+        )
     elif run.at_budget and not run.best:
         steps.append(("Train it on your images", f"nas train {path} --data FOLDER --epochs 100"))
-    if run.settings.get("data") == DEMO:
+    if run.settings.data == DEMO:
         steps.append(("Search on your images", "nas search --budget 300M-MACs --data FOLDER"))
         steps.append(("Design an ImageNet-scale network, without data", IMAGENET_COMMAND))
     return steps

@@ -5,6 +5,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from evaluators.hardware.profile import Profile
+from evaluators.hardware.target import FP32
+from evaluators.tasks import Metric
 from nas.budgets.units import (
     COUNTED,
     LATENCY,
@@ -14,8 +16,8 @@ from nas.budgets.units import (
     format_count,
     format_shape,
 )
-from nas.runs.record import COMPLETE, Candidate
-from nas.runs.run import Run
+from nas.runs.candidate import Candidate
+from nas.runs.results import Results
 
 
 class Table(NamedTuple):
@@ -24,57 +26,106 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def shown_share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
 PREDICTED = "~"
 
 
+def _shown(metric: Metric, values: Mapping[str, float]) -> str:
+    return metric.format(values[metric.name]) if metric.name in values else "-"
+
+
 def shown_cost(candidate: Candidate, metric: str) -> str:
-    amount = getattr(candidate.costs, metric)
-    return (
-        "-"
-        if amount is None
-        else PREDICTED * candidate.is_predicted(metric) + format_amount(metric, amount)
-    )
+    if (amount := getattr(candidate.costs, metric)) is None:
+        return "-"
+    return (PREDICTED if candidate.is_predicted(metric) else "") + format_amount(metric, amount)
 
 
 def cost_in_words(candidate: Candidate, metric: str) -> str:
-    return format_cost(
-        metric, getattr(candidate.costs, metric)
-    ) + " (predicted)" * candidate.is_predicted(metric)
+    words = format_cost(metric, getattr(candidate.costs, metric))
+    return f"{words} (predicted)" if candidate.is_predicted(metric) else words
 
 
-def candidate_table(title: str, run: Run, candidates: Sequence[Candidate]) -> Table:
-    asked = {"macs", "params", LATENCY, *run.metrics, *run.budget.limits}
-    metrics = [metric for metric in METRICS if metric in asked]
-    picks = {"best": run.best, "at-budget": run.at_budget}
-    accuracies = {"val_accuracy": "Val", "test_accuracy": "Test"}
-    if run.shows_balanced:
-        accuracies |= {"val_balanced_accuracy": "Bal. val", "test_balanced_accuracy": "Bal. test"}
+def candidate_table(title: str, run: Results, candidates: Sequence[Candidate]) -> Table:
+    costs = [cost for cost in METRICS if cost in ("params", *run.shown_costs)]
+    header = ["Id", "Input", *(METRICS[cost].label for cost in costs), "Epochs", "Val", "Test"]
+    for metric in run.shown_metrics[1:]:
+        short = metric.label[:3].title()
+        header += [f"{short}. val", f"{short}. test"]
+    has_one_origin = (
+        len({(c.origin.source, c.origin.model) for c in run.candidates if c.result}) < 2
+    )
     rows = []
     for candidate in candidates:
-        row = run.row(candidate)
-        remarks = [name for name, chosen in picks.items() if chosen == candidate.id]
-        if method := run.method(candidate):
-            source = f" of {candidate.choices['source']}" * (len(run.facts["sources"]) > 1)
-            remarks.append(f"{method}{source} at {row['resolution']} px")
-        if row["state"] != COMPLETE:
+        row, result, origin = run.row(candidate), candidate.result, candidate.origin
+        picks = {"best": run.best, "at-budget": run.at_budget}
+        remarks = [name for name, pick in picks.items() if pick is candidate]
+        if origin.method:
+            remarks.append(
+                origin.method if has_one_origin else f"{origin.method} of {origin.model}"
+            )
+        elif origin.source and not has_one_origin:
+            remarks.append(f"from the {origin.source}")
+        if not result:
             remarks.append(row["failure"] or row["state"])
         if row["over_budget"]:
             remarks.append("over budget")
+        parts = (result.val, result.test) if result else ({}, {})
         rows.append(
             [
-                f"#{row['id']}",
-                *(shown_cost(candidate, metric) for metric in metrics),
-                "-" if row["epochs"] is None else f"{row['epochs']:.1f}",
-                *(shown_share(row[key]) for key in accuracies),
+                f"#{candidate.id}",
+                format_shape(candidate.input),
+                *(shown_cost(candidate, cost) for cost in costs),
+                f"{row['epochs']:.1f}" if result else "-",
+                *(_shown(metric, part) for metric in run.shown_metrics for part in parts),
                 ", ".join(remarks),
             ]
         )
-    labels = [METRICS[metric].label for metric in metrics]
-    return Table(title, ["Id", *labels, "Epochs", *accuracies.values(), ""], rows)
+    return Table(title, [*header, ""], rows)
+
+
+def before_and_after(run: Results) -> list[Table]:
+    """Sets `best` beside the trained model that it was made from, once that has been measured."""
+    best, metric = run.pick("best"), run.objective
+    original, result = run.state.originals.get(best.origin.model), run.result_of(best)
+    if not (original and original.input):
+        return []
+    measured = original.latency_ms if original.hardware == run.state.hardware else None
+    latency, mark = measured or original.predicted_latency_ms, "" if measured else PREDICTED
+    remarks = [best.origin.model]
+    if original.fine_tuned:
+        remarks.append("briefly fine-tuned")
+    if run.target.precision != FP32:
+        remarks.append("before quantising")
+    before = [format_amount(cost, original.costs[cost]) for cost in COUNTED]
+    before.append(mark + format_amount(LATENCY, latency) if latency else "-")
+    after = [shown_cost(best, cost) for cost in (*COUNTED, LATENCY)]
+    change = [f"x{getattr(best.costs, cost) / original.costs[cost]:.2f}" for cost in COUNTED]
+    mark = PREDICTED if best.is_predicted(LATENCY) else mark
+    change.append(
+        f"{mark}x{best.costs.latency_ms / latency:.2f}"
+        if latency and best.costs.latency_ms
+        else "-"
+    )
+    for old, new in ((original.val, result.val), (original.test, result.test)):
+        before.append(_shown(metric, old))
+        after.append(_shown(metric, new))
+        gain = (
+            (100 if metric.is_share else 1) * (new[metric.name] - old[metric.name]) if new else None
+        )
+        change.append("-" if gain is None else f"{gain:+.1f}")
+    rows = [
+        ["Before", format_shape(original.input), *before, ", ".join(remarks)],
+        ["After", format_shape(best.input), *after, f"#{best.id}, {best.origin.method}"],
+        ["Change", "", *change, ""],
+    ]
+    header = [
+        "",
+        "Input",
+        *(METRICS[cost].label for cost in (*COUNTED, LATENCY)),
+        "Val",
+        "Test",
+        "",
+    ]
+    return [Table(f"Before and after, in {metric.label}", header, rows)]
 
 
 def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:
@@ -100,13 +151,13 @@ def counted_blocks(kinds: Sequence[str]) -> str:
 def reference_table(references: Sequence[Mapping[str, Any]]) -> Table:
     rows = [
         [
-            one["name"],
-            format_shape(one["input"]),
-            str(one["classes"]),
-            *(format_amount(metric, one[metric]) for metric in COUNTED),
+            reference["name"],
+            format_shape(reference["input"]),
+            str(reference["classes"]),
+            *(format_amount(metric, reference[metric]) for metric in COUNTED),
             "",
         ]
-        for one in references
+        for reference in references
     ]
     labels = [METRICS[metric].label for metric in COUNTED]
     return Table("Reference networks", ["Name", "Input", "Classes", *labels, ""], rows)

@@ -11,9 +11,9 @@ from nas.samplers.budget_fitting import Proposal, Usage, fit
 from nas.samplers.context import Scored, SearchContext
 from nas.samplers.history import Outcome, graph_features
 from nas.samplers.proportions import heuristic_prior
-from nas.samplers.random_choices import completed, mutate
 from nas.samplers.screening import most_promising, prior, scored_count, styled
 from search_spaces.graph.network import Network
+from search_spaces.spaces.random_choices import completed, mutate
 from search_spaces.spaces.space import Choices, Option
 
 T = TypeVar("T")

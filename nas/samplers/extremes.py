@@ -9,8 +9,8 @@ from time import monotonic
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_cost
 from nas.samplers.budget_fitting import Proposal, Usage, budget_usage, built, propose
-from nas.samplers.random_choices import role
 from search_spaces.errors import InputError, Unbuildable
+from search_spaces.spaces.random_choices import role
 from search_spaces.spaces.space import Choices, Space
 
 # These were chosen by hand.

@@ -1,6 +1,6 @@
-"""The Optuna study, rebuilt from the record, and proposals from its samplers."""
+"""Proposals from Optuna's samplers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from random import Random
 from warnings import catch_warnings
@@ -11,12 +11,8 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, NSGAIISampler, TPESampler
 from optuna.study import StudyDirection
 
-from nas.runs.record import Candidate
 from nas.samplers.suggesting import START_UP, LibrarySampler, Positions, Problem
 from search_spaces.graph.costs import Costs
-from search_spaces.spaces.space import Option
-
-Options = Mapping[str, Sequence[Option]]
 
 
 @contextmanager
@@ -37,26 +33,6 @@ def _empty_study(metrics: Sequence[str], sampler: BaseSampler | None = None) -> 
 
 def _values(accuracy: float, costs: Costs, metrics: Sequence[str]) -> list[float]:
     return [accuracy, *(getattr(costs, metric) for metric in metrics)]
-
-
-def results_study(
-    candidates: Sequence[Candidate], decisions: Options, metrics: Sequence[str]
-) -> optuna.Study:
-    """Returns a study of each trained candidate's choices, validation accuracy and costs."""
-    study = _empty_study(metrics)
-    study.add_trials(
-        optuna.trial.create_trial(
-            params=candidate.choices,
-            distributions={
-                name: CategoricalDistribution(decisions[name]) for name in candidate.choices
-            },
-            values=_values(candidate.merit, candidate.costs, metrics),
-            user_attrs={"id": candidate.id, "fingerprint": candidate.fingerprint},
-        )
-        for candidate in candidates
-        if candidate.merit is not None
-    )
-    return study
 
 
 class OptunaSampler(LibrarySampler):

@@ -9,9 +9,9 @@ from evaluators.scores.proxy import Scores
 from nas.samplers.budget_fitting import Proposal, Usage, fit
 from nas.samplers.context import Scored, SearchContext
 from nas.samplers.proportions import heuristic_prior
-from nas.samplers.random_choices import draw, draw_styled
 from search_spaces.graph.costs import activations
 from search_spaces.graph.network import Network
+from search_spaces.spaces.random_choices import draw, draw_styled
 from search_spaces.spaces.space import Choices
 
 # The weights of `prior` are from a fit to 59 short trainings on CIFAR-10, which were not kept.

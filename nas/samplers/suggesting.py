@@ -12,7 +12,7 @@ from typing import NamedTuple
 from nas.samplers.base import Domain, T
 from nas.samplers.front.search import FrontSearch
 from nas.samplers.history import Outcome
-from nas.samplers.random_choices import filled_in
+from search_spaces.spaces.random_choices import filled_in
 from search_spaces.spaces.space import Choices, Option
 
 # Both were chosen by hand.

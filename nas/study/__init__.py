@@ -1,1 +1,1 @@
-"""Planning and running a search or a training."""
+"""The one pipeline of every command that trains: open, plan, propose, halve, finalists, measure."""

@@ -71,7 +71,7 @@ class Deployment:
         """
         if self.benchmarker is None:
             return [None] * len(networks)
-        with self.benchmark_lock.kept():
+        with self.benchmark_lock.held():
             return [*self.benchmarker.measure(networks, energy=self.metered)]
 
     def measure(self, networks: list[Network]) -> list[Measurement | None]:

@@ -4,14 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from evaluators.hardware.kit import Kit, kit_files
+from evaluators.hardware.kit import kit_files
+from evaluators.hardware.sample_networks import sample_networks
 from evaluators.hardware.target import Target
 from nas.files import write_folder
 from nas.progress import Progress
-from nas.targets.samples import sample_networks
 from search_spaces.graph.network import Network
-
-__all__ = ["Kit", "profiling_networks", "write_kit"]
 
 # Each is a count of networks, then the limits that `sample_networks` takes. They were chosen by
 # hand. Large networks are few, because their weights make up most of a kit's size.

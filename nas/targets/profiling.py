@@ -7,12 +7,12 @@ from evaluators.cache import cache_folder, short_digest
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.profile import Profile
 from evaluators.hardware.profiling import measure_profile
+from evaluators.hardware.sample_networks import sample_networks
 from evaluators.hardware.target import Target
 from evaluators.runtimes import runtime_of
 from nas.budgets.units import format_duration
 from nas.files import write_atomically
 from nas.progress import Progress
-from nas.targets.samples import sample_networks
 from search_spaces.errors import InputError
 
 # All of these were chosen by hand.

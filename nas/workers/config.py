@@ -15,7 +15,7 @@ class WorkerConfig(NamedTuple):
     device: str
 
     @property
-    def own_device(self) -> str:
+    def driver_device(self) -> str:
         """Returns the driver's device. The driver may lack the GPUs that its cluster has."""
         return AUTO if self.ray and self.device == "cuda" else self.device
 

@@ -71,9 +71,11 @@ class Dispatcher:
                 return
             waited = 0 if self._running else waited + _POLL_SECONDS
             if waited > _MAX_WAIT_SECONDS:
-                raise WorkerError(f"no worker with {self.runner.seat} has come free in ten minutes")
+                raise WorkerError(
+                    f"no worker with {self.runner.worker_description} has come free in ten minutes"
+                )
             if waited:
-                self._progress.status(f"Waiting for a worker with {self.runner.seat}")
+                self._progress.status(f"Waiting for a worker with {self.runner.worker_description}")
             self._poll(_POLL_SECONDS)
 
     def _poll(self, seconds: float) -> None:

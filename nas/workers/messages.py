@@ -1,7 +1,9 @@
-"""What a worker says about an order. Weights travel as safetensors."""
+"""What a worker says about a job. Weights travel as safetensors."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
+
+from evaluators.tasks import Assessment
 
 
 class Progressed(NamedTuple):
@@ -17,12 +19,12 @@ class Finished(NamedTuple):
     weights: bytes
     images: int
     seconds: float
-    val_accuracy: float
+    training_seconds: float  # of the steps alone
+    validation: Assessment
+    curve: Sequence[tuple[int, float]]
     device: str
     plateau: bytes | None  # again, as this message may overtake a `Saved`
     scores: Sequence[float]  # training-free, if they were asked for
-    curve: Sequence[tuple[int, float]]
-    confusion: Sequence[tuple[int, int, int]]
 
 
 class Measured(NamedTuple):
@@ -43,13 +45,13 @@ class Crashed(NamedTuple):
 
 
 class Lost(NamedTuple):
-    """The runner says this for a worker that has died."""
+    """The pool says this for a worker that has died."""
 
     reason: str
 
 
 class Ready(NamedTuple):
-    """For an order."""
+    """The worker has started, and can take a job."""
 
 
 Ending = Finished | Measured | Failed | Crashed | Lost

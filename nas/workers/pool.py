@@ -25,8 +25,8 @@ class WorkerPool(ABC):
     """Receivers are called in the caller's thread, from `start` or `poll`."""
 
     slots: int  # This many trainings can run at once.
-    seat: str  # This describes what each runs on, such as "2 CPU threads".
-    sharing = 1  # This many workers take turns on one GPU.
+    worker_description: str  # This describes what each runs on, such as "2 CPU threads".
+    workers_per_gpu = 1  # This many workers take turns on one GPU.
 
     @property
     @abstractmethod
@@ -49,10 +49,10 @@ class InProcess(WorkerPool):
 
     def __init__(self, context: WorkerContext) -> None:
         self._context = context
-        self.seat = describe_device(context.device)
+        self.worker_description = describe_device(context.device)
 
     def start(self, work: Work, receive: Receiver) -> None:
-        receive(work.carry_out(self._context, receive))
+        receive(work.run(self._context, receive))
 
 
 class WorkerHandle(ABC):
@@ -77,8 +77,12 @@ class WorkerHandle(ABC):
 class RemotePool(WorkerPool):
     """Keeps a worker in each slot, and replaces any that dies or freezes."""
 
-    def __init__(self, slots: int, seat: str, sharing: int) -> None:
-        self.slots, self.seat, self.sharing = slots, seat, sharing
+    def __init__(self, slots: int, worker_description: str, workers_per_gpu: int) -> None:
+        self.slots, self.worker_description, self.workers_per_gpu = (
+            slots,
+            worker_description,
+            workers_per_gpu,
+        )
         self._inbox = SimpleQueue[tuple[WorkerHandle, Message | Ready]]()
         self._workers: list[WorkerHandle] = []
         self._idle: list[WorkerHandle] = []

@@ -28,8 +28,8 @@ class ProcessPool(RemotePool):
     def __init__(
         self,
         resources: Sequence[WorkerResources],
-        seat: str,
-        sharing: int,
+        worker_description: str,
+        workers_per_gpu: int,
         arrays: Arrays,
         scratch: Path,
     ) -> None:
@@ -37,7 +37,7 @@ class ProcessPool(RemotePool):
         self._processes: dict[int, WorkerHandle] = {}
         self._descriptors: list[int] = []
         self._layouts = {name: self._share(name, array) for name, array in arrays.items()}
-        super().__init__(len(resources), seat, sharing)
+        super().__init__(len(resources), worker_description, workers_per_gpu)
 
     def close(self) -> None:
         super().close()

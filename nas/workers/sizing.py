@@ -1,11 +1,9 @@
 """How many workers to have, with how many threads each, and opening their pool."""
 
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle, islice
 from math import ceil
-from pathlib import Path
 
 import psutil
 import torch
@@ -29,7 +27,7 @@ _USABLE_MEMORY = 0.8
 _MIN_GAIN_FROM_SHARING_A_GPU = 1.3
 
 
-def own_cores() -> int:
+def driver_cores() -> int:
     return min(torch.get_num_threads(), usable_cores())
 
 
@@ -39,7 +37,7 @@ def fastest_worker_count(
     """Chooses the number of workers. `gain(n)` is how much faster n of them are than one."""
     memory = min(total_memory(torch.device("cpu")), psutil.virtual_memory().available)
     worker_bytes = _WORKER_BYTES + min(HELD_BYTES, context.data.train.pixels.nbytes)
-    cores = own_cores()
+    cores = driver_cores()
     max_workers = min(cores, int(_USABLE_MEMORY * memory / worker_bytes))
     if seconds < _MIN_SECONDS or max_workers < 2 or context.device.type not in ("cpu", "cuda"):
         return 1
@@ -66,17 +64,15 @@ def open_pool(
 ) -> Iterator[WorkerPool]:
     """Opens the pool. The driver keeps one worker's threads, as it works while a worker waits."""
     workers = min(config.workers or 1, usable_cores())
-    threads = max(1, own_cores() // workers)
+    threads = max(1, driver_cores() // workers)
     with ExitStack() as stack:
         if config.ray:
-            stack.enter_context(connected(config.ray, max(own_cores(), workers)))
+            stack.enter_context(connected(config.ray, max(driver_cores(), workers)))
         stack.enter_context(using_threads(1 if config.ray else threads))
         if workers == 1 and not config.ray:
             yield InProcess(context)
             return
-        temporary = tempfile.TemporaryDirectory(prefix="nas-", ignore_cleanup_errors=True)
-        benchmark_lock.folder = scratch = Path(stack.enter_context(temporary))
-        stack.callback(setattr, benchmark_lock, "folder", None)
+        scratch = stack.enter_context(benchmark_lock.shared())
         arrays = to_arrays(context.data, context.unlabelled)
         pool: RemotePool
         if config.ray:
@@ -87,14 +83,17 @@ def open_pool(
         else:
             devices = islice(cycle(_devices(context.device)), workers)
             resources = [WorkerResources(device, threads, str(scratch)) for device in devices]
-            seat, per_gpu = describe_device(context.device), sharing(context.device, workers)
-            pool = ProcessPool(resources, seat, per_gpu, arrays, scratch)
+            worker_description, per_gpu = (
+                describe_device(context.device),
+                workers_per_gpu(context.device, workers),
+            )
+            pool = ProcessPool(resources, worker_description, per_gpu, arrays, scratch)
         stack.enter_context(closing(pool))
         pool.poll(0)  # The workers start up while the driver plans.
         yield pool
 
 
-def sharing(device: torch.device, workers: int) -> int:
+def workers_per_gpu(device: torch.device, workers: int) -> int:
     """Returns how many of this machine's workers take turns on one GPU."""
     return 1 if device.type == "cpu" else ceil(workers / len(_devices(device)))
 

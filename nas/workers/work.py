@@ -15,8 +15,7 @@ from evaluators.data.dataset import Dataset
 from evaluators.data.pixels import Pixels
 from evaluators.hardware.benchmark_lock import WorkerActivity
 from evaluators.hardware.device import choose_device, describe_device
-from evaluators.hardware.machine import describe_hardware
-from evaluators.hardware.target import Target
+from evaluators.runtimes import RUNTIMES
 from evaluators.scores.proxy import training_free_scores
 from evaluators.training import TrainingError
 from evaluators.training.checkpoint import Checkpoint
@@ -38,22 +37,22 @@ _PROGRESS_EVERY = 1.0  # seconds, between processes
 
 
 class WorkerContext(NamedTuple):
-    """What a worker keeps from one order to the next."""
+    """What a worker keeps from one job to the next."""
 
     data: Dataset
     unlabelled: Pixels | None
     device: torch.device
-    quiet: Path | None = None
+    lock_folder: Path | None = None
 
 
 @dataclass(frozen=True)
 class Training:
     trainer: Callable[[Job, Dataset, torch.device], Trained]
-    job: Job  # its teaching has the site's unlabelled images
+    job: Job  # A teacher's unlabelled images come from the worker's context.
     scored: bool = False
 
-    def carry_out(self, site: WorkerContext, post: Receiver) -> Ending:
-        job, noise = self.job, WorkerActivity(site.quiet)
+    def run(self, context: WorkerContext, post: Receiver) -> Ending:
+        job, activity = self.job, WorkerActivity(context.lock_folder)
         plateau: bytes | None = None
         unsent: bytes | None = None
 
@@ -68,29 +67,39 @@ class Training:
 
         def on_progress(done: float) -> None:
             post(Progressed(done))
-            noise.give_way()
+            activity.give_way()
 
         job = replace(
             job,
-            distillation=job.distillation and job.distillation._replace(unlabelled=site.unlabelled),
+            distillation=job.distillation
+            and job.distillation._replace(unlabelled=context.unlabelled),
             on_plateau_end=on_plateau_end,
             on_snapshot=on_snapshot,
             on_progress=on_progress,
         )
-        with noise:
+        with activity:
             try:
-                done = self.trainer(job, site.data, site.device)
+                done = self.trainer(job, context.data, context.device)
             except TrainingError as error:
                 return Failed(str(error))
             scores = training_free_scores(job.network) if self.scored else ()
-        device = describe_device(site.device)
-        return Finished(save(done.weights), *done[1:4], device, plateau, scores, *done[4:])
+        return Finished(
+            weights=save(done.weights),
+            images=done.images,
+            seconds=done.seconds,
+            training_seconds=done.training_seconds,
+            validation=done.validation,
+            curve=done.curve,
+            device=describe_device(context.device),
+            plateau=plateau,
+            scores=scores,
+        )
 
 
 class SpeedProbe:
-    def carry_out(self, site: WorkerContext, post: Receiver) -> Ending:
-        machine = f"{describe_device(site.device)} of {describe_hardware(Target('torch'))}"
-        return Measured(Speed.measure(site.device), machine)
+    def run(self, context: WorkerContext, post: Receiver) -> Ending:
+        machine = f"{describe_device(context.device)} of {RUNTIMES['torch'].describe_hardware()}"
+        return Measured(Speed.measure(context.device), machine)
 
 
 Work = Training | SpeedProbe
@@ -101,15 +110,17 @@ class WorkerResources(NamedTuple):
 
     device: str
     threads: int
-    quiet: str
+    lock_folder: str
 
-    def taken(self, arrays: Arrays) -> WorkerContext:
+    def make_context(self, arrays: Arrays) -> WorkerContext:
         torch.set_num_threads(self.threads)
-        return WorkerContext(*from_arrays(arrays), choose_device(self.device), Path(self.quiet))
+        return WorkerContext(
+            *from_arrays(arrays), choose_device(self.device), Path(self.lock_folder)
+        )
 
 
-def serve(order: bytes, site: WorkerContext, post: Receiver) -> Ending:
-    """Carries out the driver's order in another process."""
+def run_job(work: bytes, context: WorkerContext, post: Receiver) -> Ending:
+    """Runs the driver's pickled work in another process."""
     posted = monotonic()
 
     def sparingly(message: Ending | Progressed | Saved) -> None:
@@ -119,7 +130,7 @@ def serve(order: bytes, site: WorkerContext, post: Receiver) -> Ending:
             posted = monotonic()
 
     try:
-        ending: Ending = pickle.loads(order).carry_out(site, sparingly)
+        ending: Ending = pickle.loads(work).run(context, sparingly)
     except Exception:
         return Crashed(traceback.format_exc())
     return ending

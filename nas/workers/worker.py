@@ -59,15 +59,15 @@ class Worker:
 
     def _run_jobs(self, resources: bytes, arrays: Mapping[str, Any]) -> None:
         try:
-            from nas.workers.work import serve
+            from nas.workers.work import run_job
 
-            context = pickle.loads(resources).taken(arrays)
+            context = pickle.loads(resources).make_context(arrays)
             self._messages.put(Ready())
             while True:
                 self._is_idle = True
                 job = self.jobs.get()
                 self._is_idle = False
-                self._messages.put(serve(job, context, self._messages.put))
+                self._messages.put(run_job(job, context, self._messages.put))
         except BaseException as error:  # The heartbeats would otherwise go on without this thread.
             self._messages.put(Lost(repr(error)))
 

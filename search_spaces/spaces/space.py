@@ -82,7 +82,7 @@ class Space:
         """Keeps only the given options, and refuses any that the space lacks."""
         decisions = dict(self.decisions)
         for pattern, value in wanted.items():
-            names = self._matching(pattern)
+            names = self.matching(pattern)
             if not names:
                 close = get_close_matches(pattern, self.decisions, n=1)
                 hint = f"did you mean {close[0]!r}?" if close else "`nas spaces` lists them"
@@ -96,7 +96,7 @@ class Space:
             decisions |= kept
         space = replace(self, decisions=decisions)
         for name, implied in self.implied.items():
-            if any(name in self._matching(pattern) for pattern in wanted):
+            if any(name in self.matching(pattern) for pattern in wanted):
                 lost = [other for other in implied if not space._kept(other, implied[other])]
                 if lost:
                     raise InputError(
@@ -127,11 +127,11 @@ class Space:
         """Keeps the given options wherever the space has any of them. Later entries win."""
         decisions = dict(self.decisions)
         for pattern, value in wanted.items():
-            for name in self._matching(pattern):
+            for name in self.matching(pattern):
                 decisions[name] = self._kept(name, value) or decisions[name]
         return replace(self, decisions=decisions)
 
-    def _matching(self, pattern: str) -> list[str]:
+    def matching(self, pattern: str) -> list[str]:
         return [pattern] if pattern in self.decisions else fnmatch.filter(self.decisions, pattern)
 
     def _kept(self, name: str, value: Option | Sequence[Option]) -> tuple[Option, ...]:

@@ -1,0 +1,16 @@
+"""The entry point for the dashboard as a file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from nas.api import entry_point
+from nas.files import PathLike
+from nas.options.parsing import as_tuple
+
+
+@entry_point
+def write_dashboard(runs: PathLike | Sequence[PathLike], html: PathLike) -> Path:
+    """Writes the dashboard of these runs as one file that needs no network."""
+    from nas.dashboard.page import write_page
+
+    return write_page(as_tuple(runs), Path(html))

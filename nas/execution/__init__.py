@@ -1,0 +1,1 @@
+"""What every source works with: the study's inputs, the open run, and the executor of trainings."""

@@ -1,1 +1,0 @@
-"""A search that starts from trained models: `search --from` and `compress`."""

@@ -1,0 +1,1 @@
+"""The commands' options: declaring them once, reading them from a study file, and checking them."""

@@ -1,0 +1,1 @@
+"""Networks that are made from trained models, for `search --from` and `compress`."""
