@@ -26,7 +26,7 @@ _MAX_ENTRIES = 8  # of one kind
 _RENAME_WAITS = (0, 0.1, 0.4, 1.5)  # seconds
 _TIDY_TIMEOUT = 60.0
 
-_MANIFEST = ".nas-entry.json"  # the size of each file in a finished entry
+MANIFEST = ".nas-entry.json"  # the size of each file in a finished entry
 _UNFINISHED = "unfinished-"
 _ENTRY_NAME = re.compile(r"([0-9a-f]{16}|unfinished)-[0-9a-f]{16}")
 _LOCKS = "nas-locks"
@@ -64,7 +64,7 @@ def scratch_folder(kind: str) -> Path:
     _claim(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
     folder.mkdir(mode=0o700)
-    (folder / _MANIFEST).touch()
+    (folder / MANIFEST).touch()
     return folder
 
 
@@ -77,7 +77,7 @@ def cached(
     It replaces the subject's other versions, once no process uses them.
     """
     prefix = f"{short_digest(subject)}-"
-    entry = cache_folder() / kind / (prefix + short_digest(f"{_MANIFEST} {version}"))
+    entry = cache_folder() / kind / (prefix + short_digest(f"{MANIFEST} {version}"))
     _claim(entry)
     _tidy(entry.parent, prefix)
     if not refill and _is_whole(entry):
@@ -90,13 +90,13 @@ def cached(
         sizes = {
             file.relative_to(unfinished).as_posix(): file.stat().st_size
             for file in unfinished.rglob("*")
-            if file.is_file() and file != unfinished / _MANIFEST
+            if file.is_file() and file != unfinished / MANIFEST
         }
-        (unfinished / _MANIFEST).write_text(json.dumps(sizes))
+        (unfinished / MANIFEST).write_text(json.dumps(sizes))
     except BaseException:
         shutil.rmtree(unfinished, ignore_errors=True)
         raise
-    return _published(unfinished, entry, [*sizes, _MANIFEST])
+    return _published(unfinished, entry, [*sizes, MANIFEST])
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def exclusively(name: str, timeout: float = -1) -> Iterator[bool]:
 
 def _is_whole(entry: Path) -> bool:
     try:
-        sizes = json.loads((entry / _MANIFEST).read_bytes())
+        sizes = json.loads((entry / MANIFEST).read_bytes())
         return all(os.path.getsize(f"{entry}/{name}") == size for name, size in sizes.items())
     except (OSError, ValueError, AttributeError):
         return False
@@ -130,7 +130,7 @@ def _published(unfinished: Path, entry: Path, names: list[str]) -> Path:
             # Another process may be reading the entry, so it is mended one file at a time.
             for name in names:
                 (entry / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(unfinished / name, copy := unfinished / f"{_MANIFEST}.copy")
+                shutil.copyfile(unfinished / name, copy := unfinished / f"{MANIFEST}.copy")
                 copy.replace(entry / name)
             shutil.rmtree(unfinished, ignore_errors=True)
             return entry
@@ -177,7 +177,7 @@ def _tidy(folder: Path, outdated_prefix: str) -> None:
         ages = {
             entry: time.time() - entry.stat().st_mtime
             for entry in folder.iterdir()
-            if _ENTRY_NAME.fullmatch(entry.name) and os.path.isfile(entry / _MANIFEST)
+            if _ENTRY_NAME.fullmatch(entry.name) and os.path.isfile(entry / MANIFEST)
         }
         for rank, entry in enumerate(sorted(ages, key=ages.__getitem__), start=1):
             is_spare = rank > _MAX_ENTRIES or entry.name.startswith(_UNFINISHED)

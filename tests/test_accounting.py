@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from evaluators.cache import cached
 from evaluators.data import DataSource
 from evaluators.data.dataset import load_dataset
 from evaluators.data.sources import list_examples
@@ -86,6 +87,9 @@ def test_split_folders_are_not_classes(tmp_path, folders, splits):
         ("a/clip1 a/clip2 b/clip1 b/clip2", "a b", ""),
         ("mask no_mask", "mask no_mask", ""),
         ("class_0 class_1", "class_0 class_1", ""),
+        ("cat dog to_label unlabeled_images", "cat dog", "to_label unlabeled_images"),
+        ("a/scans a/lung_masks b/scans b/lung_masks", "a b", "a/lung_masks b/lung_masks"),
+        ("ford/focus ford/mustang_gt train valid", "ford train valid", ""),
     ],
 )
 def test_folders_with_one_reading_are_read(tmp_path, folders, classes, left_out):
@@ -93,6 +97,29 @@ def test_folders_with_one_reading_are_read(tmp_path, folders, classes, left_out)
     assert listing.classes == classes.split()
     assert {path.rpartition("/")[0] for path, _ in listing.skipped} == set(left_out.split())
     assert bool(listing.notes) == bool(left_out)
+
+
+@pytest.mark.parametrize("name", ["{}_anno.png", "outline_{}.png", "truth/{}.png"])
+def test_masks_beside_a_classes_photos_are_known_by_their_few_colours(tmp_path, name):
+    photos = listed(fill(tmp_path, "flu well")).examples
+    listing = listed(fill(tmp_path, "flu well", name=name, levels=3))
+    assert (listing.examples, len(listing.skipped)) == (photos, 8)
+
+
+def test_our_own_output_among_the_images_changes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("NAS_CACHE", str(tmp_path))
+    photos = listed(fill(tmp_path / "images", "cat dog"))
+    cached("images", "photos", "1", lambda folder: fill(folder, "emu"))
+    (run := tmp_path / "images/runs/first").mkdir(parents=True)
+    for name in ("record.sqlite", "split.json"):
+        (run / name).touch()
+    listing = listed(tmp_path / "images")
+    assert (listing.examples, listing.notes) == (photos.examples, [])
+
+
+def test_an_empty_class_is_mentioned(tmp_path):
+    (fill(tmp_path, "cat dog") / "emu").mkdir()
+    assert listed(tmp_path).notes == ["The folder emu is empty."]
 
 
 def with_unknown_files(root):
@@ -124,6 +151,8 @@ def with_rival_table(root):
         (lambda root: fill(fill(root, "rgb"), "truth", levels=3), "masks"),
         (lambda root: fill(root, "train trainannot test testannot"), "look like splits"),
         (lambda root: fill(root, "train/steam train/diesel bus car"), "mixes split folders"),
+        (lambda root: fill(root, "cat dog test"), "not named like a class"),
+        (lambda root: fill(fill(root, "rgb"), "b", name="{}_L.png", levels=3), "masks"),
         (with_unknown_files, "emu looks like a class"),
         (with_broken_link, "emu may hold a class or a split, but it is a link to nothing"),
         (with_boxes, "boxes or outlines"),
@@ -188,6 +217,30 @@ def test_lists_of_splits_and_a_table_of_groups_are_used_among_many_tables(tmp_pa
     assert listed(labels).examples[0].group == "1"
 
 
+@pytest.mark.parametrize(
+    ("name", "header", "role", "values"),
+    [
+        ("groups.csv", "path,cow", "group", ["p7", "p8"]),
+        ("patients.csv", "file,patient", "group", ["p7", "p8"]),
+        ("splits.csv", "path,part", "split", ["train", "test"]),
+    ],
+)
+def test_a_table_beside_the_labels_is_used(tmp_path, name, header, role, values):
+    labels = write(put(tmp_path, *PATHS) / "labels.csv", "path,label", PATHS, cycle(*"aab"))
+    cells = cycle("P7", "p8", "p007", "p8") if role == "group" else cycle(*values)
+    write(tmp_path / name, header, PATHS, cells)
+    for source in (labels, tmp_path):
+        assert [getattr(example, role) for example in listed(source).examples] == cycle(*values)
+
+
+@pytest.mark.parametrize(("name", "role"), [("groups.xlsx", "group"), ("splits.json", "split")])
+def test_groups_and_splits_in_another_format_are_not_ignored(tmp_path, name, role):
+    (fill(tmp_path, "cat dog") / name).touch()
+    with pytest.raises(InputError, match=f"{name} seems to give.*--{role} none"):
+        listed(tmp_path)
+    assert listed(tmp_path, **{role: "none"}).classes == ["cat", "dog"]
+
+
 def one_hot(true="1", false="0"):
     return [[true if n % 3 == k and n else false for n in range(30)] for k in range(3)]
 
@@ -198,6 +251,10 @@ def one_hot(true="1", false="0"):
         ("X,Y,Z", one_hot(), "X Y Z", 29),
         ("class_0,class_1,group", one_hot("True", "False"), "class_0 class_1 group", 29),
         ("label", [cycle("a", "b", "NA", "#N/A", "nan")], "a b", 12),
+        ("Target,b,c,width", [*one_hot("yes", "no"), range(30)], "Target b c", 29),
+        ("label", [cycle("a", "b", "n.a.", "#REF!", "--")], "a b", 12),
+        ("label", [cycle("+", "-")], "+ -", 30),
+        ("label", [cycle("hot dog", "dog")], "dog hot dog", 30),
         ("label", [cycle(0, 1, 2, -1, 2)], "0 1 2", 24),
         ("label", [cycle(-1, 1)], "-1 1", 30),
         ("label", [cycle("a b", "a\xa0b", "c")], "a b c", 30),
@@ -216,6 +273,15 @@ def test_tables_with_one_reading_are_read(images, header, columns, classes, coun
     ("header", "columns", "cause", "option"),
     [
         ("label,note", [AB, ["ok"] * 19 + ['"5 inch'] + ["ok"] * 10], "line 21 opens a quote", {}),
+        ("label,note", [["a"] * 9 + ['b,"5 inch'] + ["b"] * 20], "line 11 opens a quote", {}),
+        ("label,note", [cycle("Apple, red", "Pear"), cycle("")], "line 2 has more cells", {}),
+        ("labels", [cycle("leaf rust", "spot", "leaf rust + spot")], "multi-label", {}),
+        ("label", [cycle(0, 1, 2, -999)], "holds -999", {"label": "label"}),
+        ("label", [cycle("1.5 kg", "2 kg")], "measurements", {"label": "label"}),
+        ("target", [cycle(*range(40, 65))], "measurements", {"label": "target"}),
+        ("width", [cycle(640, 480)], "has path, width", {"label": "width"}),
+        ("label,test", [AB, cycle(0, 0, 1)], "may give the splits", {"split": "test"}),
+        ("mask", [PATHS], "segmentation", {}),
         ("target", [cycle(1.17, 1.34, 2)], "regression", {}),
         ("labels", [cycle("scab", "rust", "scab rust")], "multi-label", {}),
         ("labels", [cycle("['a']", "['b']")], "multi-label", {}),

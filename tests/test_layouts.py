@@ -210,7 +210,10 @@ def test_grey_images_are_grey_however_they_are_stored(mode, tmp_path):
     assert_same(load_dataset(folder(tmp_path, save=save, images=IMAGES[..., 0])), plain)
 
 
-@pytest.mark.parametrize("scale", [lambda x: x.astype(np.uint16) + 29_000, lambda x: x / 25_500])
+@pytest.mark.parametrize(
+    "scale",
+    [lambda x: x.astype(np.uint16) + 29_000, lambda x: x / 25_500, lambda x: x.astype(int) - 1000],
+)
 def test_grey_arrays_of_a_narrow_range_keep_their_levels(scale):
     data = load_dataset((scale(IMAGES[..., 0]), LABELS))
     assert len(data.train.pixels.unique()) == len(np.unique(IMAGES[..., 0]))

@@ -13,9 +13,10 @@ from typing import Any
 
 from evaluators.data import NONE, DataSource
 from evaluators.data.examples import TEST, TRAIN, VAL, Content, Example, Listing, some_of
-from evaluators.data.labels import ONE_CLASS, cell_text, with_classes
+from evaluators.data.labels import ONE_CLASS, cell_text, group_key, placeholders_among, with_classes
 from evaluators.data.names import (
     LABEL_WORDS,
+    hints_at_label,
     is_split_name,
     names_a_group,
     plain,
@@ -26,14 +27,14 @@ from search_spaces.errors import InputError
 
 PATH, LABEL, GROUP, SPLIT = "path", "label", "group", "split"
 
-_MARKS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_MARKS = {
+    **dict.fromkeys(("1", "true", "yes", "x"), True),
+    **dict.fromkeys(("0", "false", "no", "-", ""), False),
+}
 _SPLIT_HEADINGS = ("split", "partition")  # These must hold splits. Other columns may.
 # For a column of marks such as fastai's is_valid: the splits of its unmarked and marked rows.
-_SPLIT_FLAGS = {
-    **dict.fromkeys(("isvalid", "isval", "isvalidation"), (TRAIN, VAL)),
-    **dict.fromkeys(("istrain", "istraining", "istrainingimage"), (TEST, TRAIN)),
-    "istest": (TRAIN, TEST),
-}
+_SPLIT_FLAGS = {TRAIN: (TEST, TRAIN), VAL: (TRAIN, VAL), TEST: (TRAIN, TEST)}
+_ID_ENDINGS = (["id"], ["uid"], ["pid"])
 _SAMPLED_ROWS = 2000  # that show what kind of column it is
 _ONE_HOT_SHARE = 0.9  # of the rows; chosen by hand, to allow a few that nobody has marked
 
@@ -71,6 +72,8 @@ class Columns:
                         known[repr(value)] = cell_text(value, names)
             except ValueError as error:
                 raise InputError(f"{self.place}: in the column {heading!r}, {error}") from None
+            blanks = set() if names else placeholders_among(known.values())
+            known = {key: "" if text in blanks else text for key, text in known.items()}
             self._texts[heading] = [known[repr(value)] for value in values]
         return self._texts[heading]
 
@@ -81,15 +84,17 @@ class Columns:
             return heading_called(self._options.label[0], self.values)
         candidates = self._label_headings
         exact = [heading for heading in candidates if plain(heading) == LABEL]
-        if len(exact) == 1 or self._one_hot:
-            return exact[0] if len(exact) == 1 else None
+        if self._one_hot:
+            return None
+        if len(exact) == 1:
+            return exact[0]
         if not all(self._are_equivalent(candidates[0], other) for other in candidates[1:]):
             raise self._doubt(f"the label could be {' or '.join(map(repr, candidates))}", LABEL)
         return candidates[0] if candidates else None
 
     @cached_property
     def label_columns(self) -> list[str]:
-        """The label's column, or else the one-hot ones, or else the only one that is left."""
+        """The label's column, or else the one-hot ones, or else a lone one that is like it."""
         if self.label or self._options.label:
             return [self.label] if self.label else []
         spare = [
@@ -97,7 +102,10 @@ class Columns:
             for heading in self._free
             if not (names_a_group(heading) or self._may_be_split(heading))
         ]
-        return self._one_hot or (spare if len(spare) == 1 and self.repeats(spare[0]) else [])
+        is_like_label = len(spare) == 1 and (
+            hints_at_label(spare[0]) or self._holds_marks(spare[0])
+        )
+        return self._one_hot or (spare if is_like_label and self.repeats(spare[0]) else [])
 
     @cached_property
     def split(self) -> str | None:
@@ -124,7 +132,7 @@ class Columns:
         suspects = [
             heading
             for heading in spare
-            if (names_a_group(heading) or words_of(heading)[-1:] == ["id"])
+            if (names_a_group(heading) or words_of(heading)[-1:] in _ID_ENDINGS)
             and not (any(self.labels) and determines(self.labels, self.texts(heading)))
         ]
         candidates = list(filter(names_a_group, suspects))
@@ -173,8 +181,9 @@ class Columns:
         labels = self.labels if self.label_columns else blank
         splits = self._splits(self.split) if self.split else blank
         groups = self.texts(self.group) if self.group else blank
+        keys = {group: group_key(group) for group in set(groups)}
         return [
-            Example(name, source, label, own_split or split, group or None)
+            Example(name, source, label, own_split or split, keys[group])
             for (name, source), label, own_split, group in zip(
                 images, labels, splits, groups, strict=True
             )
@@ -219,25 +228,25 @@ class Columns:
     @cached_property
     def _label_headings(self) -> list[str]:
         by_word = [name for word in LABEL_WORDS for name in self._free if plain(name) == word]
-        if any(plain(heading) == "x" for heading in self.values):  # Then y is a coordinate.
+        if any("x" in words_of(heading) for heading in self.values):  # Then y is a coordinate.
             by_word = [heading for heading in by_word if plain(heading) != "y"]
         return by_word or [heading for heading in self._free if self._names.get(heading)]
 
     @cached_property
     def _one_hot(self) -> list[str]:
         """The columns of a table that has one for each class, with a mark in each row."""
-        binary = [heading for heading in self._free if self._holds_marks(heading)]
-        others = [heading for heading in self._free if heading not in binary]
-        if [plain(heading) for heading in self._label_headings].count(LABEL) == 1 or not all(
-            names_a_group(heading) or self._may_be_split(heading) for heading in others
-        ):
+        spare = [heading for heading in self._free if not self._may_be_split(heading)]
+        binary = list(filter(self._holds_marks, spare))
+        # A class may be called Y or Target. Otherwise, any further column could be the label.
+        rivals = self._label_headings or [name for name in spare if not names_a_group(name)]
+        if len(binary) < 2 or not {*rivals} <= {*binary}:
             return []
-        binary = [heading for heading in binary if plain(heading) not in _SPLIT_FLAGS]
-        if len(binary) < 2:
-            return []
+        has_label = [plain(heading) for heading in self._label_headings].count(LABEL) == 1
         marks = Counter(min(2, len(headings)) for headings in self._marked(binary))
-        if marks[1] >= _ONE_HOT_SHARE * len(self):
+        if marks[1] >= _ONE_HOT_SHARE * len(self) and (len(binary) > 2 or not has_label):
             return binary
+        if has_label:
+            return []
         if marks[2] > (1 - _ONE_HOT_SHARE) * len(self):  # The columns are separate facts.
             return [] if self._label_headings else binary
         if self._label_headings:
@@ -268,7 +277,7 @@ class Columns:
         ]
 
     def _may_be_split(self, heading: str) -> bool:
-        if plain(heading) in _SPLIT_FLAGS:
+        if plain(heading).startswith("is") and _flagged_splits(heading):
             return self._holds_marks(heading)
         sample = self._sample(heading)
         splits = splits_named_in(filter(is_split_name, sample))
@@ -278,7 +287,7 @@ class Columns:
 
     def _splits(self, heading: str) -> list[str]:
         texts = self.texts(heading)
-        if (flag := _SPLIT_FLAGS.get(plain(heading))) and self._holds_marks(heading):
+        if (flag := _flagged_splits(heading)) and self._holds_marks(heading):
             return [flag[_MARKS[text.lower()]] for text in texts]
         splits = {"": ""} | splits_named_in(set(texts))
         for row, text in enumerate(texts):
@@ -298,6 +307,11 @@ class Columns:
     def _doubt(self, doubt: str, role: str) -> InputError:
         otherwise = "" if role == LABEL else f", or say --{role} {NONE}"
         return InputError(f"{self.place}: {doubt}; name the column with --{role}{otherwise}")
+
+
+def _flagged_splits(heading: str) -> tuple[str, str] | None:
+    name = plain(heading).removeprefix("is")
+    return _SPLIT_FLAGS[splits_named_in([name])[name]] if is_split_name(name) else None
 
 
 def heading_called(name: str, headings: Iterable[str]) -> str | None:

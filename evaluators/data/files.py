@@ -8,9 +8,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from evaluators.cache import MANIFEST
 from evaluators.data.limits import check_count
 
-HIDDEN = "it is hidden, or a system's own file"
+HIDDEN = "it is hidden, or belongs to the system or to nas"
 DOCUMENT = "it is not an image"
 UNKNOWN = "it is not in an image format that nas reads"
 BROKEN_LINK = "it is a link to nothing"
@@ -30,6 +31,7 @@ _HIDDEN_PREFIXES = (
     *(".", "~$", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"),
     *("lost+found", "$RECYCLE.BIN", "System Volume Information"),
 )
+_OUR_FILES = (MANIFEST, "record.sqlite")  # They mark an entry of the cache, and a run.
 _SNIFFED_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP")
 
 
@@ -41,6 +43,7 @@ class Files:
     images: list[str] = field(default_factory=list)
     others: dict[str, str] = field(default_factory=dict)  # each with why it is no image
     unreachable: dict[str, str] = field(default_factory=dict)  # what may hold images, with why
+    empty: list[str] = field(default_factory=list)  # folders
 
     @property
     def readable(self) -> list[str]:
@@ -71,11 +74,11 @@ def is_hidden(name: str) -> bool:
 def scan(root: Path) -> Files:
     """Follows links, but not those in hidden folders, nor those that lead back up."""
     files, count = Files(root), 0
-    # Each folder comes with the real paths of those that lead to it.
-    pending: list[tuple[str, tuple[Path, ...]]] = [("", (Path(os.path.realpath(root)),))]
+    # Each folder comes with the real paths of those that lead to it, and whether it is hidden.
+    pending: list[tuple[str, tuple[Path, ...], bool]] = [("", (root.resolve(),), False)]
     while pending:
-        prefix, trail = pending.pop()
-        is_in_hidden, below = is_hidden(prefix), []
+        prefix, trail, is_in_hidden = pending.pop()
+        below = []
         try:
             with os.scandir(root / prefix) as stream:
                 entries = sorted(stream, key=lambda entry: entry.name)
@@ -88,11 +91,16 @@ def scan(root: Path) -> Files:
             continue
         count += len(entries)
         check_count(count)
+        is_in_hidden |= bool(prefix) and any(entry.name in _OUR_FILES for entry in entries)
+        if prefix and not (entries or is_in_hidden):
+            files.empty.append(prefix.rstrip("/"))
         for entry in entries:
             name = prefix + entry.name
-            if is_in_hidden or entry.name.startswith(_HIDDEN_PREFIXES):
+            if entry.name.endswith(".icloud"):
+                files.others[name] = "it is still in iCloud"
+            elif is_in_hidden or entry.name.startswith(_HIDDEN_PREFIXES):
                 if entry.is_dir(follow_symlinks=False):
-                    below.append((f"{name}/", trail))
+                    below.append((f"{name}/", trail, True))
                 else:
                     files.others[name] = HIDDEN
             elif entry.is_symlink() and not os.path.exists(entry.path):
@@ -102,7 +110,7 @@ def scan(root: Path) -> Files:
                 if any(folder.is_relative_to(target) for folder in trail):
                     files.others[name] = "it is a link to a folder above it"
                 else:
-                    below.append((f"{name}/", (*trail, target)))
+                    below.append((f"{name}/", (*trail, target), False))
             elif not entry.is_file():
                 files.others[name] = "it is not a regular file"
             elif entry.name.lower().endswith(_DOCUMENT_SUFFIXES):

@@ -4,24 +4,37 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from evaluators.data.examples import Example, Listing, Skipped, some_of
+from evaluators.data.files import has_image_suffix
+from evaluators.data.names import hints_at_label
 from search_spaces.errors import InputError
 
 NO_LABEL = "it has no label"
 ONE_CLASS = "nas learns one class for each image, and not yet multi-label data"
+ONLY_CLASSIFIES = "nas does not do segmentation or detection yet"
 
 _WITHHELD = -1  # how the Hugging Face Hub marks the labels that it keeps secret
 # What spreadsheets, R, pandas and databases write for a missing value.
-_MISSING = re.compile(r"|NA|<NA>|NaT|\\N|[-?]|(?i:#?n/a|nan|null)")
+_MISSING = re.compile(
+    r"|NA|NaT|\\N|#[A-Z/0]+[!?]|(?i:#?n[/.]a\.?|nan|null|<(na|null)>|\(blank\)|tbd|unlabell?ed)"
+)
+_MAYBE_MISSING = {"None", "NONE", "na", "nil", "undefined"}
+_PLACEHOLDER = re.compile(r"[-\u2013\u2014?.]*")
+_SENTINELS = (99, 255, 999, 9999)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+_QUANTITY = re.compile(rf"[$€£]?{_NUMBER.pattern} ?[%°a-zA-Z]{{0,3}}")
+_INTEGER = re.compile(r"-?[0-9]{1,18}")
+_SEPARATORS = (r"\s*(?:[,;|+&/]|\band\b)\s*", r"[\s,;|]+")  # of the labels in a list
 _FRACTION = re.compile(r"[.,]\d*[1-9]|[eE]-")
 
-# With this many rows, nearly all different, a column holds no classes. Both were chosen by hand.
+# These were chosen by hand. With so many rows, nearly all different, a column holds no classes.
 _MIN_JUDGED_ROWS = 30
+_MAX_LEVELS = 20  # of whole numbers that are plainly grades or classes, and not a measurement
 _MAX_DISTINCT_SHARE = 0.9
 
 
@@ -49,6 +62,17 @@ def cell_text(value: Any, names: Sequence[str] = ()) -> str:
         value = value.decode(errors="replace")
     text = "" if value is None else str(value).strip()
     return "" if _MISSING.fullmatch(text) else re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
+
+
+def placeholders_among(texts: Iterable[str]) -> set[str]:
+    """Returns marks such as "-" and "?", unless other symbols, such as "+", make them classes."""
+    symbols = {text for text in texts if not any(map(str.isalnum, text))}
+    return symbols if all(map(_PLACEHOLDER.fullmatch, symbols)) else set()
+
+
+def group_key(text: str) -> str | None:
+    """Returns one spelling for P7, p7 and p007. Joining two groups by mistake leaks nothing."""
+    return re.sub("(?<![0-9])0+(?=[0-9])", "", _normal(text).casefold()) or None
 
 
 def with_classes(listing: Listing, is_named: bool, names: Sequence[str] = ()) -> Listing:
@@ -87,12 +111,14 @@ def _check_kind(heading: str, labels: Collection[str]) -> None:
     fractions = [label for label in labels if _NUMBER.fullmatch(label) and _FRACTION.search(label)]
     lists = [label for label in labels if re.fullmatch(r"\[.*\]|\(.*,.*\)|\{.*\}", label)]
     orders = defaultdict(set)
-    for label in labels:
-        items = _items(label)
+    for separator, label in product(_SEPARATORS, labels):
+        items = _items(label, separator)
         orders[frozenset(items)].add(items)
         is_reordered = len(orders[frozenset(items)]) > 1
-        if is_reordered or (len(items) > 1 and all(item in labels for item in items)):
+        if len(items) > 1 and (is_reordered or all(item in labels for item in items)):
             lists.append(label)
+    if labels and all(map(has_image_suffix, labels)):
+        raise InputError(f"the column {heading!r} names images, as of masks, and {ONLY_CLASSIFIES}")
     if lists:
         raise InputError(
             f"the column {heading!r} holds lists of labels, such as {lists[0]!r}; {ONE_CLASS}. "
@@ -108,17 +134,30 @@ def _check_kind(heading: str, labels: Collection[str]) -> None:
 
 def _check_doubts(heading: str, counts: Counter[str]) -> None:
     """Refuses values that may be classes, but are as likely to be something else."""
-    item_sets = {frozenset(_items(label)) for label in counts}
+    item_sets = {frozenset(_items(label, _SEPARATORS[1])) for label in counts}
     items = set().union(*item_sets)
     are_combined = len(item_sets) > len(items) and any(
         members - {item} in item_sets for members in item_sets for item in members
     )
     rows = counts.total()
-    if are_combined or any(re.search("[|;]", label) for label in counts):
+    numbers = sorted(int(label) for label in counts if _INTEGER.fullmatch(label))
+    are_numbers = len(numbers) == len(counts) > 2
+    marks = [label for label in counts if label in _MAYBE_MISSING]
+    if are_numbers and numbers[0] < 0 <= numbers[1]:
+        marks.append(str(numbers[0]))
+    if are_numbers and numbers[-1] in _SENTINELS and numbers[-1] > 2 * numbers[-2]:
+        marks.append(str(numbers[-1]))
+    are_numbered = are_numbers and numbers[-1] <= len(numbers)
+    has_many_levels = len(counts) > _MAX_LEVELS and not (are_numbered or hints_at_label(heading))
+    is_measured = all(map(_QUANTITY.fullmatch, counts)) and (
+        has_many_levels or any(map(_FRACTION.search, counts))
+    )
+    if are_combined or any(re.search(r"[|;]|^\d+( \d+)+$", label) for label in counts):
         doubt = f"seems to hold lists, such as {max(counts, key=len)!r}, and {ONE_CLASS}"
-    elif "None" in counts or counts.keys() == {"-1", "0", "1"}:
-        mark = "None" if "None" in counts else "-1"
-        doubt = f"holds {mark}, which may mean no label. If it does, empty those cells"
+    elif marks:
+        doubt = f"holds {marks[0]}, which may mean no label. If it does, empty those cells"
+    elif is_measured:
+        doubt = f"seems to hold measurements, such as {some_of(list(counts), 3)}"
     elif rows >= _MIN_JUDGED_ROWS and len(counts) > _MAX_DISTINCT_SHARE * rows:
         doubt = f"has {len(counts):,} classes for {rows:,} images, as a measurement or an id would"
     else:
@@ -128,15 +167,14 @@ def _check_doubts(heading: str, counts: Counter[str]) -> None:
     )
 
 
-def _items(label: str) -> tuple[str, ...]:
-    return tuple(re.findall(r"[^\s,;|]+", label))
+def _items(label: str, separator: str) -> tuple[str, ...]:
+    return tuple(filter(None, re.split(separator, label)))
 
 
 def in_order(labels: Iterable[str]) -> list[str]:
     """Sorts by number if all are numbers, so that a folder 10 comes where the label 10 would."""
     ordered = sorted(set(labels))
-    are_numbers = all(re.fullmatch(r"-?[0-9]{1,18}", label) for label in ordered)
-    return sorted(ordered, key=int) if are_numbers else ordered
+    return sorted(ordered, key=int) if all(map(_INTEGER.fullmatch, ordered)) else ordered
 
 
 def spelt_alike(examples: list[Example], apart: Iterable[Iterable[str]] = ()) -> list[Example]:

@@ -14,9 +14,15 @@ LABEL_WORDS = (
     *("label", "labels", "finelabel", "class", "classname", "category", "target", "targets", "y"),
     *("species", "classid", "labelid"),
 )
+# Words that suggest a label, but are too vague to choose among several columns by.
+_LABEL_HINTS = {
+    *("label", "class", "category", "species", "diagnosis", "dx", "breed", "disease", "grade"),
+    *("defect", "labels"),
+}
 _GROUP = re.compile(
-    "(group|patient|subject|participant|person|lesion|case|study|specimen|slide|video|clip"
-    "|sequence|session)s?(id|uid|no|nr|num|number|name|code)?"
+    "(group|patient|subject|participant|person|individual|donor|writer|signer|speaker|lesion|case"
+    "|study|exam|specimen|slide|wsi|video|clip|recording|sequence|session)"
+    "s?(id|uid|key|idx|index|no|nr|num|number|name|code)?"
 )
 
 _EVALUATION = "evaluation"
@@ -27,6 +33,10 @@ _SPLITS = {
     **dict.fromkeys(("eval", "evaluation"), _EVALUATION),
 }
 _SPLIT_WORD = re.compile(f"({'|'.join(_SPLITS)})(?:sets?|data|dataset|images?|imgs?|split)?")
+_FILLERS = {
+    *("is", "in", "or", "set", "data", "dataset", "list", "official"),
+    *("id", "ids", "idx", "index", "indices", "mask"),
+}
 
 
 def words_of(name: str) -> list[str]:
@@ -44,6 +54,10 @@ def heading_among(headings: Iterable[str], words: Iterable[str]) -> str | None:
     return next((by_word[word] for word in words if word in by_word), None)
 
 
+def hints_at_label(name: str) -> bool:
+    return not _LABEL_HINTS.isdisjoint(words_of(name))
+
+
 def names_a_group(name: str) -> bool:
     return bool(_GROUP.fullmatch(plain(name)))
 
@@ -53,15 +67,22 @@ def is_split_name(name: str) -> bool:
     return bool(_SPLIT_WORD.fullmatch(plain(name)))
 
 
+def is_about_splits(name: str) -> bool:
+    """Says whether a column or file is named for the splits: "test_idx" is, "test_date" is not."""
+    words = set(words_of(name)) - _FILLERS
+    return bool(words) and words <= {*_SPLITS, "split", "splits"} and words != {"valid"}
+
+
 def splits_named_in(names: Iterable[str]) -> dict[str, str]:
     """Returns the split of each name that mentions one.
 
-    "eval" means the test split, unless there is a test split and no validation split.
+    "eval" means the test split, unless there is a test split and no validation split. The last
+    mention counts, but "train_val" is for training.
     """
     splits = {
         name: _SPLITS[match[1]]
         for name in names
-        for match in map(_SPLIT_WORD.fullmatch, words_of(name))
+        for match in map(_SPLIT_WORD.fullmatch, words_of(re.sub("(?i)train.val", "train ", name)))
         if match
     }
     evaluation = VAL if {*splits.values()} & {VAL, TEST} == {TEST} else TEST

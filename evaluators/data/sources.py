@@ -16,7 +16,7 @@ from evaluators.data.labels import ONE_CLASS, relabelled
 from evaluators.data.layouts import archives, binaries, table_files, tables
 from evaluators.data.layouts.npz import list_npz
 from evaluators.data.layouts.objects import list_objects
-from evaluators.data.names import is_split_name, words_of
+from evaluators.data.names import is_about_splits, is_split_name, words_of
 from search_spaces.errors import InputError
 
 DEMO_FILE = Path(__file__).parent / "fashion_mnist" / "sample.npz"
@@ -24,6 +24,7 @@ DEMO_FILE = Path(__file__).parent / "fashion_mnist" / "sample.npz"
 Source = Any  # a DataSource, or its location alone: a path, a set's name, or Python objects
 
 _PICKLED = re.compile(r"(^|/)(data_batch_\d|test_batch)$|\.(pkl|pickle|pt|pth)$")
+_TABLE_SUFFIXES = (*table_files.SUFFIXES, *table_files.UNREAD_SUFFIXES)
 _UNREMARKABLE = (HIDDEN, DOCUMENT, tables.UNRELATED)  # reasons that need no note
 
 
@@ -37,6 +38,8 @@ def list_examples(source: Source, report: Report = silent) -> Listing:
     location = source.location
     if not isinstance(location, str | os.PathLike):
         listing = list_objects(location, source)
+    elif not os.fspath(location).strip():
+        raise InputError("the data's path is empty; write . for the current folder")
     else:
         name = named_set(location)
         path = Path(os.path.abspath(os.path.expanduser(location)))
@@ -44,6 +47,7 @@ def list_examples(source: Source, report: Report = silent) -> Listing:
         options = (source.label, source.group, source.split)
         listing = listing._replace(subject=f"{name or path} {options}")
     listing = _with_options(listing, source)
+    _check_unused(listing, source)
     return listing._replace(notes=[*listing.notes, *_notes_on(listing.skipped)])
 
 
@@ -66,7 +70,10 @@ def _list_path(path: Path, options: DataSource, report: Report) -> Listing:
             f"there is no data at {path}; give --data a folder or a file, or one of: "
             f"{', '.join(DOWNLOADS)}"
         )
-    is_table = path.is_file() and path.suffix.lower() in table_files.SUFFIXES
+    if path.is_file() and path.suffix.lower() in table_files.SUFFIXES:
+        files = tables.companions_of(path)
+        listing = tables.list_table(path, files, options)
+        return _accounted(listing, files, (str(example.source) for example in listing.examples))
     if path.is_dir():
         files = scan(path)
     elif path.name.lower().endswith(archives.SUFFIXES):
@@ -88,15 +95,12 @@ def _list_path(path: Path, options: DataSource, report: Report) -> Listing:
             f"{pickled} is a pickle, which could run any code; give CIFAR's binary version, an "
             ".npz file or a folder of classes"
         )
-    if is_table:
-        listing = tables.list_table(path, options)
-    elif files.root != path.parent:
-        listing = tables.list_files(files, options)
-    else:
+    if files.root == path.parent:
         raise InputError(
-            f"{path} is no kind of data that nas reads; give a folder of classes, a CSV of paths "
-            "and labels, a zip or tar file, .npz, Parquet, IDX or CIFAR's batches"
+            f"{path} is no kind of data that nas reads; give a folder of classes, a table of paths "
+            "and labels saved as CSV, a zip or tar file, .npz, Parquet, IDX or CIFAR's batches"
         )
+    listing = tables.list_files(files, options)
     return _accounted(listing, files, (str(example.source) for example in listing.examples))
 
 
@@ -145,7 +149,8 @@ def _accounted(listing: Listing, files: Files, read: Iterable[str | Path]) -> Li
     reasons |= files.others | files.unreachable | dict(listing.skipped)
     used = {*listing.tables, *(example.name for example in listing.examples)}
     skipped = [Skipped(name, reason) for name, reason in reasons.items() if name not in used]
-    return listing._replace(skipped=skipped, stamp=stamp_of(read))
+    notes = [f"The folder {name} is empty." for name in files.empty[:1]]
+    return listing._replace(skipped=skipped, stamp=stamp_of(read), notes=[*listing.notes, *notes])
 
 
 def _with_options(listing: Listing, options: DataSource) -> Listing:
@@ -162,6 +167,35 @@ def _with_options(listing: Listing, options: DataSource) -> Listing:
             examples=[example._replace(split=None) for example in listing.examples]
         )
     return listing
+
+
+def _check_unused(listing: Listing, options: DataSource) -> None:
+    """Refuses to go on without groups, splits or labels that are given in a form we cannot read."""
+    lacking = {
+        GROUP: not (options.group or any(example.group for example in listing.examples)),
+        SPLIT: not (options.split or len({example.split for example in listing.examples}) > 1),
+    }
+    heading = next(filter(is_about_splits, listing.unused_columns), None)
+    if heading and lacking[SPLIT]:
+        raise InputError(
+            f"{heading!r} may give the splits. If it has a value for each image, say --split "
+            f"{heading!r}; or add a column split of train, val and test; or say --split {NONE}"
+        )
+    for name, reason in listing.skipped:
+        if reason == HIDDEN or not name.lower().endswith(_TABLE_SUFFIXES):
+            continue
+        role = tables.role_of(Path(name))
+        if role and lacking[role]:
+            raise InputError(
+                f"{name} seems to give the {role}s, but nas cannot match it to the images. Give "
+                f"them in a CSV with the columns path and {role} (for arrays, in an array called "
+                f"{role}), or say --{role} {NONE}"
+            )
+        if len(listing.classes) < 2 and name.lower().endswith(table_files.UNREAD_SUFFIXES):
+            raise InputError(
+                f"the images have no classes, and nas does not read {name}. If it holds the "
+                "labels, save it as a CSV with the columns path and label"
+            )
 
 
 def _notes_on(skipped: Iterable[Skipped]) -> list[str]:

@@ -14,7 +14,9 @@ Rows = Iterator[Row]
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Another script's text, read as Windows-1252, gives runs of accents and symbols. Western text
 # does not, though it may have two accented letters in a row, as "größe" does.
-_GARBLED = re.compile(r"[^\x00-\x7f\xa0]{3}|(?![À-ÖØ-öø-ÿ]{2}|.[“”»]|[„“«].)[^\x00-\x7f\xa0]{2}")
+_GARBLED = re.compile(
+    r"[^\x00-\x7f\xa0]{3}|(?![À-ÖØ-öø-ÿ]{2}|.[“”»]|[„“«].)[^\x00-\x7f\xa0]{2}|[a-z][ŠŽŸˆ‡]"
+)
 _MAX_CELL = 2**31 - 1  # characters
 
 
@@ -39,10 +41,12 @@ def readings(text: str) -> Iterator[tuple[str, Rows]]:
 def rows_of(text: str, delimiter: str) -> Rows:
     """Yields the rows that are not empty."""
     csv.field_size_limit(_MAX_CELL)  # A column that we do not use may hold whole masks.
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    lines = [*io.StringIO(text, newline=""), "\n"]  # Only an open quote takes in this last line.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     for row in reader:
-        if reader.line_num > line and _swallows_rows(row, delimiter):
+        is_open = reader.line_num == len(lines)
+        if reader.line_num > line and (is_open or _swallows_rows(row, delimiter)):
             raise csv.Error(f"line {line} opens a quote that takes in the rows below; remove it")
         cells = [cell.strip() for cell in row]
         if any(cells):
@@ -54,6 +58,8 @@ def _swallows_rows(row: list[str], delimiter: str) -> bool:
     """Tells an open quote from a note of several lines, in which a space follows each comma."""
     needed = max(1, len(row) - 1)
     lines = [line for cell in row for line in cell.splitlines()[1:]]
+    if re.search(rf"(?i)\.(jpe?g|png|tiff?|bmp){re.escape(delimiter)}", "\n".join(lines)):
+        return True
     rows = [line for line in lines if line.count(delimiter) >= needed]
     is_prose = all(f"{delimiter} " in line for line in rows)
     return len(rows) > 2 or (bool(rows) and (delimiter == "\t" or not is_prose))

@@ -60,8 +60,10 @@ def _row(images: Any, row: int, white: float | None) -> NDArray[Any]:
 
 def _scale_of(sample: NDArray[Any]) -> float | None:
     """Returns white, or None if the decoder must choose a range. Refuses a wrong shape at once."""
-    white = white_of(sample)
     is_grey = {_channels_last(image).ndim for image in sample} == {2}
+    if is_grey and sample.dtype.kind == "i" and sample.min() < 0:  # as in a CT scan
+        return None
+    white = white_of(sample)
     if white == 255 or float(sample.max()) - float(sample.min()) >= _NARROW * white:
         return white
     if not is_grey and sample.max() > sample.min():
@@ -87,7 +89,7 @@ def white_of(images: NDArray[Any]) -> float:
 def as_pixels(array: NDArray[Any], white: float | None) -> NDArray[Any]:
     """Returns H×W or H×W×3 bytes. Grey with more depth is kept, for the decoder to scale."""
     array = _channels_last(array)
-    if array.ndim == 2 and white in (None, 65535) and array.dtype.kind in "ui":
+    if array.ndim == 2 and white in (None, 65535) and array.dtype.kind in "ui" and array.min() >= 0:
         return np.ascontiguousarray(array, np.uint16)
     if white is None:
         return np.ascontiguousarray(array, np.float32)

@@ -1,6 +1,7 @@
 """A folder per class, with or without train, val and test folders above or below them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator
 from pathlib import Path
@@ -18,8 +19,10 @@ Parts = tuple[str, ...]
 Tree = dict[Parts, Parts]  # for each folder that holds images, the part of its path not yet read
 
 _NO_CLASS = "it is in no class's folder"
-_UNLABELLED = {"unlabelled", "unlabeled", "unsorted", "unclassified"}
-_TO_PREDICT = {*_UNLABELLED, "pred", "predict", "prediction", "predictions", "inference", "unknown"}
+_UNLABELLED = re.compile(
+    "(un|not|non|to|tobe)(label+(ed)?|sort(ed)?|classif(y|ied)|annotated?)(images?|imgs?|data|set)?"
+)
+_TO_PREDICT = {"pred", "predict", "prediction", "predictions", "inference", "unknown"}
 
 is_image = has_image_suffix
 
@@ -44,14 +47,14 @@ def list_folder(files: Files, label: str | None, labelled: Container[str] = ()) 
     tree, splits = _without_splits(root, whole, images, label, labelled)
     if label == SUBFOLDER:
         tree = {folder: parts[1:] for folder, parts in tree.items()}
-    tree = {
-        folder: () if parts and plain(parts[0]) in _UNLABELLED and not label else parts
-        for folder, parts in tree.items()
-    }
+    for folder, parts in tree.items():
+        if parts and not label:
+            is_listed = not_classes.is_stray(parts[0]) and images[folder][0] in labelled
+            tree[folder] = () if is_listed or _UNLABELLED.fullmatch(plain(parts[0])) else parts
 
     examples, skipped, base = [], [], os.path.join(root, "")
     siblings = defaultdict(set)
-    masks = not_classes.masks_within_classes(tree, images)
+    masks = not_classes.masks_within_classes(root, tree, images)
     for folder, parts in tree.items():
         split = splits.get(folder)
         if parts:
@@ -63,18 +66,23 @@ def list_folder(files: Files, label: str | None, labelled: Container[str] = ()) 
             ]
             continue
         loose = [name for name in images[folder] if name not in labelled]
-        is_to_predict = split == TEST or _TO_PREDICT.intersection(words_of("/".join(folder)))
+        is_to_predict = split == TEST or any(map(_is_to_predict, folder))
         if len(loose) >= MIN_CLASS_SIZE and not (is_to_predict or label):
             raise _no_class(root, loose, has_classes=any(tree.values()))
         skipped += [Skipped(name, _NO_CLASS) for name in loose]
     if not examples:
         raise _no_class(root, files.images, has_classes=False)
     if not label:
-        not_classes.check_classes(root, tree, examples)
+        not_classes.check_classes(root, tree, examples, masks)
         _check_lost_classes(files, whole, tree)
-    skipped += [Skipped(name, "it is a mask of another image") for name in masks]
+    skipped += [Skipped(name, "it is a mask of another image") for name in sorted(masks)]
     examples = spelt_alike(examples, apart=siblings.values())
     return Listing(examples, in_order(example.label for example in examples), skipped=skipped)
+
+
+def _is_to_predict(name: str) -> bool:
+    words = [*words_of(name), plain(name)]
+    return any(word in _TO_PREDICT or _UNLABELLED.fullmatch(word) for word in words)
 
 
 def _unwrapped(tree: Tree, images: dict[Parts, list[str]], classes: Collection[str] = ()) -> Tree:
@@ -85,7 +93,7 @@ def _unwrapped(tree: Tree, images: dict[Parts, list[str]], classes: Collection[s
         has_folders = any(len(parts) > 1 for parts in tree.values())
         # Neither test/test/1.jpg nor test/unknown/1.jpg has a class.
         is_filler = bool(classes) and (
-            not_classes.is_container(top) or split_named_in(top) or _TO_PREDICT & {*words_of(top)}
+            not_classes.is_container(top) or split_named_in(top) or _is_to_predict(top)
         )
         if top in classes or not (is_filler or (has_folders and shallow < MIN_CLASS_SIZE)):
             break
@@ -135,7 +143,7 @@ def _without_splits(
         if top in named:
             classes |= {parts[0] for parts in below.values() if parts}
             splits |= dict.fromkeys(below, named[top])
-        elif not _TO_PREDICT & {*words_of(top)} and not all(
+        elif not _is_to_predict(top) and not all(
             name in labelled for folder in below for name in images[folder]
         ):
             others.append(top)

@@ -7,7 +7,7 @@ and the thresholds were chosen by hand.
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import combinations
 from math import gcd
 from pathlib import Path
@@ -17,17 +17,18 @@ from PIL import Image
 from evaluators.data import FOLDER, SUBFOLDER
 from evaluators.data.examples import Example, some_of
 from evaluators.data.files import Files
+from evaluators.data.labels import ONLY_CLASSIFIES
 from evaluators.data.limits import MAX_PIXELS, MIN_CLASS_SIZE
-from evaluators.data.names import names_a_group, plain, words_of
+from evaluators.data.names import is_split_name, names_a_group, plain, words_of
 from search_spaces.errors import InputError
 
 SETTLED = f"If the folders are the classes, say --label {FOLDER}"
 
-_ONLY_CLASSIFIES = "nas does not do segmentation or detection yet"
 _CONTAINER = re.compile(
     r"((jpe?g|png|raw|all) ?)?(images?|imgs?|data|dataset)( ?(part|batch|set))?( [a-z])?"
-    r"|(part|batch|fold|split|shard|chunk|set|subset)( [a-z])?"
+    r"|(part|batch|k?fold|cv|split|shard|chunk|set|subset)( [a-z])?"
 )
+_STRAY = re.compile("thumbs|thumbnails|backups?|duplicates|augmented|newfolder|untitledfolder")
 _MASKS = re.compile(
     "masks|labels|annotations?|annot|gt|gtfine|groundtruths?|trimaps|segs?|segmentation.*"
 )
@@ -49,6 +50,12 @@ def is_container(name: str) -> bool:
     return bool(_CONTAINER.fullmatch(" ".join(words_of(name))))
 
 
+def is_stray(name: str) -> bool:
+    """Says whether the name is an unlikely one for a class. "train" and "valid" are not."""
+    is_split = is_split_name(name) and plain(name) not in ("train", "valid")
+    return is_split or bool(_STRAY.fullmatch(plain(name)))
+
+
 def check_annotations(files: Files) -> None:
     """Refuses images that come with boxes or outlines."""
     for suffix in (".json", ".xml", ".txt"):
@@ -57,37 +64,46 @@ def check_annotations(files: Files) -> None:
             if _ANNOTATION.search(_ends_of(files.root / name)):
                 raise InputError(
                     f"{files.root} is labelled with boxes or outlines, as in {name}, and "
-                    f"{_ONLY_CLASSIFIES}. {SETTLED}"
+                    f"{ONLY_CLASSIFIES}. {SETTLED}"
                 )
 
 
 def masks_within_classes(
-    tree: Mapping[tuple[str, ...], tuple[str, ...]], images: Mapping[tuple[str, ...], list[str]]
-) -> list[str]:
-    """Returns the masks beside a class's photos, such as cat/masks/1.png and cat/1_mask.png."""
-    in_mask_folder = {
-        folder
-        for folder, parts in tree.items()
-        if any(_MASKS.fullmatch(plain(part)) or plain(part) == "mask" for part in parts[1:])
-    }
+    root: Path,
+    tree: Mapping[tuple[str, ...], tuple[str, ...]],
+    images: Mapping[tuple[str, ...], list[str]],
+) -> set[str]:
+    """Returns the masks beside a class's photos, such as cat/masks/1.png and cat/1_anno.png."""
+    in_mask_folder = {folder for folder, parts in tree.items() if any(map(_says_mask, parts[1:]))}
     with_photos = {parts[:1] for folder, parts in tree.items() if folder not in in_mask_folder}
-    masks = []
+    masks, namesakes = set(), defaultdict(list)
     for folder, parts in tree.items():
         if folder in in_mask_folder and parts[:1] in with_photos:
-            masks += images[folder]
+            masks.update(images[folder])
         elif parts:
-            stems = {name: name.rpartition(".")[0] for name in images[folder]}
-            present = set(stems.values())
-            masks += [
-                name
-                for name, stem in stems.items()
-                if (ending := _MASK_ENDING.search(stem)) and stem[: ending.start()] in present
-            ]
-    return masks
+            for name in images[folder]:
+                namesakes[folder[: len(folder) - len(parts) + 1], _identity(name)].append(name)
+    # The words that set a file apart from its namesakes, such as "anno", say what kind it is.
+    kinds = defaultdict(list)
+    for names in namesakes.values():
+        words = [{*words_of(os.path.splitext(name)[0])} for name in names if len(names) > 1]
+        shared = set.intersection(*words) if words else set()
+        for name, own in zip(names, words, strict=False):
+            kinds[" ".join(sorted(own - shared))].append(name)
+    common = sorted(kinds, key=lambda kind: -len(kinds[kind]))[:_MAX_COMPARED]
+    common = [kind for kind in common if len(kinds[kind]) >= MIN_CLASS_SIZE]
+    flat = [kind for kind in common if kind and _are_flat(root, kinds[kind])]
+    if flat and all(_are_flat(root, kinds[kind]) for kind in common):  # Drawings are flat too.
+        flat = []
+    named = [kind for kind in kinds if _says_mask(kind)]
+    return masks.union(*(kinds[kind] for kind in flat + named))
 
 
 def check_classes(
-    root: Path, tree: Mapping[tuple[str, ...], tuple[str, ...]], examples: Sequence[Example]
+    root: Path,
+    tree: Mapping[tuple[str, ...], tuple[str, ...]],
+    examples: Sequence[Example],
+    masks: Collection[str],
 ) -> None:
     members = defaultdict(list)
     for example in examples:
@@ -95,6 +111,13 @@ def check_classes(
     if len(members) < 2:
         return
     check_masks(root, members)
+    if masks and len(examples) < MIN_CLASS_SIZE * len(members):
+        raise InputError(f"each folder in {root} holds an image with masks, and {ONLY_CLASSIFIES}")
+    if strays := list(filter(is_stray, members)):
+        raise InputError(
+            f"{strays[0]} in {root} is not named like a class; move it away, or label its images "
+            f"in a table. {SETTLED}"
+        )
     if containers := list(filter(is_container, members)):
         raise InputError(
             f"the folders in {root} ({some_of(list(members))}) are not named like classes: "
@@ -105,7 +128,7 @@ def check_classes(
     pairs = {
         parts[:2]
         for parts in tree.values()
-        if len(parts) > 1 and not _is_counted(parts[1]) and not _MASKS.fullmatch(plain(parts[1]))
+        if len(parts) > 1 and not _is_counted(parts[1]) and not _says_mask(parts[1])
     }
     counts = Counter(inner for _, inner in pairs)
     shared = sorted(name for name, count in counts.items() if count > max(1, len(members) / 2))
@@ -124,11 +147,13 @@ def check_masks(root: Path, members: Mapping[str, list[str]]) -> None:
         return
     masks = [label for label in members if _MASKS.fullmatch(plain(label))]
     stems = {label: set(map(_stem, names)) for label, names in members.items()}
+    identities = {label: set(map(_identity, names)) for label, names in members.items()}
     for first, second in combinations(members, 2):
         shared = stems[first] & stems[second]
-        smaller = min(len(stems[first]), len(stems[second]))
-        is_paired = len(shared) >= max(MIN_CLASS_SIZE, _PAIRED_SHARE * smaller)
-        if masks or not (is_paired or "mask" in words_of(f"{first} {second}")):
+        is_paired = _are_paired(stems[first], stems[second])
+        mentions_mask = "mask" in words_of(f"{first} {second}")
+        is_suspect = mentions_mask or _are_paired(identities[first], identities[second])
+        if masks or not (is_paired or is_suspect):
             continue
         flat = [label for label in (first, second) if _are_flat(root, members[label])]
         if len(flat) == 1:
@@ -141,8 +166,25 @@ def check_masks(root: Path, members: Mapping[str, list[str]]) -> None:
     if masks:
         raise InputError(
             f"{masks[0]} in {root} seems to hold the masks of the other images, and "
-            f"{_ONLY_CLASSIFIES}. {SETTLED}"
+            f"{ONLY_CLASSIFIES}. {SETTLED}"
         )
+
+
+def _says_mask(name: str) -> bool:
+    """Knows "lung_masks" and "GT". A name such as "with_mask" is as often about faces."""
+    word = plain(name)
+    return word == "mask" or word.endswith("masks") or bool(_MASKS.fullmatch(word))
+
+
+def _are_paired(first: set[str], second: set[str]) -> bool:
+    smaller = min(len(first), len(second))
+    return len(first & second) >= max(MIN_CLASS_SIZE, _PAIRED_SHARE * smaller)
+
+
+def _identity(name: str) -> str:
+    """Returns what the names of an image and its mask share: the longest number, or the stem."""
+    stem = _stem(name)
+    return max(re.findall("[0-9]+", stem), key=len, default=stem)
 
 
 def _is_counted(name: str) -> bool:
@@ -151,7 +193,7 @@ def _is_counted(name: str) -> bool:
 
 
 def _stem(name: str) -> str:
-    return _MASK_ENDING.sub("", os.path.splitext(name.rpartition("/")[2])[0])
+    return _MASK_ENDING.sub("", name.rpartition("/")[2].rsplit(".", 1)[0])
 
 
 def _are_counters(stems: set[str]) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from evaluators.data import DataSource, limits
 from evaluators.data.columns import heading_called
 from evaluators.data.examples import Listing, Report
+from evaluators.data.labels import ONLY_CLASSIFIES
 from evaluators.data.layouts.archives import unpacked
 from evaluators.data.layouts.arrays import Part, list_arrays
 from evaluators.data.names import (
@@ -52,10 +53,13 @@ def list_npz(root: Path, files: list[Path], options: DataSource, report: Report)
                 and (_has_role(key, options) or array.shape == images.shape[:1])
             }
             unused += [key for key in arrays if key not in columns]
+            masks = [key for key in arrays if np.ndim(arrays[key]) > 2]
+            if masks and columns.keys() <= {*masks}:
+                raise InputError(f"{file} has masks in {masks[0]!r}, and {ONLY_CLASSIFIES}")
             place = f"{name}:{split}" if split else name
             parts.append(Part(place, images, columns, split or file_splits.get(name), image_key))
         has_stray_labels = any(plain(key.rpartition("_")[2]) in LABEL_WORDS for key in unused)
-        if len(parts) == count or has_stray_labels:
+        if len(parts) == count or has_stray_labels or not all(part.columns for part in parts):
             raise InputError(
                 f"{file} needs the arrays images and labels, or train_images and train_labels; "
                 f"it has {', '.join(keys) or 'none'}"

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from evaluators.data import DataSource
 from evaluators.data.columns import Columns, heading_called, listing_of
 from evaluators.data.examples import Example, Listing
+from evaluators.data.labels import ONLY_CLASSIFIES
 from evaluators.data.limits import check_count
 from evaluators.data.names import LABEL_WORDS, plain, splits_named_in
 from search_spaces.errors import InputError
@@ -48,10 +49,7 @@ def list_parquet(root: Path, files: list[Path], options: DataSource) -> Listing:
         ]
         table = Columns(str(file), image, values, options, _class_names(schema))
         if not table.label_columns and _ANNOTATIONS.intersection(map(plain, unread)):
-            raise InputError(
-                f"{file} is labelled with boxes or masks, and nas does not do segmentation or "
-                "detection yet"
-            )
+            raise InputError(f"{file} is labelled with boxes or masks, and {ONLY_CLASSIFIES}")
         examples += table.examples(images, splits.get(name))
         tables.append(table)
     listing = listing_of(examples, tables, options)
@@ -86,9 +84,10 @@ def _image_column(file: Path, schema: pa.Schema) -> str:
         or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
     ]
     if len(images) != 1:
+        remedy = ONLY_CLASSIFIES if images else "save a table of paths as CSV"
         raise InputError(
             f"{file} needs exactly one image column, and has {len(images)} among "
-            f"{', '.join(schema.names)}" + ("; nas does not do segmentation yet" if images else "")
+            f"{', '.join(schema.names)}; {remedy}"
         )
     return images[0]
 

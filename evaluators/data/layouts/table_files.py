@@ -17,6 +17,7 @@ from evaluators.data.text_files import Row, decoded, records, rows_of
 from search_spaces.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".txt")
+UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".parquet", ".mat", ".npy", ".pkl")
 
 # How sure it is that a column names images.
 _HEADED_SO, _LOOKS_SO, _FOUND = 1, 2, 3
@@ -119,12 +120,8 @@ def _read_rows(file: Path, text: str, finder: Finder, head_only: bool) -> TableF
     every = heads[header.delimiter] if head_only else list(rows_of(text, header.delimiter))
     repeated = [cells for line, cells in every[:_TITLE_ROWS] if line == header.line]
     rows = [(line, cells) for line, cells in every if line > header.line and cells not in repeated]
-    for line, cells in [] if head_only else rows:
-        if any(cells[len(header.headings) :]):
-            raise InputError(
-                f"{file}, line {line} has more cells than the table has headings; put quotes "
-                f"round any cell that holds {header.delimiter!r}"
-            )
+    if not head_only:
+        _check_widths(file, header, rows)
     columns: dict[str, Sequence[Any]] = {
         heading: cells
         for heading, cells in _columns(header.headings, rows).items()
@@ -203,6 +200,19 @@ def _image_column(
     if with_suffix:
         return _LOOKS_SO, with_suffix[0]
     return (_HEADED_SO, usual[0]) if usual else (0, "")
+
+
+def _check_widths(file: Path, header: _Header, rows: Sequence[Row]) -> None:
+    """Refuses a separator within a cell, even if it only pushes text into an empty last column."""
+    width = len(header.headings)
+    fitting = [cells for _, cells in rows if len(cells) == width]
+    first_spare = width - 1 if fitting and not any(cells[-1] for cells in fitting) else width
+    for line, cells in rows:
+        if len(cells) > width and any(cells[first_spare:]):
+            raise InputError(
+                f"{file}, line {line} has more cells than the table has headings; put quotes "
+                f"round any cell that holds {header.delimiter!r}"
+            )
 
 
 def _check_cells(file: Path, columns: int, rows: int) -> None:

@@ -2,20 +2,23 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from evaluators.data import DataSource
 from evaluators.data.columns import Columns
 from evaluators.data.examples import Example, Listing, Skipped, some_of
-from evaluators.data.labels import ONE_CLASS
+from evaluators.data.labels import ONE_CLASS, ONLY_CLASSIFIES
 from evaluators.data.layouts.finder import Finder, joined
 from evaluators.data.layouts.table_files import TableFile
 from evaluators.data.limits import MIN_CLASS_SIZE
-from evaluators.data.names import is_split_name, plain, splits_named_in
+from evaluators.data.names import is_split_name, plain, splits_named_in, words_of
 from search_spaces.errors import InputError
 
 MISSING = "a table lists it, but there is no such file"
 
 _BOX_HEADINGS = {"bbox", "boxes", "xmin", "ymin", "xcenter", "encodedpixels", "rle"}
+_EDGE_HEADINGS = {"x", "y", "w", "h", "width", "height", "left", "top", "right", "bottom"}
 
 
 class Table:
@@ -25,6 +28,8 @@ class Table:
         self.file, self.name = table.file, finder.name_of(str(table.file))
         self._table, self._finder = table, finder
         others = {name: cells for name, cells in table.columns.items() if name != table.image}
+        if is_of_groups(self.file) and len(others) == 1 and not options.group:
+            options = replace(options, label=("",), group=next(iter(others)))
         self.columns = Columns(str(self.file), table.image, others, options, row_name=self._line)
         self.paths: list[str] = []  # where a missing file would be; empty if the row names none
         self.is_present: list[bool] = []
@@ -47,15 +52,22 @@ class Table:
 
     def check_classifies(self) -> None:
         boxes = [heading for heading in self.columns.values if plain(heading) in _BOX_HEADINGS]
+        edges = [heading for heading in self.columns.values if plain(heading) in _EDGE_HEADINGS]
+        boxes += edges if len(edges) >= 4 else []
+        if not self.columns.label_columns:
+            boxes += [name for name in self.columns.values if "mask" in words_of(name)]
         if boxes:
             raise InputError(
-                f"{self.file} holds boxes or outlines ({some_of(boxes)}), and nas does not do "
-                "segmentation or detection yet. If a column classifies whole images, name it "
-                "with --label"
+                f"{self.file} holds boxes, outlines or masks ({some_of(boxes)}), and "
+                f"{ONLY_CLASSIFIES}. If a column classifies whole images, name it with --label"
             )
 
     def _line(self, row: int) -> str:
         return f"line {self._table.lines[row]}"
+
+
+def is_of_groups(file: Path) -> bool:
+    return plain(file.stem) in ("group", "groups")
 
 
 def merged_rows(tables: Sequence[Table], splits: Mapping[str, str]) -> Listing:
@@ -67,7 +79,8 @@ def merged_rows(tables: Sequence[Table], splits: Mapping[str, str]) -> Listing:
         if table.paths and not any(table.is_present):
             raise InputError(
                 f"none of the images in {table.file} can be found, starting with "
-                f"{table.paths[0] or 'an empty cell'}; paths start at the table's folder"
+                f"{table.paths[0] or 'an empty cell'}; paths start at the table's folder, and "
+                "URLs are not downloaded"
             )
         for row, example in enumerate(table.examples(splits.get(table.name))):
             name = example.name
@@ -115,7 +128,7 @@ def _combined(first: Example, second: Example, places: str, is_one_table: bool) 
 
 
 def with_folder_splits(examples: list[Example]) -> list[Example]:
-    """Takes the splits from the images' folders, if no table gives any and every image has one."""
+    """Takes the splits from the images' folders, if no table gives any."""
     if any(example.split for example in examples):
         return examples
     folders = [example.name.rpartition("/")[0] for example in examples]
@@ -124,7 +137,9 @@ def with_folder_splits(examples: list[Example]) -> list[Example]:
     for folder in set(folders):
         parts = [part for part in folder.split("/") if part in named]
         splits[folder] = named[next(filter(is_split_name, parts), parts[0])] if parts else None
-    if None in splits.values() or len({*splits.values()}) < 2:
+    # Beside other folders, bullet_train and test_tube are not splits.
+    is_clear = None not in splits.values() or all(map(is_split_name, named))
+    if not is_clear or len({*splits.values()} - {None}) < 2:
         return examples
     return [
         example._replace(split=splits[folder])

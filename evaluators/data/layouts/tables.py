@@ -7,18 +7,26 @@ from itertools import combinations
 from pathlib import Path
 
 from evaluators.data import FOLDER, NONE, SUBFOLDER, DataSource
-from evaluators.data.columns import are_equivalent, with_columns
+from evaluators.data.columns import GROUP, SPLIT, are_equivalent, with_columns
 from evaluators.data.examples import TRAIN, Example, Listing, Skipped
-from evaluators.data.files import Files
+from evaluators.data.files import DOCUMENT, Files
 from evaluators.data.labels import relabelled, with_classes
 from evaluators.data.layouts.finder import Finder
 from evaluators.data.layouts.folders import list_folder
 from evaluators.data.layouts.not_classes import check_annotations
-from evaluators.data.layouts.table_files import SUFFIXES, read_table
-from evaluators.data.layouts.table_rows import MISSING, Table, merged_rows, with_folder_splits
+from evaluators.data.layouts.table_files import SUFFIXES, UNREAD_SUFFIXES, read_table
+from evaluators.data.layouts.table_rows import (
+    MISSING,
+    Table,
+    is_of_groups,
+    merged_rows,
+    with_folder_splits,
+)
 from evaluators.data.limits import MIN_CLASS_SIZE
 from evaluators.data.names import (
     LABEL_WORDS,
+    hints_at_label,
+    is_about_splits,
     is_split_name,
     names_a_group,
     plain,
@@ -30,23 +38,38 @@ from search_spaces.errors import InputError
 
 UNRELATED = "it gives no label, group or split of the images"
 
-# Words that make a column a rival to class folders, though they are too vague to choose it by.
-_LABEL_HINTS = {"label", "class", "diagnosis", "dx", "breed", "disease", "grade", "defect"}
+
+def companions_of(file: Path) -> Files:
+    """Returns the files beside a table that are named for its groups or splits."""
+    names = [
+        other.name
+        for other in sorted(file.parent.iterdir())
+        if (role_of(other) or (names_a_group(other.stem) and other.suffix.lower() in SUFFIXES))
+        and other != file
+    ]
+    return Files(file.parent, others=dict.fromkeys(names, DOCUMENT))
 
 
-def list_table(file: Path, options: DataSource) -> Listing:
-    """Lists the images in one table. A table of groups beside it is read too."""
+def role_of(file: Path) -> str | None:
+    """Returns what a table of any format holds, if its name says groups or splits."""
+    if file.suffix.lower() not in (*SUFFIXES, *UNREAD_SUFFIXES):
+        return None
+    is_of_splits = is_about_splits(file.stem) and "split" in file.stem.lower()
+    return GROUP if is_of_groups(file) else SPLIT if is_of_splits else None
+
+
+def list_table(file: Path, companions: Files, options: DataSource) -> Listing:
+    """Lists the images in one table. Its companions give any groups or splits that it lacks."""
     finder = Finder(file.parent)
     table = Table(read_table(file, finder), finder, options)
     if not options.label:
         table.check_classifies()
     table.columns.require_label()
     tables = [table]
-    if not table.columns.group and options.group != NONE:
-        for other in sorted(file.parent.iterdir()):
-            if _is_of_groups(other) and other != file:
-                tables.append(Table(read_table(other, finder), finder, options))
-                tables[-1].columns = tables[-1].columns.without_label()
+    for other in _tables_among(companions, finder, options)[0]:
+        other.columns = other.columns.without_label()
+        if {GROUP, SPLIT} & (other.columns.used.keys() - table.columns.used.keys()):
+            tables.append(other)
     listing = merged_rows(tables, {})
     own = set(table.paths)
     examples = [example for example in listing.examples if example.source in own]
@@ -55,9 +78,10 @@ def list_table(file: Path, options: DataSource) -> Listing:
 
 def list_files(files: Files, options: DataSource) -> Listing:
     """Lists a folder's images by its tables, by its folders, or by both where they agree."""
-    level = next((word for word in options.label if word in (FOLDER, SUBFOLDER)), None)
-    tables, unread = _tables_among(files, options)
-    labelling = [] if level else [table for table in tables if table.columns.label]
+    tables, unread = _tables_among(files, Finder(files.root, files), options)
+    labelling = [table for table in tables if table.columns.label]
+    keywords = () if labelling else (FOLDER, SUBFOLDER)  # A column may be called folder.
+    level = next((word for word in options.label if word in keywords), None)
     paths = {path for table in labelling for path in table.paths}
     labelled = {name for name in files.images if _path(files, name) in paths}
     by_folder, fault = Listing([], []), None
@@ -107,20 +131,21 @@ def list_files(files: Files, options: DataSource) -> Listing:
 
 def has_labels(files: Files, options: DataSource) -> bool:
     """Says whether a table in the folder labels its image files."""
-    return any(table.columns.label_columns for table in _tables_among(files, options)[0])
+    tables, _ = _tables_among(files, Finder(files.root, files), options)
+    return any(table.columns.label_columns for table in tables)
 
 
 def _tables_among(
-    files: Files, options: DataSource
+    files: Files, finder: Finder, options: DataSource
 ) -> tuple[list[Table], list[tuple[str, InputError]]]:
     """Returns the tables that are about the images, and why each of the others is not read."""
-    finder, tables, unread = Finder(files.root, files), [], []
+    tables, unread = [], []
     for name in files.readable:
         file = files.root / name
         is_table = file.suffix.lower() in SUFFIXES and "submission" not in name.lower()
-        if not is_table or (file.suffix.lower() == ".txt" and not _lists_a_split(file)):
+        if not is_table or (file.suffix.lower() == ".txt" and not _is_a_list(file)):
             continue
-        is_needed = _is_of_groups(file) and options.group != NONE
+        is_needed = is_of_groups(file) and options.group != NONE
         try:
             head = read_table(file, finder, head_only=True)
             if not (head.names_images or is_needed):
@@ -137,8 +162,10 @@ def _tables_among(
     return tables, unread
 
 
-def _is_of_groups(file: Path) -> bool:
-    return plain(file.stem) in ("group", "groups") and file.suffix.lower() in SUFFIXES
+def _is_a_list(file: Path) -> bool:
+    """Says whether a text file is named as a table is. Most are notes, or captions of one image."""
+    is_of_labels = re.fullmatch("(?i)([a-z]+[-_ ])?(labels|annotations)", file.stem)
+    return bool(is_of_labels or role_of(file)) or _lists_a_split(file)
 
 
 def _lists_a_split(file: Path) -> bool:
@@ -167,7 +194,7 @@ def _check_rivals(table: Table, by_folder: Listing) -> None:
     words = [{*words_of(name)} for name in by_folder.classes]
     are_parts = bool(words) and bool(set.intersection(*words))  # such as site_a and site_b
     for heading in rivals:
-        if are_parts or _LABEL_HINTS.intersection(words_of(heading)):
+        if are_parts or hints_at_label(heading):
             raise InputError(
                 f"the classes could be the folders beside {table.file}, or its column "
                 f"{heading!r}; say --label {heading!r} or --label {FOLDER}"
