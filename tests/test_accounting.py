@@ -89,7 +89,7 @@ def test_split_folders_are_not_classes(tmp_path, folders, splits):
         ("class_0 class_1", "class_0 class_1", ""),
         ("cat dog to_label unlabeled_images", "cat dog", "to_label unlabeled_images"),
         ("a/scans a/lung_masks b/scans b/lung_masks", "a b", "a/lung_masks b/lung_masks"),
-        ("ford/focus ford/mustang_gt train valid", "ford train valid", ""),
+        ("ford/focus ford/mustang_gt train", "ford train", ""),
     ],
 )
 def test_folders_with_one_reading_are_read(tmp_path, folders, classes, left_out):

@@ -17,9 +17,9 @@ from evaluators.data import limits
 from evaluators.data.clustering import cluster
 from evaluators.data.decoding import Decoded, decode, natural_shape
 from evaluators.data.examples import TEST, TRAIN, VAL, Example, Report, Skipped, silent, some_of
+from evaluators.data.files import scan
 from evaluators.data.flips import mirrorable_classes
 from evaluators.data.grouping import group_images
-from evaluators.data.layouts.folders import is_image, visible_files
 from evaluators.data.near_duplicates import find_copies
 from evaluators.data.pixels import Pixels, resized, rows_of, spread
 from evaluators.data.provenance import Provenance
@@ -467,7 +467,7 @@ def load_unlabelled(folder: Path, data: Dataset) -> tuple[Images, list[str]]:
 
     Copies of the data's held-out images are left out too, since a teacher would give them away.
     """
-    names = filter(is_image, visible_files(folder))
+    names = scan(folder).images
     examples = [Example(name, os.path.join(folder, name), "") for name in names]
     decoded = decode(examples, data.task.input, data.value_range, exact=False)
     held_out = [*data.val.examples, *data.test.examples]

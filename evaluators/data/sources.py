@@ -86,9 +86,8 @@ def _list_path(path: Path, options: DataSource, report: Report) -> Listing:
             f"{path / name} may hold a class or a split, but {reason}. Mend or remove it, or go on "
             f"without it by saying where the labels are: --label {FOLDER}, or --label COLUMN"
         )
-    listing = _list_packed(files, options, report)
-    if listing:
-        return _accounted(listing, files, (files.root / name for name in listing.tables))
+    if packed := _list_packed(files, options, report):
+        return _accounted(packed, files, (files.root / name for name in packed.tables))
     pickled = next(filter(_PICKLED.search, files.readable), None)
     if pickled and not files.images:
         raise InputError(

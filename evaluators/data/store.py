@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 from zipfile import BadZipFile
@@ -63,8 +62,7 @@ def open_store(listing: Listing, shape: Shape, value_range: ValueRange, report: 
         unread = [examples[row] for row in store.decoded.faults]
         if not any(decode(unread[:: 1 + len(unread) // _RETRIED], shape, exact=False).digests):
             return store
-    shutil.rmtree(folder, ignore_errors=True)
-    return build() if folder.exists() else _read(cached("images", subject, version, fill))
+    return _read(cached("images", subject, version, fill, refill=True))
 
 
 def _write_index(store: Store, folder: Path) -> None:

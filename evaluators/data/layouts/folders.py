@@ -3,12 +3,12 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container
 from pathlib import Path
 
 from evaluators.data import FOLDER, SUBFOLDER
 from evaluators.data.examples import TEST, TRAIN, Example, Listing, Skipped, some_of
-from evaluators.data.files import Files, has_image_suffix, scan
+from evaluators.data.files import Files
 from evaluators.data.labels import in_order, spelt_alike
 from evaluators.data.layouts import not_classes
 from evaluators.data.limits import MIN_CLASS_SIZE
@@ -23,12 +23,6 @@ _UNLABELLED = re.compile(
     "(un|not|non|to|tobe)(label+(ed)?|sort(ed)?|classif(y|ied)|annotated?)(images?|imgs?|data|set)?"
 )
 _TO_PREDICT = {"pred", "predict", "prediction", "predictions", "inference", "unknown"}
-
-is_image = has_image_suffix
-
-
-def visible_files(root: Path) -> Iterator[str]:
-    return iter(scan(root).images)
 
 
 def list_folder(files: Files, label: str | None, labelled: Container[str] = ()) -> Listing:
