@@ -151,6 +151,8 @@ def with_rival_table(root):
         (lambda root: fill(fill(root, "rgb"), "truth", levels=3), "masks"),
         (lambda root: fill(root, "train trainannot test testannot"), "look like splits"),
         (lambda root: fill(root, "train/steam train/diesel bus car"), "mixes split folders"),
+        (lambda root: fill(root, "uno/cat uno/dog uno/emu dos/cat"), "those in uno"),
+        (lambda root: put(fill(root, "pets/cat pets/dog"), "docs/plot.png"), "those in pets"),
         (lambda root: fill(root, "cat dog test"), "not named like a class"),
         (lambda root: fill(fill(root, "rgb"), "b", name="{}_L.png", levels=3), "masks"),
         (with_unknown_files, "emu looks like a class"),
@@ -200,6 +202,13 @@ def test_a_table_may_label_one_split_and_folders_another(tmp_path):
         listed(tmp_path)
     with pytest.raises(InputError, match="no table labels the 8 training images"):
         listed(tmp_path, "label")
+
+
+def test_a_table_of_validation_images_leaves_the_rest_to_their_folders(tmp_path):
+    write(fill(tmp_path, "a b") / "val.csv", "file,label", ["a/0.png", "b/0.png"], "ab")
+    for label in (None, "label"):
+        splits = [example.split for example in listed(tmp_path, label).examples]
+        assert splits == ["val", None, None, None] * 2
 
 
 def test_lists_of_splits_and_a_table_of_groups_are_used_among_many_tables(tmp_path):
@@ -258,6 +267,7 @@ def one_hot(true="1", false="0"):
         ("label", [cycle(0, 1, 2, -1, 2)], "0 1 2", 24),
         ("label", [cycle(-1, 1)], "-1 1", 30),
         ("label", [cycle("a b", "a\xa0b", "c")], "a b c", 30),
+        ("label", [cycle("1.000e+00", "1.0", "2.000e+01")], "1 20", 30),
         ("breed", [AB], "a b", 30),
         ("class,class_id,usage", [AB, cycle(7, 8), cycle("Casual", "Formal")], "a b", 30),
         ("label,note", [AB, cycle('"two\nlines, with, commas"', "ok")], "a b", 30),
@@ -315,6 +325,12 @@ def test_doubtful_tables_are_refused_by_their_cause(images, header, columns, cau
         assert len(listed(table, **option).examples) == len(PATHS)
 
 
+def test_a_row_of_totals_is_not_an_image(images):
+    columns = [[*marks, 10] for marks in one_hot()]
+    listing = listed(write(images / "t.csv", "path,a,b,c", [*PATHS, "Total"], *columns))
+    assert (listing.classes, len(listing.examples)) == (["a", "b", "c"], 29)
+
+
 @pytest.mark.parametrize(
     ("encoding", "labels"),
     [("cp1251", ("кошка", "собака")), ("gbk", "猫狗"), ("shift_jis", "猫犬")],
@@ -328,8 +344,10 @@ def test_wrong_options_and_tables_of_pixels_are_refused(images, tmp_path):
     table = write(images / "t.csv", "path,label", PATHS, AB)
     with pytest.raises(InputError, match="no column 'ward'; its columns are path, label"):
         listed(table, group="ward")
+    write(table, "path,kind,a,b,c", PATHS, AB, *one_hot())
+    assert list_examples(DataSource(table, ("a", "b", "c"))).classes == ["a", "b", "c"]
     with pytest.raises(InputError, match="multi-label"):
-        list_examples(DataSource(table, ("a", "b")))
+        list_examples(DataSource(table, ("kind", "b")))
     header = ",".join(["id", "label", *(f"pixel{number}" for number in range(100))])
     with pytest.raises(InputError, match="table of pixels"):
         listed(write(tmp_path / "t.csv", header, range(30), AB, *[cycle(0, 255)] * 100))
@@ -360,7 +378,7 @@ def test_columns_mean_the_same_in_every_format(images, kind, headings):
 
 
 def generated_layout(root, rng):
-    """Writes images in a random layout, with random clutter and mistakes."""
+    """Writes images in a random layout, with clutter and mistakes. Returns their labels."""
     splits = rng.choice([[""], ["train/", "test/"], ["TrainSet/", "val/", "test/"]])
     form = rng.choice(
         ["{split}{label}/{n}.png", "all/{split}{label}/{n}.PNG", "{split}pics/{n}.png"]
@@ -385,6 +403,7 @@ def generated_layout(root, rng):
     put(root, *rng.sample(extras, rng.randint(0, 2)))
     if rng.random() < 0.3:
         shutil.copy(root / rows[0][0], root / f"{rows[-1][0]}.copy.png")
+    return dict(rows)
 
 
 def contents(root):
@@ -405,7 +424,7 @@ def test_every_file_is_in_one_split_or_listed_and_nothing_else_changes(tmp_path,
     for seed in range(40):
         rng = random.Random(seed)
         root = tmp_path / str(seed) / "data"
-        generated_layout(root, rng)
+        labels = generated_layout(root, rng)
         names = sorted(file.relative_to(root).as_posix() for file in contents(root))
         source = shutil.make_archive(root, "zip", root) if seed % 4 == 0 else root
         before = contents(root.parent)
@@ -419,5 +438,9 @@ def test_every_file_is_in_one_split_or_listed_and_nothing_else_changes(tmp_path,
             places = [example.name for side in data.parts.values() for example in side.examples]
             places += [*data.tables, *(path for path, reason in data.skipped if reason)]
             assert sorted(name for name in places if name in names) == names, seed
+            for side, part in data.parts.items():
+                for example, number in zip(part.examples, part.labels, strict=True):
+                    assert labels.get(example.name, data.classes[number]) == data.classes[number]
+                    assert "test/" not in example.name or side == "test", seed
     assert accepted >= 20  # Refusing everything would not do.
     assert planted.items() <= contents(tmp_path / "cache").items()

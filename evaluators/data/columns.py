@@ -81,7 +81,7 @@ class Columns:
     def label(self) -> str | None:
         """The column that an option, or its own heading, calls the label."""
         if self._options.label:
-            return heading_called(self._options.label[0], self.values)
+            return self._named_labels[0] if len(self._named_labels) == 1 else None
         candidates = self._label_headings
         exact = [heading for heading in candidates if plain(heading) == LABEL]
         if self._one_hot:
@@ -96,7 +96,7 @@ class Columns:
     def label_columns(self) -> list[str]:
         """The label's column, or else the one-hot ones, or else a lone one that is like it."""
         if self.label or self._options.label:
-            return [self.label] if self.label else []
+            return [self.label] if self.label else self._named_labels
         spare = [
             heading
             for heading in self._free
@@ -198,13 +198,12 @@ class Columns:
         if self.label_columns:
             return
         headings = some_of([self.image, *self.values], 30)
-        if self._options.label:
-            raise InputError(
-                f"{self.place} has no column {self._options.label[0]!r}; its columns are {headings}"
-            )
+        for name in self._options.label:
+            if not heading_called(name, self.values):
+                raise InputError(f"{self.place} has no column {name!r}; its columns are {headings}")
         raise InputError(
             f"{self.place} needs the columns path and label, and has {headings}; name the column "
-            "of classes with --label"
+            "of classes with --label, or name every column if each class has one"
         )
 
     def repeats(self, heading: str) -> bool:
@@ -213,6 +212,16 @@ class Columns:
             return False
         counts = Counter(filter(None, self.texts(heading)))
         return 2 * len(counts) <= counts.total()
+
+    @cached_property
+    def _named_labels(self) -> list[str]:
+        """The columns that --label names, if they are all here. Several must be one-hot."""
+        headings = [heading_called(name, self.values) or "" for name in self._options.label]
+        if not all(headings):
+            return []
+        if len(headings) > 1 and not all(map(self._holds_marks, headings)):
+            raise InputError(f"--label names {some_of(headings)}, but {ONE_CLASS}; name one column")
+        return headings
 
     @cached_property
     def _free(self) -> list[str]:
@@ -238,7 +247,9 @@ class Columns:
         spare = [heading for heading in self._free if not self._may_be_split(heading)]
         binary = list(filter(self._holds_marks, spare))
         # A class may be called Y or Target. Otherwise, any further column could be the label.
-        rivals = self._label_headings or [name for name in spare if not names_a_group(name)]
+        rivals = self._label_headings or [
+            name for name in spare if not names_a_group(name) and self.repeats(name)
+        ]
         if len(binary) < 2 or not {*rivals} <= {*binary}:
             return []
         has_label = [plain(heading) for heading in self._label_headings].count(LABEL) == 1

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal
 from itertools import product
 from typing import Any
 
@@ -28,6 +29,7 @@ _PLACEHOLDER = re.compile(r"[-\u2013\u2014?.]*")
 _SENTINELS = (99, 255, 999, 9999)
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _QUANTITY = re.compile(rf"[$€£]?{_NUMBER.pattern} ?[%°a-zA-Z]{{0,3}}")
+_FLOAT = re.compile(r"-?[0-9]{1,30}\.[0-9]{1,30}([eE]\+[0-9]{1,2})?")
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 _SEPARATORS = (r"\s*(?:[,;|+&/]|\band\b)\s*", r"[\s,;|]+")  # of the labels in a list
 _FRACTION = re.compile(r"[.,]\d*[1-9]|[eE]-")
@@ -61,7 +63,9 @@ def cell_text(value: Any, names: Sequence[str] = ()) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="replace")
     text = "" if value is None else str(value).strip()
-    return "" if _MISSING.fullmatch(text) else re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
+    if _FLOAT.fullmatch(text) and Decimal(text) == int(Decimal(text)):
+        return str(int(Decimal(text)))
+    return "" if _MISSING.fullmatch(text) else text
 
 
 def placeholders_among(texts: Iterable[str]) -> set[str]:

@@ -12,7 +12,7 @@ from evaluators.data import DEMO, DOWNLOADS, FOLDER, NONE, SUBFOLDER, DataSource
 from evaluators.data.columns import GROUP, LABEL, SPLIT
 from evaluators.data.examples import Listing, Report, Skipped, silent, some_of, stamp_of
 from evaluators.data.files import DOCUMENT, HIDDEN, UNKNOWN, Files, scan
-from evaluators.data.labels import ONE_CLASS, relabelled
+from evaluators.data.labels import relabelled
 from evaluators.data.layouts import archives, binaries, table_files, tables
 from evaluators.data.layouts.npz import list_npz
 from evaluators.data.layouts.objects import list_objects
@@ -33,8 +33,6 @@ def list_examples(source: Source, report: Report = silent) -> Listing:
     source = source if isinstance(source, DataSource) else DataSource(source)
     if isinstance(source.label, str):
         source = replace(source, label=(source.label,))
-    if len(source.label) > 1:
-        raise InputError(f"--label names {some_of(source.label)}, but {ONE_CLASS}; name one column")
     location = source.location
     if not isinstance(location, str | os.PathLike):
         listing = list_objects(location, source)

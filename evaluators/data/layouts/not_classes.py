@@ -37,6 +37,7 @@ _MASK_ENDING = re.compile(r"(?i)[-_ .](mask|seg|segmentation|gt|label)([-_]\d+)?
 _ANNOTATION = re.compile(
     rb'<bndbox>|"(bbox|segmentation|shapes)"\s*:\s*[\[{]|\A\d+( [01]?\.\d+| [01]){4,}\s*$', re.M
 )
+_DIGITS = re.compile("[0-9]+")
 _SNIFFED_FILES = 8  # of each suffix
 _SNIFFED_BYTES = 1 << 18  # at each end of a file
 _MAX_COMPARED = 12  # folders; more are hardly versions of the same images
@@ -82,7 +83,9 @@ def masks_within_classes(
             masks.update(images[folder])
         elif parts:
             for name in images[folder]:
-                namesakes[folder[: len(folder) - len(parts) + 1], _identity(name)].append(name)
+                namesakes[folder[: len(folder) - len(parts) + 1], _identity(_stem(name))].append(
+                    name
+                )
     # The words that set a file apart from its namesakes, such as "anno", say what kind it is.
     kinds = defaultdict(list)
     for names in namesakes.values():
@@ -132,6 +135,16 @@ def check_classes(
     }
     counts = Counter(inner for _, inner in pairs)
     shared = sorted(name for name, count in counts.items() if count > max(1, len(members) / 2))
+    # A small test folder may lack some classes, and a stray picture may stand beside them all.
+    inner_counts = Counter(outer for outer, _ in pairs)
+    flat = {parts[0] for parts in tree.values() if len(parts) == 1}
+    nested = [outer for outer, count in inner_counts.items() if count > 1 and outer not in flat]
+    sizeable = [label for label, names in members.items() if len(names) >= MIN_CLASS_SIZE]
+    if len(nested) == 1 and (nested == sizeable or (shared and len(members) == 2 and not flat)):
+        raise InputError(
+            f"the classes could be the folders in {root} ({some_of(list(members))}), or those in "
+            f"{nested[0]}. For the latter, say --label {SUBFOLDER}. {SETTLED}"
+        )
     if len(shared) > 1 and len(shared) >= len(counts) / 2:
         raise InputError(
             f"the folders in {root} ({some_of(list(members))}) have the same sub-folders "
@@ -147,7 +160,7 @@ def check_masks(root: Path, members: Mapping[str, list[str]]) -> None:
         return
     masks = [label for label in members if _MASKS.fullmatch(plain(label))]
     stems = {label: set(map(_stem, names)) for label, names in members.items()}
-    identities = {label: set(map(_identity, names)) for label, names in members.items()}
+    identities = {label: set(map(_identity, stems[label])) for label in members}
     for first, second in combinations(members, 2):
         shared = stems[first] & stems[second]
         is_paired = _are_paired(stems[first], stems[second])
@@ -181,10 +194,9 @@ def _are_paired(first: set[str], second: set[str]) -> bool:
     return len(first & second) >= max(MIN_CLASS_SIZE, _PAIRED_SHARE * smaller)
 
 
-def _identity(name: str) -> str:
+def _identity(stem: str) -> str:
     """Returns what the names of an image and its mask share: the longest number, or the stem."""
-    stem = _stem(name)
-    return max(re.findall("[0-9]+", stem), key=len, default=stem)
+    return max(_DIGITS.findall(stem), key=len, default=stem)
 
 
 def _is_counted(name: str) -> bool:

@@ -23,6 +23,7 @@ UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".parquet", ".mat", ".npy",
 _HEADED_SO, _LOOKS_SO, _FOUND = 1, 2, 3
 
 _IMAGE_HEADINGS = (*PATH_WORDS, "imageid", "id", "name")
+_TOTALS = ("total", "totals", "grand total")  # as a spreadsheet's last row begins
 _HEAD_BYTES = 1 << 20
 _TITLE_ROWS = 30
 _SAMPLED_ROWS = 20
@@ -120,6 +121,9 @@ def _read_rows(file: Path, text: str, finder: Finder, head_only: bool) -> TableF
     every = heads[header.delimiter] if head_only else list(rows_of(text, header.delimiter))
     repeated = [cells for line, cells in every[:_TITLE_ROWS] if line == header.line]
     rows = [(line, cells) for line, cells in every if line > header.line and cells not in repeated]
+    last = rows[-1][1] if rows else [""]
+    if last[0].lower().rstrip(":") in _TOTALS and not any(map(has_image_suffix, last)):
+        rows.pop()
     if not head_only:
         _check_widths(file, header, rows)
     columns: dict[str, Sequence[Any]] = {
@@ -224,6 +228,8 @@ def _check_cells(file: Path, columns: int, rows: int) -> None:
 
 
 def _no_images(file: Path, headings: list[str]) -> InputError:
+    if not headings:
+        return InputError(f"{file} is empty")
     return InputError(
         f"{file} needs the columns path and label, and none of its columns "
         f"({some_of(headings):.300}) names images"

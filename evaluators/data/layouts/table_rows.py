@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from evaluators.data import DataSource
+from evaluators.data import FOLDER, DataSource
 from evaluators.data.columns import Columns
 from evaluators.data.examples import Example, Listing, Skipped, some_of
 from evaluators.data.labels import ONE_CLASS, ONLY_CLASSIFIES
@@ -37,7 +37,10 @@ class Table:
             matches = finder.matches(written, self.file) if written else []
             if len(matches) > 1:
                 both = " or ".join(map(finder.name_of, matches[:2]))
-                raise InputError(f"{self.place(row)}: {written!r} could be {both}")
+                raise InputError(
+                    f"{self.place(row)}: {written!r} could be {both}; write its folder too, or say "
+                    f"--label {FOLDER} if the folders are the classes"
+                )
             self.is_present.append(bool(matches))
             self.paths.append(
                 matches[0] if matches else written and joined(self.file.parent, written)

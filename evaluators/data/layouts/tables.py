@@ -55,6 +55,7 @@ def role_of(file: Path) -> str | None:
     if file.suffix.lower() not in (*SUFFIXES, *UNREAD_SUFFIXES):
         return None
     is_of_splits = is_about_splits(file.stem) and "split" in file.stem.lower()
+    is_of_splits &= not is_split_name(file.stem)  # test_split.csv holds only one of them.
     return GROUP if is_of_groups(file) else SPLIT if is_of_splits else None
 
 
@@ -78,12 +79,12 @@ def list_table(file: Path, companions: Files, options: DataSource) -> Listing:
 
 def list_files(files: Files, options: DataSource) -> Listing:
     """Lists a folder's images by its tables, by its folders, or by both where they agree."""
-    tables, unread = _tables_among(files, Finder(files.root, files), options)
+    finder = Finder(files.root, files)
+    tables, unread = _tables_among(files, finder, options)
     labelling = [table for table in tables if table.columns.label]
     keywords = () if labelling else (FOLDER, SUBFOLDER)  # A column may be called folder.
     level = next((word for word in options.label if word in keywords), None)
-    paths = {path for table in labelling for path in table.paths}
-    labelled = {name for name in files.images if _path(files, name) in paths}
+    labelled = {finder.name_of(path) for table in labelling for path in table.paths}
     by_folder, fault = Listing([], []), None
     try:
         if not (level or labelling):
@@ -150,12 +151,14 @@ def _tables_among(
             head = read_table(file, finder, head_only=True)
             if not (head.names_images or is_needed):
                 raise InputError(f"none of the images in {file} can be found")
-            is_needed |= bool(options.label) or any(
-                plain(heading) in (*LABEL_WORDS, "split") or names_a_group(heading)
-                for heading in head.columns
-            )
+            headings = {plain(heading) for heading in head.columns}
+            is_needed |= SPLIT in headings or any(map(names_a_group, headings))
+            if not {*options.label} & {FOLDER, SUBFOLDER}:
+                is_needed |= bool(options.label) or not headings.isdisjoint(LABEL_WORDS)
             tables.append(Table(read_table(file, finder), finder, options))
         except InputError as error:
+            if is_needed and is_of_groups(file):
+                raise InputError(f"{error}. To go on without it, say --group {NONE}") from None
             if is_needed:
                 raise
             unread.append((name, error))
@@ -175,10 +178,6 @@ def _lists_a_split(file: Path) -> bool:
 def _divides(table: Table) -> bool:
     """Says whether the table gives groups or splits."""
     return bool(table.columns.group or table.columns.split) or _lists_a_split(table.file)
-
-
-def _path(files: Files, name: str) -> str:
-    return os.path.normpath(os.path.join(files.root, name))
 
 
 def _check_rivals(table: Table, by_folder: Listing) -> None:
@@ -224,7 +223,8 @@ def _with_folders(
     to_folder = {name.casefold(): name for name in by_folder.classes if not both}
     to_folder |= {a.casefold(): b for a, b in zip(in_table, in_folders, strict=True)}
     only_table = [row for name, row in rows.items() if row.label and name not in folders]
-    covered = {folders[name].split for name in both}
+    # A table of held-out images says nothing about the rest.
+    covered = {folders[name].split for name in both if rows[name].split in (None, TRAIN)}
     omitted = {name for name in folders.keys() - {*both} if folders[name].split in covered}
     agree = are_equivalent([label.casefold() for label in in_table], in_folders) and all(
         row.label.casefold() in to_folder for row in only_table
