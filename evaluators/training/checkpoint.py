@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from contextlib import suppress
+from json import JSONDecodeError
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ class Checkpoint(NamedTuple):
     def first_whole(cls, paths: Iterable[Path]) -> "Checkpoint":
         """Returns the first checkpoint that can be read, or else an empty one."""
         for path in paths:
-            with suppress(FileNotFoundError, SafetensorError, KeyError, TypeError, ValueError):
+            # No wider error is caught, as PyTorch turns a Ctrl-C in here into a ValueError.
+            with suppress(FileNotFoundError, SafetensorError, KeyError, JSONDecodeError):
                 return cls.read(path)
         return cls({}, 0)
 
@@ -36,4 +38,4 @@ class Checkpoint(NamedTuple):
             names = file.keys()
             # The tensors are copied, since the file is mapped and will be replaced.
             state = {name: file.get_tensor(name).clone() for name in names}
-            return cls(state, *json.loads(file.metadata()["position"]))
+            return cls(state, *json.loads((file.metadata() or {})["position"]))
