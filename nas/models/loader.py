@@ -133,9 +133,18 @@ def run_provenance(run: Results) -> "Provenance":
     from evaluators.data.provenance import Provenance
 
     if (file := run.folder.provenance_file).exists():
-        return Provenance.from_bytes(file.read_bytes())
+        return _read_provenance(file)
     split = run.folder.read_split()
     return Provenance.from_digests(split["train"].values(), split["val"].values())
+
+
+def _read_provenance(file: Path) -> "Provenance":
+    from evaluators.data.provenance import Provenance
+
+    try:
+        return Provenance.from_bytes(file.read_bytes())
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
 
 
 def _stored(name: str, model: Model) -> LoadedModel:
@@ -166,7 +175,6 @@ def _from_run(run: Results, pick: Pick, weights: bool) -> LoadedModel:
 
 def _from_export(folder: Path) -> LoadedModel:
     from evaluators.compression.packing import unpack
-    from evaluators.data.provenance import Provenance
     from search_spaces.backends.module import NetworkModule
 
     network, seen = read_network(folder), folder / PROVENANCE_FILE
@@ -175,15 +183,16 @@ def _from_export(folder: Path) -> LoadedModel:
         card = json.loads((folder / "model.json").read_bytes())
         if not (card["trained"] or card["weights_from"]):
             return _stored(label(folder), Model(network, {}))
+        names = [*map(str, card["classes"])]  # A network without names has numbers.
         if card["packed"]:
             weights = unpack(weights, NetworkModule(network).state_dict())
         return replace(
             _stored(label(folder), Model(network, Model(network, weights).module().state_dict())),
             trained=card["trained"],
             credit=_credit(f"the export {label(folder)}", card["weights_from"]),
-            classes=[*map(str, card["classes"])] if card["data"] else None,
+            classes=names if card["data"] or names != [*map(str, range(len(names)))] else None,
             preprocessing=card.get("preprocessing", {}),
-            provenance=Provenance.from_bytes(seen.read_bytes()) if seen.exists() else None,
+            provenance=_read_provenance(seen) if seen.exists() else None,
             caveats=card["caveats"],
             split_seed=card.get("split_seed"),
             data_digest=card.get("data_digest"),

@@ -1,6 +1,5 @@
 """How a data set was read, in words and as JSON."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -37,8 +36,7 @@ def describe_data(data: "Dataset") -> list[str]:
     if data.unused_columns:
         lines.append(f"Columns not used: {', '.join(data.unused_columns[:_MAX_NAMED])}.")
     if data.skipped:
-        reason, _ = Counter(skipped.reason for skipped in data.skipped).most_common(1)[0]
-        lines.append(f"Not used: {len(data.skipped):,} file(s) ({reason}); `nas data` lists them.")
+        lines.append(f"{len(data.skipped):,} file(s) are not used; `nas data` gives the reasons.")
     return lines + data.notes
 
 

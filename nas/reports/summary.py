@@ -124,7 +124,8 @@ def _what_to_ship(run: Results, best: Candidate) -> list[str]:
     brief = [c for c in run.front if c is not best and run.epochs(run.result_of(c)) < 1]
     if names := [f"#{candidate.id}" for candidate in brief if not candidate.origin.weights]:
         findings.append(
-            f"{', '.join(names)} had under an epoch; `nas train RUN --pick ID` goes on."
+            f"{', '.join(names)} trained for less than an epoch. To train one further, run "
+            "`nas train RUN --pick ID`."
         )
     return findings
 

@@ -135,7 +135,7 @@ class FixedSource(CandidateSource):
     def _rate(self, executor: Executor) -> float | None:
         """Returns the learning rate for a pick that was trained from scratch, as a share.
 
-        It is this training's share of all the images that the pick will have seen. So a short one
+        It is this training's share of the images that it and the pick's own see. So a short one
         keeps what was learned, and one far longer than the pick's own is like a fresh start.
         """
         pick, throughput = self._pick, executor.throughput

@@ -165,9 +165,10 @@ class Planner:
 
     def describe(self) -> list[str]:
         epochs = self.plan.length.epochs
-        lines = [
-            f"Plan for {f'{epochs} epoch(s)' if epochs else format_duration(self.plan.seconds)}:"
-        ]
+        length = (
+            f"{epochs} epoch(s)" if epochs else f"the next {format_duration(self.plan.seconds)}"
+        )
+        lines = [f"Plan for {length}:"]
         for source in self.sources:
             words = {
                 FINE_TUNING: f"fine-tune at {format_shape(self.working_size(source).input)}",

@@ -158,7 +158,7 @@ def describe_plan(
         TRAIN: f"{count}short trials, of {epochs:.2g} epochs each",
     }
     lines = [
-        f"Plan for {format_duration(window.end)}: networks of up to {sizes}.",
+        f"Plan for the next {format_duration(max(window.seconds, MIN_SECONDS))}: networks of up to {sizes}.",
         f"  Up to {format_duration(schedule.trials_until - window.start)} of {trials[evaluator]}.",
     ]
     promoting = schedule.time_to_promote(schedule.trials_until)
