@@ -5,15 +5,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pytest
 import torch
-from samples import CLASSES, simulated_ms, write_folder
+from samples import CLASSES, residual_network, simulated_ms, striped, write_folder
 
 import nas
 from evaluators.data.dataset import load_dataset
 from evaluators.hardware import energy
 from evaluators.hardware.latency import Benchmarker
 from evaluators.hardware.measurement import Measurement
+from evaluators.hardware.target import Target
 from evaluators.training.speed import Speed
 from nas.execution import executor
+from nas.progress import Progress
 from nas.targets import profiling
 
 
@@ -75,11 +77,12 @@ def machine(monkeypatch, tmp_path_factory):
         Machine.training = False
         return result
 
-    monkeypatch.setenv("NAS_CACHE", str(tmp_path_factory.mktemp("simulated")))
+    monkeypatch.setenv("NAS_CACHE", str(tmp_path_factory.getbasetemp() / "simulated"))
     monkeypatch.setattr(Benchmarker, "measure", measure)
     monkeypatch.setattr(executor, "train", train)
     monkeypatch.setattr(profiling, "_STALE", 1)
     monkeypatch.setattr(energy, "POWERCAP", energy.POWERCAP / "absent")
+    profiling.local_profile(Target(), 5, False, Progress(quiet=True))  # This is made only once.
     return Machine
 
 
@@ -89,6 +92,21 @@ def photos(tmp_path_factory):
     root = tmp_path_factory.mktemp("data") / "photos"
     write_folder(root, CLASSES, 40, np.random.default_rng(0))
     return root
+
+
+@pytest.fixture(scope="session")
+def stripes(tmp_path_factory):
+    """A folder like `photos`, whose classes a network can tell apart only by their patterns."""
+    root = tmp_path_factory.mktemp("data") / "stripes"
+    write_folder(root, CLASSES, 40, np.random.default_rng(0), striped)
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(stripes, tmp_path_factory):
+    """A run of one small residual network."""
+    out = tmp_path_factory.mktemp("runs") / "trained"
+    return nas.train(residual_network(), data=stripes, epochs=12, seed=3, out=out, quiet=True)
 
 
 @pytest.fixture(scope="session")

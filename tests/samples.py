@@ -14,11 +14,16 @@ from torch.utils.flop_counter import FlopCounterMode
 import nas
 from evaluators.runtimes.onnx_runtime import open_session
 from evaluators.training.initialization import initialise
+from nas.reports.summary import summarize
 from nas.runs.results import Results
 from search_spaces.backends.module import NetworkModule
 from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
+from search_spaces.blocks.heads import pooled_classifier
+from search_spaces.blocks.layers import conv_norm
+from search_spaces.blocks.residual import Residual, basic
 from search_spaces.graph import ops
+from search_spaces.graph.builder import start
 from search_spaces.graph.costs import costs
 from search_spaces.graph.serialization import from_json, to_json
 from search_spaces.spaces.space import TaskShape
@@ -40,7 +45,16 @@ def picture(label, rng, size=(24, 20)):
     return Image.fromarray(pixels)
 
 
-def write_folder(root, classes, count, rng):
+def striped(label, rng, size=(24, 20)):
+    """Noise in a random tint. Only its stripes give the class away: across, down, or none."""
+    rows, columns = np.mgrid[: size[1], : size[0]]
+    wave = np.sin((rows, columns, 0 * rows)[label % 3] * rng.uniform(0.8, 1.1) + rng.uniform(0, 7))
+    wave = 45 * (wave - wave.mean())[..., None]
+    pixels = rng.uniform(100, 150, 3) + wave + rng.uniform(-50, 50, (size[1], size[0], 3))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+def write_folder(root, classes, count, rng, picture=picture):
     for label, name in enumerate(classes):
         (root / name).mkdir(parents=True)
         for index in range(count):
@@ -143,6 +157,22 @@ def simulated_ms(network):
     """A device that pays for each call and each MAC."""
     convolutions = sum(isinstance(node.op, ops.Conv) for node in network.nodes)
     return 0.05 + costs(network).macs / 2e7 + 0.004 * convolutions
+
+
+def residual_network(width=24, shape=(3, 20, 24)):
+    x = conv_norm(start(shape), "stem", width, 3, 2, activation="relu")
+    x = basic(basic(x, "block1", Residual(width)), "block2", Residual(2 * width, 2))
+    return pooled_classifier(x, 3).finish()
+
+
+def macs(run, share):
+    """Returns a budget of this share of the best network's MACs."""
+    return f"{int(share * Results(run).pick().costs.macs)}MACs"
+
+
+def text_of(run):
+    summary = summarize(Results(run), every_candidate=True)
+    return " ".join([*summary.findings, *(str(table) for table in summary.tables)])
 
 
 def val_accuracy(run):

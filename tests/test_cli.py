@@ -91,7 +91,7 @@ def test_a_dry_run_names_the_demo_first_and_writes_nothing(tmp_path):
     result = cli("search", "--space", "mobile", "--budget", "0.6 GFLOPs", "--dry-run")
     assert result.returncode == 0
     assert "demo data" in result.stderr.splitlines()[0] and "--data" in result.stderr
-    for phrase in ("1 MAC = 2 FLOPs", "Plan for 5m", "mobile-demo-300M-MACs"):
+    for phrase in ("1 MAC = 2 FLOPs", "Plan for the next 4m", "mobile-demo-300M-MACs"):
         assert phrase in result.stdout
     assert list(tmp_path.iterdir()) == []
 

@@ -13,6 +13,7 @@ from random import Random
 
 import psutil
 import pytest
+from samples import val_accuracy
 
 import nas
 from evaluators.hardware.device import usable_cores
@@ -26,11 +27,14 @@ STEADY = """
 from nas.cli.main import main
 from nas.execution import executor
 from nas.sources.space import design, planner
+from nas.sources import samples
+from nas.sources.pretrained import planner as pretrained
 from nas.study import scheduler
 
 executor.remembered = lambda *_: executor.Speed(1.0, 1.0)
 scheduler._TIMEOUT_SECONDS = design._USUAL_SECONDS = 100
 planner.MAX_EPOCHS = 30
+pretrained._MAX_EPOCHS = samples._MAX_EPOCHS = 8
 raise SystemExit(main())
 """
 
@@ -38,7 +42,8 @@ raise SystemExit(main())
 class Search:
     """One command, run again and again. After each stop it checks what must always hold."""
 
-    def __init__(self, out, *options):
+    def __init__(self, out, *options, command="search"):
+        self.command = command
         self.out, self.options, self.kept = out, [str(one) for one in options], set()
         self.mark, self.log = uuid.uuid4().hex, out.with_name(f"{out.name}.log")
 
@@ -53,7 +58,7 @@ class Search:
                     sys.executable,
                     "-c",
                     STEADY,
-                    "search",
+                    self.command,
                     *self.options,
                     *more,
                     "--out",
@@ -78,6 +83,10 @@ class Search:
         while not condition():
             assert self.driver.poll() is None, self.log.read_text()
             time.sleep(0.05)
+
+    def is_under_way(self):
+        log = self.log.read_text()
+        return "Resuming" in log or "has finished" in log or self.finished() or "Cut 1 of" in log
 
     def wait_for_result(self):
         before = len(self.finished())
@@ -193,6 +202,31 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(options, kills, tmp_path):
     records = Results(nas.open_run(unbroken.out)).candidates
     expected = [(one.fingerprint, one.trial and one.trial.val_score) for one in records]
     assert search.check_whole(trials) == expected
+
+
+COMMANDS = {
+    "train": "train {run} --epochs 40",
+    "compress": "compress {run} --budget 1M-MACs --epochs 20 --schedule gradual",
+    "search --from": "search --from {run} --budget 1M-MACs --trials 3 --time 10m",
+    "explore": "explore --space mobile --budget 200K-MACs --data {data} --trials 4 --time 10m",
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_survives_kills(name, trained, stripes, kills, tmp_path):
+    command, *options = COMMANDS[name].format(run=trained.path, data=stripes).split()
+    search, rng = Search(tmp_path / "run", *options, command=command), Random(2)
+    for _ in range(max(1, kills // 8)):
+        search.start().wait_for(search.is_under_way)
+        time.sleep(rng.random() / 2)
+        search.driver.kill()
+        search.end(search.driver.wait())
+    search.start().end(0)
+    assert json.loads(search.printed)["finished"]
+    for candidate in Results(search.out).candidates:
+        phases = [done.phase for done in candidate.evaluations if done.phase != "promotion"]
+        assert len(phases) == len(set(phases)) and candidate.state == "complete"
+    assert val_accuracy(search.out) > (0.4 if command == "explore" else 0.85)
 
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")

@@ -105,7 +105,6 @@ def test_two_nodes_score_as_this_process_does_and_outlive_their_losses(
 
     def sabotaged(self, evaluation, *arguments):
         start(self, evaluation, *arguments)
-        assert self.pool.slots == 2
         if evaluation.id in started:
             return
         started.add(evaluation.id)

@@ -29,7 +29,6 @@ def search(photos, out, **options):
 def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
     machine, photos, tmp_path, capsys
 ):
-    nas.profile(time="5s", quiet=True)
     machine.slowness = 1.3
     run = search(photos, tmp_path / "run", budget="4000fps", minimize="latency,params")
     assert "Profiling" not in capsys.readouterr().err
@@ -49,7 +48,6 @@ def test_a_latency_budget_profiles_once_and_holds_when_predictions_are_low(
 
 
 def test_a_design_fills_its_budget_when_predictions_are_high(machine, tmp_path):
-    nas.profile(time="5s", quiet=True)
     machine.slowness = 0.7
     run = nas.search(budget="1ms", input="3x64x64", classes=10, trials=2, time="15s", out=tmp_path)
     assert 0.84 < Results(run).pick().measurement.latency_ms <= 0.95
