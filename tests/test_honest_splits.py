@@ -44,8 +44,16 @@ def test_copies_with_no_names_stay_on_one_side(alter):
     sources = rng.permutation(np.arange(120) // 3).tolist()
     data = load_dataset([(alter(photo(seed, (72, 60)), rng), seed % 2) for seed in sources])
     assert set(sides_by(data, lambda example: sources[int(example.name)]).values()) == {1}
-    assert sizes(data) == [84, 18, 18] and not data.notes
+    assert sizes(data) == [84, 18, 18] and "frames of 40 pictures" in data.notes[0]
     assert data.test.independent_count == pytest.approx(6) == data.test.balanced_count
+
+
+def test_where_some_copies_are_missed_whole_families_are_held_out():
+    rng = np.random.default_rng(0)
+    sources = rng.permutation(np.arange(180) // 3).tolist()
+    data = load_dataset([(cropped(photo(seed), rng, 0.55), seed % 2) for seed in sources])
+    assert len(set(data.train.groups)) > 50  # 42 photos are left for training, so some were missed
+    assert set(sides_by(data, lambda example: sources[int(example.name)]).values()) == {1}
 
 
 def test_large_data_is_screened_without_missing_cropped_copies(monkeypatch):
@@ -132,7 +140,7 @@ def test_parts_of_one_design_are_not_copies(designs, jitter, tmp_path):
         images[f"{side}/{label}/IMG_{at:04}.png"] = image
     data = load_dataset(write(tmp_path, images))
     assert sizes(data) == [102, 18, 40] and not data.skipped
-    assert not any("conflicting" in note for note in data.notes)
+    assert not any("conflicting" in note or "copies" in note for note in data.notes)
 
 
 def test_classes_that_are_each_one_design_can_be_split():

@@ -27,6 +27,7 @@ _AUGMENTED_SHARE = 0.2  # if so many images are copies, doubtful branches are ta
 class Clusters(NamedTuple):
     copies: list[list[int]]  # each list holds the positions of one photo's copies
     lookalikes: set[int]  # the positions of images in sets that all look alike
+    is_augmented: bool  # whether copies are so common that some have probably been missed
 
 
 @dataclass(slots=True)
@@ -54,9 +55,8 @@ def cluster(links: Links, labels: Sequence[str]) -> Clusters:
 
 
 def _single_linkage(links: Links) -> list[_Branch]:
-    from scipy.cluster.hierarchy import (
-        DisjointSet,
-    )  # it is slow to import, and workers never need it
+    # It is slow to import, and workers never need it.
+    from scipy.cluster.hierarchy import DisjointSet
 
     is_useful = links.distances < _GAP * MAX_COPY_DISTANCE
     pairs, distances = links.pairs[is_useful], links.distances[is_useful]
@@ -77,7 +77,7 @@ def _choose(trees: list[_Branch], labels: Sequence[str], *, is_augmented: bool) 
     """Takes the largest branches that can be one photo."""
     class_sizes = Counter(labels)
     max_distance = MAX_COPY_DISTANCE if is_augmented else _MAX_DISTANCE
-    clusters = Clusters([], set())
+    clusters = Clusters([], set(), is_augmented)
     waiting: list[tuple[_Branch, _Branch | None]] = [(tree, None) for tree in trees]
     while waiting:
         branch, parent = waiting.pop()

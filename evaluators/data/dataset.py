@@ -243,6 +243,7 @@ def load_dataset(
         seed,
         trained,
         validated,
+        largest_first=groups.may_be_fragments,
     )
     sides: dict[str, list[int]] = {TRAIN: [], VAL: [], TEST: [], LEFT_OUT: []}
     for row, side in zip(rows, splits, strict=True):

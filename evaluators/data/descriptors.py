@@ -22,7 +22,6 @@ THUMBNAILS = (2, THUMBNAIL_SIDE, THUMBNAIL_SIDE)  # the shape of one image's thu
 
 # These were chosen by hand, with `studies/copy_detection.py`. Lengths are in a thumbnail's pixels.
 _RADIUS = 15
-_SHIFTS = [(x, y) for x, y in product((0, -2, 2, -4, 4), repeat=2) if abs(x) + abs(y) < 8]
 _BACKGROUND_BLUR, _CONTRAST_BLUR = 2.5, 3.0
 _CONTRAST_FLOOR = 0.3  # of the image's mean contrast; it keeps the noise of flat areas faint
 _ANGLES = 64
@@ -86,11 +85,12 @@ def detail_of(images: Tensor, background_blur: float = _BACKGROUND_BLUR) -> Tens
 class Descriptor:
     """Describes each view of an image up to a spatial frequency, in radians a radius."""
 
-    def __init__(self, frequency: float, scales: Sequence[float] = ()) -> None:
+    def __init__(self, frequency: float, scales: Sequence[float], max_shift: int) -> None:
         self.frequency = frequency
         # A view is its centre's offset and its scale. The first is the whole, central disc.
-        views = [(x, y, scale) for scale in scales for x, y in _SHIFTS]
-        self.views = torch.tensor(views or [(0.0, 0.0, 1.0)])
+        steps = sorted(range(-max_shift, max_shift + 1, 2), key=abs)
+        shifts = [(x, y) for x, y in product(steps, steps) if abs(x) + abs(y) <= max_shift + 2]
+        self.views = torch.tensor([(x, y, scale) for scale in scales for x, y in shifts])
 
     @cached_property
     def _zeros(self) -> list[NDArray[np.float64]]:

@@ -23,6 +23,7 @@ _MAX_PATCH_CHANGE = 12
 class Groups(NamedTuple):
     keys: list[str]  # for each image, the least digest of its group; empty if it is unreadable
     isolation: NDArray[np.float32]  # each image's distance from the nearest one of another group
+    may_be_fragments: bool  # whether a small group may be part of a photo's copies
     notes: list[str]
 
 
@@ -44,6 +45,13 @@ def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) ->
     least = {numbers[row]: digests[row] for row in reversed(rows)}
 
     notes = []
+    may_be_fragments = clusters.is_augmented and not given
+    if may_be_fragments:
+        notes.append(
+            f"The {len(rows):,} images seem to be copies or frames of {len(least):,} pictures, and "
+            "each picture stays on one side of the split. Heavily altered copies can be missed, so "
+            "give the images groups if you know them."
+        )
     sizes = np.bincount(numbers)
     doubtful = [
         row for row in clusters.lookalikes if sizes[numbers[row]] == 1 and not examples[row].group
@@ -64,7 +72,8 @@ def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) ->
         notes.append(
             f"{len(conflicts):,} image(s) appear under conflicting labels: {some_of(conflicts, 3)}"
         )
-    return Groups([least.get(number, "") for number in numbers], isolation, notes)
+    keys = [least.get(number, "") for number in numbers]
+    return Groups(keys, isolation, may_be_fragments, notes)
 
 
 def _sharing(keyed_rows: Iterable[tuple[Hashable, int]]) -> list[list[int]]:

@@ -14,12 +14,12 @@ from evaluators.data.descriptors import Descriptor, detail_of, distinct_thumbnai
 from evaluators.data.neighbours import Index, best_distinct
 
 # These were chosen by hand, with `studies/copy_detection.py`.
-MAX_COPY_DISTANCE = 0.25
-_DESCRIPTOR = Descriptor(15, scales=(1, 0.87, 0.76))  # the wider image of a pair finds the other
+MAX_COPY_DISTANCE = 0.35
+_DESCRIPTOR = Descriptor(15, scales=(1, 0.87, 0.76), max_shift=6)  # the wider image finds the other
 _PROPOSED, _ALIGNED = 12, 2  # pairs for each image
-_MIN_CORRELATION = 0.7  # of a pair that is worth aligning
+_MIN_CORRELATION = 0.55  # of a pair that is worth aligning
 _MIN_CONTRAST = 3  # in bytes; a plainer thumbnail is blank, and says nothing of its photo
-_ROUNDS = 3
+_ROUNDS = 4
 _CHUNK, _BATCH = 2048, 256  # images
 # Large data is first screened with its central views, which takes a quarter of the time.
 _MAX_UNSCREENED, _PROBED = 4000, 600  # images
@@ -46,24 +46,25 @@ def find_copies(thumbnails: NDArray[np.uint8]) -> Links:
     is_blank = (images.amax((1, 2)) - images.amin((1, 2)) < _MIN_CONTRAST).numpy()
     positions = np.indices(rows.shape)[0]
     is_repeat = (sources[rows] != positions) & ~is_blank[rows]
-    pairs = np.column_stack([sources[rows][is_repeat], positions[is_repeat]])
-    distances = np.zeros(len(pairs), np.float32)
+    joins = np.column_stack([sources[rows][is_repeat], positions[is_repeat]])
+    pairs, distances = [joins], [np.zeros(len(joins), np.float32)]
 
     search = _Search(images)
     asking = np.flatnonzero(~is_blank)
     for attempt in range(_ROUNDS):
-        owners = components(pairs[distances < MAX_COPY_DISTANCE], len(thumbnails))[sources]
+        owners = components(joins, len(thumbnails))[sources]
         if attempt == 0 and len(thumbnails) > _MAX_UNSCREENED:
             asking = search.screened(asking, owners)
         links = search.links(asking, owners)
-        pairs = np.concatenate([pairs, sources[links.pairs]])
-        distances = np.concatenate([distances, links.distances])
-        # An image that met only copies has not yet seen past them, so it asks again for outsiders.
-        near = links.pairs[links.distances < MAX_COPY_DISTANCE]
-        asking = np.union1d(
-            np.flatnonzero(np.bincount(near[:, 0]) == _ALIGNED), np.setdiff1d(near[:, 1], asking)
-        )
-    return Links(np.sort(pairs, 1), distances)
+        pairs.append(sources[links.pairs])
+        distances.append(links.distances)
+        # As in Borůvka's algorithm, each set joins only its nearest, and then looks past it.
+        order = np.argsort(links.distances, kind="stable")
+        near = links.pairs[order[links.distances[order] < MAX_COPY_DISTANCE]]
+        nearest = np.unique(owners[near], return_index=True)[1] // 2
+        joins = np.concatenate([joins, sources[near[nearest]]])
+        asking = np.unique(near)
+    return Links(np.sort(np.concatenate(pairs), 1), np.concatenate(distances))
 
 
 class _Search:

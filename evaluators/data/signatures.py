@@ -22,7 +22,7 @@ from evaluators.data.descriptors import Descriptor, detail_of, distinct_thumbnai
 from evaluators.data.neighbours import Index, best_distinct
 
 # These were chosen by hand, with `studies/copy_detection.py`.
-_DESCRIPTOR = Descriptor(21, scales=(1, 0.87, 0.76, 1.14, 1.28))
+_DESCRIPTOR = Descriptor(21, scales=(1, 0.87, 0.76, 1.14, 1.28), max_shift=4)
 _COARSE_FREQUENCY = 14  # the search uses only the features below it, which tolerate more shift
 _MIN_SIMILARITY = 0.65  # of a view that is worth refining
 _REFINED, _STEPS = 4, 5  # views of each image, and steps for each

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
+from evaluators.data.clustering import FEW
 from evaluators.data.examples import TEST, TRAIN, VAL
 from search_spaces.errors import InputError
 
@@ -23,11 +24,14 @@ def assign_splits(
     seed: int,
     trained: Collection[str] = (),
     validated: Collection[str] = (),
+    *,
+    largest_first: bool = False,
 ) -> list[str]:
     """Returns each image's side. Given splits are kept, and missing ones are cut from training.
 
     The groups that the starting weights were `trained` on go to training, and those that they were
     `validated` on never go to test. What a given split loses that way is made up from training.
+    Where a small group may be a fragment of another, hold out the `largest_first`.
     """
     if TRAIN not in given and None not in given and {VAL, TEST} <= set(given):
         raise InputError("the data has validation and test splits but no training split; add one")
@@ -42,7 +46,7 @@ def assign_splits(
             splits[index] = VAL
     _leave_out_leaks(splits, groups)
     cutter = _Cutter(splits, labels, groups, seed, trained, validated)
-    cutter.cut(wanted)
+    cutter.cut(wanted, largest_first)
     return splits
 
 
@@ -104,7 +108,9 @@ class _Cutter:
         self.training = Counter(label for group in self.members for label in self._classes(group))
         self.testable = Counter(label for group in self._fresh() for label in self._classes(group))
 
-    def cut(self, wanted: dict[str, Counter[int]]) -> None:
+    def cut(self, wanted: dict[str, Counter[int]], largest_first: bool) -> None:
+        if largest_first:  # beyond a few images, the seed decides, so short clips are tested too
+            self.order.sort(key=lambda group: -min(len(self.members[group]), FEW))
         reusable = [group for group in self.order if group in self.validated]
         self._fill(VAL, reusable, wanted)
         # Where few images are new to the weights, validation takes no more than half of them.

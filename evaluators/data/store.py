@@ -16,7 +16,7 @@ from evaluators.data.near_duplicates import Links, find_copies
 from evaluators.data.resizing import ValueRange
 from search_spaces.graph.ops import Shape
 
-_VERSION = 3  # it changes with decoding, with digests and with the search for copies
+_VERSION = 4  # it changes with decoding, with digests and with the search for copies
 _RETRIED = 50  # of the images that could not be read
 _WORTH_KEEPING = 300  # images
 
