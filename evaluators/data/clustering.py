@@ -95,8 +95,8 @@ def _choose(trees: list[_Branch], labels: Sequence[str], *, is_augmented: bool) 
         if is_photo and branch.children and branch.distance < max_distance:
             positions = list(branch.positions())
             label, count = Counter(labels[position] for position in positions).most_common(1)[0]
-            # One odd label among copies may be a mistake. More show that the images differ.
-            is_pure = branch.size - count <= 1
+            # One odd label among close copies may be a mistake. More show that the images differ.
+            is_pure = branch.size - count <= (1 if branch.distance < _MAX_DISTANCE else 0)
             if is_pure and count <= max(FEW, MAX_CLASS_SHARE * class_sizes[label]):
                 clusters.copies.append(positions)
                 continue

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -82,13 +82,6 @@ class Images:
                 )
             self._exact = rows_of(decoded.pixels, [rows[at] for at in kept]), self.labels[kept]
         return self._exact
-
-    def from_originals(self, shape: Shape) -> Pixels:
-        """Returns the pixels of `exact`, and refuses if any image has changed or gone."""
-        pixels, labels = self.exact(shape)
-        if lost := len(self) - len(labels):
-            raise InputError(f"{lost:,} image(s) have changed or gone since the run began")
-        return pixels
 
     def _decode(self, positions: list[int], shape: Shape) -> Decoded:
         examples = [self.examples[position] for position in positions]
@@ -198,7 +191,6 @@ def load_dataset(
     shape: Shape | None = None,
     earlier: Split | None = None,
     accept: Callable[[TaskShape], Shape] = lambda task: task.input,
-    learned: Collection[str] = (),
     report: Report = silent,
     seen: Provenance = _NOTHING_SEEN,
     value_range: ValueRange = None,
@@ -226,15 +218,10 @@ def load_dataset(
     rows.sort(key=lambda row: digests[row] + examples[row].label)
 
     groups = group_images(examples, decoded, links)
-    seen |= Provenance.from_digests(learned, ())
     trained_rows, validated_rows = seen.recognise(examples, decoded)
     trained = {groups.keys[row] for row in trained_rows}
     validated = {groups.keys[row] for row in validated_rows} - trained
     splits = _earlier_sides(earlier or {}, [(examples[row].name, digests[row]) for row in rows])
-    if splits and any(
-        digests[row] in learned and side != TRAIN for row, side in zip(rows, splits, strict=True)
-    ):
-        splits = None
     is_kept = splits is not None
     splits = splits or assign_splits(
         [examples[row].split for row in rows],

@@ -16,12 +16,13 @@ from evaluators.data.neighbours import Index, best_distinct
 # These were chosen by hand, with `studies/copy_detection.py`.
 MAX_COPY_DISTANCE = 0.35
 _DESCRIPTOR = Descriptor(15, scales=(1, 0.87, 0.76), max_shift=6)  # the wider image finds the other
+_VIEWS = len(_DESCRIPTOR.views)
 _PROPOSED, _ALIGNED = 12, 2  # pairs for each image
 _MIN_CORRELATION = 0.55  # of a pair that is worth aligning
 _MIN_CONTRAST = 3  # in bytes; a plainer thumbnail is blank, and says nothing of its photo
 _ROUNDS = 4
 _CHUNK, _BATCH = 2048, 256  # images
-# Large data is first screened with its central views, which takes a quarter of the time.
+# Large data is first screened with its central views, which is several times quicker.
 _MAX_UNSCREENED, _PROBED = 4000, 600  # images
 _SCREEN_CORRELATION, _SCREEN_DISTANCE = 0.9, 0.08
 _SURE_DISTANCE, _TELLING_SHARE = 0.04, 0.01
@@ -50,12 +51,12 @@ def find_copies(thumbnails: NDArray[np.uint8]) -> Links:
     pairs, distances = [joins], [np.zeros(len(joins), np.float32)]
 
     search = _Search(images)
-    asking = np.flatnonzero(~is_blank)
+    asking, views = np.flatnonzero(~is_blank), _VIEWS
     for attempt in range(_ROUNDS):
         owners = components(joins, len(thumbnails))[sources]
         if attempt == 0 and len(thumbnails) > _MAX_UNSCREENED:
-            asking = search.screened(asking, owners)
-        links = search.links(asking, owners)
+            asking, views = search.screened(asking, owners)
+        links = search.links(asking, owners, views)
         pairs.append(sources[links.pairs])
         distances.append(links.distances)
         # As in Borůvka's algorithm, each set joins only its nearest, and then looks past it.
@@ -78,25 +79,27 @@ class _Search:
         )
         self.index = Index(_DESCRIPTOR.invariants(self.centres).contiguous())
 
-    def screened(self, asking: NDArray[np.int64], owners: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Returns the thumbnails that deserve the whole search.
+    def screened(
+        self, asking: NDArray[np.int64], owners: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], int]:
+        """Returns the thumbnails that are worth searching for, and how many of their views.
 
-        Those are the ones whose central view has a match, unless the whole search finds copies for
-        a sample of the others too, as it does in data that was augmented with crops.
+        The central view of those that have a close match will do, unless all the views find copies
+        for a sample of the others, as they do in data that was augmented with crops.
         """
-        links = self.links(asking, owners, views=1, min_correlation=_SCREEN_CORRELATION)
+        links = self.links(asking, owners, 1, _SCREEN_CORRELATION)
         matched = np.unique(links.pairs[links.distances < _SCREEN_DISTANCE])
         others = np.setdiff1d(asking, matched)
         sample = others[:: 1 + len(others) // _PROBED]
-        links = self.links(sample, owners)
+        links = self.links(sample, owners, _VIEWS)
         missed = np.unique(links.pairs[links.distances < _SURE_DISTANCE, 0])
-        return asking if len(missed) > _TELLING_SHARE * len(sample) else np.union1d(matched, missed)
+        return (asking, _VIEWS) if len(missed) > _TELLING_SHARE * len(sample) else (matched, 1)
 
     def links(
         self,
         asking: NDArray[np.int64],
         owners: NDArray[np.int64],
-        views: int = len(_DESCRIPTOR.views),
+        views: int,
         min_correlation: float = _MIN_CORRELATION,
     ) -> Links:
         """Returns pairs of thumbnails of different owners, with the one that asked first."""
