@@ -19,9 +19,9 @@ import nas
 
 # Each runs in the page, with the number of the repeat. The time ends when it has been painted.
 ACTIONS = {
-    "slider": "set('budget', 20 * turn + 10, 'input')",
-    "a click on a point": "select(state.runs[0].number + ':' + state.runs[0].fronts.macs[turn])",
-    "another cost": "set('metric', ['params', 'macs'][turn % 2], 'change')",
+    "slider": "set('slider', turn + 1, 'input')",
+    "a click on a point": "await actions.choose(state.costs.macs.answers[turn].key)",
+    "another cost": "set('cost', ['params', 'macs'][turn % 2], 'change')",
     "sorting": "document.querySelectorAll('#table th button')[turn].click()",
     "filtering": "set('filter', ['brief', 'macs<5M val>50'][turn % 2], 'input')",
 }
@@ -40,8 +40,8 @@ TIMED = """async (turn) => {
 def main(count=10_000):
     with TemporaryDirectory() as folder, sync_playwright() as playwright:
         run, html, bare = (Path(folder, name) for name in ("run", "page.html", "bare.html"))
-        with synthetic_run(run) as add:
-            add(int(count))
+        with synthetic_run(run) as made:
+            made.add(int(count))
         began = perf_counter()
         subprocess.run([sys.executable, "-m", "nas", "dashboard", run, "--html", html], check=True)
         print(f"building: {perf_counter() - began:.2f} s, {html.stat().st_size / 1e6:.1f} MB")

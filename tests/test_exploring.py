@@ -1,3 +1,4 @@
+# ruff: noqa: F811
 import json
 import tomllib
 from math import log
@@ -7,6 +8,8 @@ from random import Random
 import numpy as np
 import pandas as pd
 import pytest
+from browser import browser, click_point, page  # noqa: F401
+from playwright.sync_api import expect
 
 import nas
 from nas import blocks
@@ -142,11 +145,56 @@ def test_trained_families_are_matched_resume_and_narrow_to_a_search(
     assert nas.plan(study, quiet=True)["decisions"]["stage1.block1.se"] == [False]
 
 
-def test_a_supernet_judges_its_subnets(photos, tmp_path):
+@pytest.fixture(scope="module")
+def by_supernet(photos, tmp_path_factory):
     options = {"budget": "1M-MACs", "data": photos, "trials": 3, "time": 9, "quiet": True}
-    found = nas.explore(space="mobile", evaluator="supernet", out=tmp_path, **options)
-    assert found.samples.result.median() < 0.3
-    assert found.run.candidates.epochs.max() < 0.5
+    out = tmp_path_factory.mktemp("supernet")
+    return nas.explore(space="mobile", evaluator="supernet", out=out, **options)
+
+
+def test_a_supernet_judges_its_subnets(by_supernet):
+    assert by_supernet.samples.result.median() < 0.3
+    assert by_supernet.run.candidates.epochs.max() < 0.5
+
+
+def test_explorations_by_supernet_and_by_latency_share_a_page(
+    page, by_supernet, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("nas.sources.samples._TIMED", 1)
+    options = {"budget": "1M-MACs", "trials": 2, "out": tmp_path / "timed", **TASK}
+    timed = nas.explore(space="plain", evaluator="latency", **options)
+    page.goto(nas.write_dashboard([timed.run, by_supernet.run], tmp_path / "page.html").as_uri())
+    name = by_supernet.run.path.name
+    headings = ["timed: What", "timed: Inside plain", f"{name}: What", f"{name}: Inside mobile"]
+    expect(page.locator("#explorations h2")).to_contain_text(headings)
+    expect(page.locator("#explorations")).to_contain_text("with a supernet's weights")
+    sample = timed.samples.iloc[1]
+    click_point(page, page.get_by_label("Every sample").first, float(sample.cost), sample.result)
+    heading = page.locator("#details h3")
+    expect(heading).to_contain_text(f"timed #{sample.id} From the plain space")
+    expect(heading).to_be_in_viewport()
+    expect(page.locator("#details dd").first).to_contain_text(f"{sample.result:.4g}")
+
+
+def test_an_exploration_by_a_function_is_drawn_and_says_that_time_ran_out(
+    page, tmp_path, monkeypatch
+):
+    def accuracy(network, choices):
+        judged.append(network)
+        if len(judged) == 50:
+            monkeypatch.setattr("nas.sources.samples._JUDGING_SHARE", 0)
+        return 0.5 + 0.3 * (choices["downsampling"] == "late")
+
+    judged = []
+    monkeypatch.setattr("nas.sources.samples._TIMED", 3)
+    monkeypatch.setattr("nas.exploration.statistics.RESAMPLES", 20)
+    options = {"budget": "5M-MACs", "trials": 30, "out": tmp_path, **TASK, "input": "3x32x32"}
+    nas.explore(space=["plain", "mobile"], evaluator=accuracy, **options)
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("#status")).to_contain_text("ran out with 50 of 60 networks judged")
+    page.get_by_role("button", name="mobile", exact=True).click()
+    expect(page.locator("#explorations pre")).to_contain_text('"downsampling" = ["late"]')
+    expect(page.locator("#explorations .js-plotly-plot")).to_have_count(5)
 
 
 @pytest.mark.parametrize("name", ["families", "compound_scaling", "shufflenet_guidelines"])

@@ -1,7 +1,8 @@
 """Reading and writing costs, durations and image sizes as people do."""
 
 import re
-from decimal import Decimal
+from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context, Decimal
 from math import floor, log10
 from typing import NamedTuple
 
@@ -9,11 +10,12 @@ from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 
 
-class Metric(NamedTuple):
-    key: str  # a field of `Costs`
-    name: str  # for --minimize
-    label: str
+class CostMetric(NamedTuple):
+    key: str  # This is a field of `Costs`.
+    name: str  # --minimize takes this.
+    label: str  # This heads a column.
     unit: str
+    title: str  # This names an axis, or a figure that stands alone.
 
 
 LATENCY, ENERGY = "latency_ms", "energy_mj"
@@ -22,12 +24,12 @@ THROUGHPUT = "fps"  # This is only a budget. The target's batch turns it into a 
 METRICS = {
     metric.key: metric
     for metric in (
-        Metric("macs", "macs", "MACs", " MACs"),
-        Metric("params", "params", "Params", " params"),
-        Metric("weight_bytes", "size", "Weights", "B"),
-        Metric("peak_memory_bytes", "memory", "RAM", "B RAM"),
-        Metric(LATENCY, "latency", "ms", " ms"),
-        Metric(ENERGY, "energy", "mJ", " mJ"),
+        CostMetric("macs", "macs", "MACs", " MACs", "MACs"),
+        CostMetric("params", "params", "Params", " params", "Parameters"),
+        CostMetric("weight_bytes", "size", "Weights", "B", "Weights"),
+        CostMetric("peak_memory_bytes", "memory", "RAM", "B RAM", "RAM"),
+        CostMetric(LATENCY, "latency", "ms", " ms", "Latency (ms)"),
+        CostMetric(ENERGY, "energy", "mJ", " mJ", "Energy (mJ)"),
     )
 }
 COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # from the graph alone
@@ -53,6 +55,7 @@ _EXAMPLES = "300M-MACs, 0.6GFLOPs, 2M-params, 5ms, 500fps, 4MB (of weights), 256
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _MAX_CHARACTERS = 64
+_MAX_LISTED = 12
 
 
 def parse_cost(text: str) -> tuple[str, float]:
@@ -97,11 +100,8 @@ def _plain_number(number: str, subject: str, is_whole: bool = False) -> str:
 
 
 def parse_metric(name: str) -> str:
-    if name.strip().lower() in (
-        THROUGHPUT,
-        "throughput",
-    ):  # The most throughput is the least latency.
-        return LATENCY
+    if name.strip().lower() in (THROUGHPUT, "throughput"):
+        return LATENCY  # The most throughput is the least latency.
     for metric in METRICS.values():
         if name.strip().lower() in (metric.key, metric.name, metric.label.lower()):
             return metric.key
@@ -135,24 +135,49 @@ def parse_shape(shape: str | Shape) -> Shape:
     return channels, height, width
 
 
-def format_count(count: float) -> str:
-    """Writes three significant digits, as in 300M, 3.5M or 12.4K."""
-    count = float(f"{count:.3g}")
+def format_count(count: float, digits: int = 3) -> str:
+    """Writes so many significant digits, as in 300M, 3.5M or 12.4K."""
+    count = float(f"{count:.{digits}g}")
     step = min(4, floor(log10(count) / 3)) if count >= 1 else 0
-    return f"{count / 1000**step:g}{['', 'K', 'M', 'G', 'T'][step]}"
+    return f"{count / 1000**step:.12g}{['', 'K', 'M', 'G', 'T'][step]}"
 
 
-def format_cost(metric: str, amount: float) -> str:
-    return _digits(metric, amount) + METRICS[metric].unit
+def format_cost(metric: str, amount: float, digits: int = 3) -> str:
+    return _number(metric, amount, digits) + METRICS[metric].unit
 
 
-def _digits(metric: str, amount: float) -> str:
-    return format_count(amount) if metric in COUNTED else f"{float(f'{amount:.3g}'):g}"
+def format_limit(metric: str, amount: float, below: float) -> str:
+    """Writes a short budget that admits `amount`, but not `below`."""
+    for digits in range(3, 13):
+        limit = float(Context(digits, ROUND_CEILING).create_decimal(str(amount)))
+        if limit < below:
+            break
+    return format_cost(metric, limit, digits)
+
+
+def _number(metric: str, amount: float, digits: int = 3) -> str:
+    if metric in COUNTED:
+        return format_count(amount, digits)
+    return f"{float(f'{amount:.{digits}g}'):.12g}"
 
 
 def format_amount(metric: str, amount: float) -> str:
     """Leaves out the metric's name, for a column that is headed with it."""
-    return _digits(metric, amount) + ("B" if metric.endswith("bytes") else "")
+    return _number(metric, amount) + ("B" if metric.endswith("bytes") else "")
+
+
+def format_quantity(count: float, noun: str) -> str:
+    """Writes "1 epoch", "2.5 epochs" or "1,200 networks"."""
+    number = f"{count:,.0f}" if count >= 100 else f"{count:.3g}"
+    return f"{number} {noun}" if number == "1" else f"{number} {noun}s"
+
+
+def format_options(options: Sequence[object]) -> str:
+    """Lists a decision's options as a study file spells them. A long list is shortened."""
+    words = [str(option).lower() if isinstance(option, bool) else str(option) for option in options]
+    if len(words) > _MAX_LISTED:
+        words = [*words[:3], f"... ({len(words)} steps)", words[-1]]
+    return ", ".join(words)
 
 
 def format_duration(seconds: float) -> str:

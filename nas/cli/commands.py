@@ -10,7 +10,15 @@ from typing import Any, NamedTuple
 
 import nas
 from evaluators.tasks import TASKS
-from nas.budgets.units import COUNTED, ENERGY, LATENCY, format_cost, format_count, format_shape
+from nas.budgets.units import (
+    COUNTED,
+    ENERGY,
+    LATENCY,
+    format_cost,
+    format_count,
+    format_options,
+    format_shape,
+)
 from nas.cli.output import print_json, print_summary, print_table, print_text
 from nas.files import PathLike
 from nas.models.names import find_run
@@ -81,6 +89,8 @@ def dashboard(
     with open_server(runs, port or 0) as server, suppress(KeyboardInterrupt):
         print_json({"url": server.url}) if json else print_text(f"{server.url} (Ctrl-C stops it)")
         sys.stdout.flush()
+        for folder in server.awaited:
+            print(f"{folder!r} is not a run yet. The page waits for a search.", file=sys.stderr)
         server.serve_forever()
 
 
@@ -226,7 +236,7 @@ def spaces(
             f"{described['name']}: {len(described['decisions'])} decisions, {size} combinations, "
             f"{macs} MACs, {params} params"
         )
-        rows = [[name, _listed(options)] for name, options in described["patterns"].items()]
+        rows = [[name, format_options(options)] for name, options in described["patterns"].items()]
         print_table(Table(title, ["Decision", "Options"], rows))
     if space is None:
         print()
@@ -241,13 +251,6 @@ def _narrowing(texts: Sequence[str]) -> dict[str, list[str]]:
             raise InputError(f"cannot read --decision {text!r}; write it as in resolution=96,128")
         narrowing[name.strip()] = [option.strip(" []\"'") for option in options.split(",")]
     return narrowing
-
-
-def _listed(options: list[Any]) -> str:
-    words = [str(option).lower() for option in options]
-    return ", ".join(
-        words if len(words) < 13 else [*words[:3], f"... ({len(words)} steps)", words[-1]]
-    )
 
 
 def _report(run: PathLike, json: bool, every_candidate: bool = False) -> None:

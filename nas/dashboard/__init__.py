@@ -1,1 +1,1 @@
-"""A run as a web page."""
+"""Runs as a web page. Python makes every text, table and chart, and the scripts show them."""

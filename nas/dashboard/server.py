@@ -5,24 +5,31 @@ import re
 import sqlite3
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from socketserver import TCPServer
 from threading import Lock
 from time import time
 from typing import Any
 
-from nas.dashboard.content import candidate_details, run_content, run_names
-from nas.dashboard.page import open_runs, render
-from nas.files import PathLike
+from nas.dashboard.content import page_content
+from nas.dashboard.details import candidate_details
+from nas.dashboard.page import render, run_paths
+from nas.dashboard.view import MISSING, RunView, run_names
+from nas.files import PathLike, is_empty
 from nas.options.declaration import parsed
+from nas.runs.activity import FINISHED, LIVE, LOCK, writer_activity
+from nas.runs.folder import RunFolder
 from nas.runs.results import Results
 from search_spaces.errors import InputError
 
 _LOOPBACK = "127.0.0.1"
-# Any port, so that it can be forwarded. A site that rebinds its name to loopback sends that name.
+# Any port will do, so that it can be forwarded. A site that points its own name at loopback sends
+# that name, and is refused.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_SETTLING_SECONDS = 3  # a write shows in the file before it does to readers
+_SETTLING_SECONDS = 3  # A write shows in the file before it does to readers.
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -32,49 +39,68 @@ _HEADERS = {
 
 
 class _Watched:
-    """A run, read again when its record has changed."""
+    """A run's folder, which is read again when its record or its writer has changed."""
 
-    def __init__(self, run: Results, name: str) -> None:
-        self.run, self._name, self.stamp = run, name, 0
-        self.content = run_content(run, name)
+    def __init__(self, path: Path, name: str, number: int, is_overlaid: bool) -> None:
+        self.path, self.name, self._place = path, name, (number, is_overlaid)
+        self.view: RunView | None = None  # There is none until a search has started there.
+        self.stamp: object = None
+        self.refresh()
+        # A search reads its data before it writes anything, so an empty folder is waited for.
+        if not (self.view or is_empty(path, but_for=LOCK) or writer_activity(path) == LIVE):
+            Results(path)  # This says what is wrong with it.
 
     def refresh(self) -> None:
-        # While it is being moved or closed, the page keeps what it has.
-        with suppress(InputError, OSError, sqlite3.Error):
-            files = sorted(self.run.path.glob(f"{self.run.folder.record_file.name}*"))
-            written = [one.stat() for one in files if not one.name.endswith("-shm")]
-            marks = [(one.st_mtime_ns, one.st_size) for one in written if one.st_size]
-            is_settled = all(time() - one.st_mtime > _SETTLING_SECONDS for one in written)
-            stamp = hash((*marks, is_settled))
-            if stamp != self.stamp:
-                run = Results(self.run.path)
-                self.run, self.content, self.stamp = run, run_content(run, self._name), stamp
+        try:
+            writer, record = writer_activity(self.path), RunFolder(self.path).record_file
+            files = [record, *self.path.glob(f"{record.name}-wal")]
+            written = [file.stat() for file in files]
+            marks = [(stat.st_mtime_ns, stat.st_size) for stat in written if stat.st_size]
+            is_settled = all(time() - stat.st_mtime > _SETTLING_SECONDS for stat in written)
+            if (stamp := (*marks, is_settled, writer)) != self.stamp:
+                run = Results(self.path)
+                activity = FINISHED if run.state.finished else writer
+                self.view, self.stamp = RunView(run, activity, self.name, *self._place), stamp
+        except (InputError, OSError, sqlite3.Error):
+            self.view, self.stamp = self.view and replace(self.view, activity=MISSING), None
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, runs: Sequence[Results], port: int) -> None:
-        self.watched = [*map(_Watched, runs, run_names([one.path for one in runs]))]
+    def __init__(self, watched: Sequence[_Watched], port: int) -> None:
+        self.watched = watched
         self._reading = Lock()
+        self._state: dict[str, Any] = {"version": None}
         super().__init__((_LOOPBACK, port), _Handler)
         self.url = f"http://{_LOOPBACK}:{self.server_address[1]}/"
 
     def server_bind(self) -> None:
-        """`HTTPServer`'s asks the name service what this machine is called."""
+        """`HTTPServer`'s own would ask the name service what this machine is called."""
         TCPServer.server_bind(self)
+
+    @property
+    def awaited(self) -> list[str]:
+        """The folders in which no search has started yet."""
+        return [str(folder.path) for folder in self.watched if folder.view is None]
 
     def state(self) -> dict[str, Any]:
         with self._reading:
-            for one in self.watched:
-                one.refresh()
-            version = str(hash(tuple(one.stamp for one in self.watched)))
-            return {"runs": [one.content for one in self.watched], "version": version}
+            for folder in self.watched:
+                folder.refresh()
+            version = str(hash(tuple(folder.stamp for folder in self.watched)))
+            if version != self._state["version"]:
+                views = [folder.view for folder in self.watched if folder.view]
+                self._state = page_content(views, self.awaited) | {"version": version}
+            return self._state
 
 
 def open_server(runs: Sequence[PathLike], port: int) -> Server:
-    port = parsed("port", port)
-    opened = open_runs(runs)
+    port, paths = parsed("port", port), run_paths(runs)
+    watched = [
+        _Watched(paths[number], name, number, len(paths) > 1)
+        for number, name in enumerate(run_names(paths))
+    ]
     try:
-        return Server(opened, port)
+        return Server(watched, port)
     except OSError as error:
         raise InputError(f"cannot listen on port {port} ({error}); give another --port") from None
 
@@ -98,12 +124,11 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND)
 
     def _detail(self, path: str) -> dict[str, Any] | None:
-        if asked := re.fullmatch(r"/runs/([0-9]{1,3})/([0-9]{1,9})", path):
+        if asked := re.fullmatch(r"/runs/([0-9]{1,3})/(-?[0-9]{1,9})", path):
             number, candidate = map(int, asked.groups())
             with suppress(IndexError, InputError, sqlite3.Error):
-                return candidate_details(self.server.watched[number].run, [candidate]).get(
-                    candidate
-                )
+                if view := self.server.watched[number].view:
+                    return candidate_details(view, [candidate]).get(f"{number}/{candidate}")
         return None
 
     def _send_json(self, document: object) -> None:
@@ -113,9 +138,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(HTTPStatus.OK)
         for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
-        with suppress(ConnectionError):  # the tab was closed
+        with suppress(ConnectionError):  # The tab was closed.
             self.end_headers()
             self.wfile.write(body)
 
     def log_message(self, format: str, *_: Any) -> None:
-        """The page asks every two seconds."""
+        """Nothing is logged, because the page asks every second."""

@@ -22,12 +22,18 @@ from nas.reports.tables import (
     cost_in_words,
     stage_table,
 )
+from nas.runs.activity import LIVE, STOPPED, UNKNOWN, activity_of
 from nas.runs.candidate import FAILED, Candidate
 from nas.runs.results import Results
 from nas.runs.state import FULL_EPOCHS
 
 IMAGENET_COMMAND = "nas search --space mobile --budget 300M-MACs --input 3x224x224 --classes 1000"
 _FEW_EPOCHS = 3
+_UNFINISHED = {
+    LIVE: "This run has not finished: it is running now.",
+    STOPPED: "This run has not finished: it was stopped, and the same command resumes it.",
+    UNKNOWN: "This run has not finished. If it was stopped, the same command resumes it.",
+}
 
 
 class Summary(NamedTuple):
@@ -71,9 +77,7 @@ def summarize(run: Results, *, every_candidate: bool) -> Summary:
     if failed := sum(candidate.state == FAILED for candidate in run.candidates):
         findings.append(f"{failed} candidate(s) failed; `nas show` gives the reasons.")
     if not run.state.finished:
-        findings.append(
-            "This run has not finished. If it was stopped, the same command resumes it."
-        )
+        findings.append(_UNFINISHED[activity_of(run)])
     within = f", within {run.budget}" if run.budget.limits else ""
     title = f"{settings.title} on {settings.data_name}{within}"
     return Summary(title, tables, findings, _next_steps(run))
@@ -228,7 +232,7 @@ def _next_steps(run: Results) -> list[tuple[str, str]]:
         steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))
     elif any(map(run.is_over_budget, run.candidates)) and not run.state.remote:
         steps.append(("Measure again, if the machine was busy", f"nas profile {path}"))
-    if run.limit == "time" and run.at_budget is not run.best:
+    if run.state.finished and run.limit == "time" and run.at_budget is not run.best:
         steps.append(
             ("Train at-budget", f"nas train {path} --pick at-budget --epochs {FULL_EPOCHS}")
         )

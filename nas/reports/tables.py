@@ -16,7 +16,8 @@ from nas.budgets.units import (
     format_count,
     format_shape,
 )
-from nas.runs.candidate import Candidate
+from nas.runs.activity import STOPPED, activity_of
+from nas.runs.candidate import RUNNING, Candidate
 from nas.runs.results import Results
 
 
@@ -65,7 +66,8 @@ def candidate_table(title: str, run: Results, candidates: Sequence[Candidate]) -
         elif origin.source and not has_one_origin:
             remarks.append(f"from the {origin.source}")
         if not result:
-            remarks.append(row["failure"] or row["state"])
+            is_cut_off = candidate.state == RUNNING and activity_of(run) == STOPPED
+            remarks.append("interrupted" if is_cut_off else row["failure"] or row["state"])
         if row["over_budget"]:
             remarks.append("over budget")
         parts = (result.val, result.test) if result else ({}, {})

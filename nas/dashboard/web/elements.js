@@ -3,51 +3,93 @@
 
 const byId = (id) => document.getElementById(id);
 
-function filled(node, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (value != null) node.setAttribute(name, value);
-  }
-  return fill(node, children);
+/** Children that are false, empty or missing are left out. */
+function nodesOf(children) {
+  const kept = children.flat(Infinity).filter(Boolean);
+  return kept.map((child) => (child instanceof Node ? child : new Text(child)));
 }
 
-/** Replaces a node's children. Those that are false or missing are left out, and focus is kept. */
-function fill(node, ...children) {
-  const focused = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  const kept = children.flat(Infinity).filter((one) => one != null && one !== false && one !== "");
-  node.replaceChildren(...kept);
-  if (focused) node.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus();
+/** A button's `data-action` names one of the `actions`, which is called with its `data-value`. */
+function el(tag, attributes = {}, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value != null) node.setAttribute(name, value);
+  }
+  node.append(...nodesOf(children));
   return node;
 }
 
-const el = (tag, attributes = {}, ...children) =>
-  filled(document.createElement(tag), attributes, children);
+/** Gives a node these children. Whatever is unchanged stays, with its focus, selection and zoom. */
+function fill(node, ...children) {
+  const [old, fresh] = [[...node.childNodes], nodesOf(children)];
+  fresh.forEach((child, index) => (old[index] ? update(old[index], child) : node.append(child)));
+  old.slice(fresh.length).forEach((child) => child.remove());
+}
 
-const svg = (tag, attributes = {}, ...children) =>
-  filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+function update(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.dataset?.chart !== fresh.dataset?.chart) {
+    old.replaceWith(fresh);
+  } else if (fresh.figure) {
+    old.style.height = fresh.style.height;
+    old.figure = fresh.figure;
+  } else if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+  } else {
+    for (const name of old.getAttributeNames()) {
+      if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+    }
+    for (const { name, value } of fresh.attributes) old.setAttribute(name, value);
+    fill(old, [...fresh.childNodes]);
+  }
+}
 
 const quiet = (...children) => el("p", { class: "quiet" }, children);
 
-const panel = (title, ...children) => el("div", {}, el("h4", {}, title), children);
+const list = (lines) => el("ul", {}, lines.map((line) => el("li", {}, line)));
 
-/** A cell is text, or an element that is already a `td`. */
-function plainTable(header, rows, className) {
-  const cell = (one, at) =>
-    one?.tagName === "TD" ? one : el(at ? "td" : "th", { scope: at ? null : "row" }, one);
-  const heading = (one) => (one?.tagName === "TH" ? one : el("th", { scope: "col" }, one));
-  const head = el("thead", {}, el("tr", {}, header.map(heading)));
-  const body = el("tbody", {}, rows.map((row) => el("tr", {}, row.map(cell))));
-  return el("div", { class: "scroll", tabindex: 0 }, el("table", { class: className }, head, body));
+const button = (action, value, attributes, ...children) =>
+  el("button", { type: "button", "data-action": action, "data-value": value, ...attributes }, children);
+
+/** `cellStyle` gives the attributes of the cell in a row and a column. */
+function table({ header, rows }, cellStyle = () => ({}), attributes = {}) {
+  const cell = (text, row, column) =>
+    column ? el("td", cellStyle(row, column), text) : el("th", { scope: "row" }, text);
+  const head = el("tr", {}, header.map((name) => el("th", { scope: "col" }, name)));
+  const body = rows.map((texts, row) => el("tr", {}, texts.map((text, column) => cell(text, row, column))));
+  return el("div", { class: "scroll", tabindex: 0 },
+    el("table", attributes, el("thead", {}, head), el("tbody", {}, body)));
 }
 
-const wordsHeading = (text) => el("th", { scope: "col", class: "words" }, text);
+function code([purpose, text]) {
+  const copy = button("copy", null, { "aria-label": `Copy: ${purpose}` }, "Copy");
+  return [quiet(purpose), el("div", { class: "code" }, el("pre", {}, relocated(text)), copy)];
+}
 
-function code(purpose, text) {
-  const block = el("pre", {}, text);
-  const copy = (event) => {
-    getSelection().selectAllChildren(block);
-    navigator.clipboard?.writeText(text).then(() => (event.target.textContent = "Copied"), () => {});
-  };
-  const button = el("button", { type: "button", onclick: copy, "aria-label": `Copy: ${purpose}` }, "Copy");
-  return [quiet(purpose), el("div", { class: "code" }, block, button)];
+/** A report lies in its run's folder. If that has moved, the commands name its new place. */
+function relocated(command) {
+  const [home, url] = [state.home, new URL(".", location)];
+  if (!home || url.protocol !== "file:" || unescape(url.href) === unescape(home.url)) return command;
+  const folder = decodeURIComponent(url.pathname).replace(/^\/(?=\w:)|\/$/g, "");
+  const forShell = /^\w:/.test(folder) ? `"${folder}"` : `'${folder.replaceAll("'", "'\\''")}'`;
+  return command.includes(`(${home.python})`)
+    ? command.replace(home.python, () => JSON.stringify(folder))
+    : command.replace(` ${home.shell}`, () => ` ${forShell}`);
+}
+
+function panel(content, cellStyle) {
+  return el("div", { class: "panel" },
+    el("h4", {}, content.title),
+    content.figure && chart(content.figure, content.title),
+    content.table && table(content.table, cellStyle),
+    content.confusion && confusionTable(content.confusion),
+    content.code?.map(code),
+    content.note && quiet(content.note));
+}
+
+const panels = (contents) => contents.filter(Boolean).map((content) => panel(content));
+
+/** Reads a number as it is typed in a filter or a limit, such as 5M, 0.5ms or 256KB RAM. */
+function parseAmount(text) {
+  const [, number, prefix] = text.trim().toLowerCase().match(/^(\d*\.?\d+)[\s-]*((?!ms|mj|mac)[kmgt]|)[a-z%\s-]*$/) ?? [];
+  return Number(`${number}e${3 * ["", "k", "m", "g", "t"].indexOf(prefix)}`);
 }

@@ -1,104 +1,83 @@
 // The table of candidates: sorting, filtering, pages, and the CSV file.
 "use strict";
 
-const PAGE = 15;
-const PREFIXES = { "": 1, k: 1e3, m: 1e6, g: 1e9 };
+const PAGE_ROWS = 15;
 
-function remarks(one) {
-  const picks = ["best", "at-budget"].filter((role) => one.run.picks[role] === one.id);
-  return [...picks, one.on_front && "front", one.method, one.over_budget && "over budget", one.failure].filter(Boolean);
+const isText = (column) => column.words.length === 0;
+
+/** Returns a test of rows, or a hint if the term cannot be understood. */
+function readTerm(term) {
+  const { columns, rows } = state.table;
+  const [, name, sign, amount] = term.match(/^(.*?)([<>]=?|=)(.*)$/) ?? [];
+  if (!sign) {
+    const textOf = (row) => ` ${row.cells.filter((_, index) => !index || isText(columns[index])).join(" ")}`;
+    const test = (row) => (row.text ??= textOf(row).toLowerCase().replaceAll("+", " ")).includes(` ${term}`);
+    return rows.some(test) ? { test } : { hint: `No row has the word "${term}".` };
+  }
+  const index = columns.findIndex((column) => column.words.includes(name));
+  const names = columns.filter((column) => !isText(column)).map((column) => column.words[0]);
+  if (index < 0) return { hint: `There is no column "${name}". Compare one of: ${names.join(", ")}.` };
+  const limit = parseAmount(amount) * columns[index].scale;
+  if (Number.isNaN(limit)) return { hint: `Write a number after "${name}${sign}", such as 5M or 0.5.` };
+  const relation = (value) => (Math.abs(value - limit) < 1e-9 ? "=" : value < limit ? "<" : ">");
+  return { test: ({ values }) => values[index] != null && sign.includes(relation(values[index])) };
 }
 
-/** `word` is what a filter calls the column, and `scale` turns its numbers into the column's. */
-function tableColumns() {
-  const number = (word, name, key, shown, scale = 1) => ({ word, name, scale, read: (one) => one[key], shown: (one) => (one[key] == null ? "–" : shown(one[key])) });
-  const price = (word, metric) => ({
-    word,
-    name: METRICS[metric].timed ? METRICS[metric].unit.trim() : METRICS[metric].name,
-    scale: 1,
-    read: (one) => costOf(one, metric),
-    shown: (one) => (costOf(one, metric) == null ? "–" : (isPredicted(one, metric) ? "~" : "") + amount(metric, costOf(one, metric))),
-  });
-  const words = (name, read) => ({ name, read, shown: read, isWords: true });
-  const columns = [
-    { ...number("id", "Id", "id"), shown: (one) => candidateLink(one, `#${one.id}`) },
-    state.runs.length > 1 && words("Run", (one) => one.run.name),
-    words("Space", (one) => one.space),
-    ...accuracies(state.runs.some((run) => run.balanced)).map(([name, key]) => number(key.replace("_accuracy", ""), name, key, percent, 0.01)),
-    price("macs", "macs"), price("params", "params"), price("weights", "weight_bytes"),
-    price("ram", "peak_memory_bytes"), price("ms", "latency_ms"), price("mj", "energy_mj"),
-    number("px", "Pixels", "resolution", String),
-    number("score", "Score", "score", (score) => score.toFixed(1)),
-    number("epochs", "Epochs", "epochs", (epochs) => epochs.toFixed(1)),
-    words("Training", (one) => TRAINING[one.training]),
-    words("Notes", (one) => remarks(one).join(", ")),
-  ];
-  return columns.filter((column) => column && state.candidates.some((one) => column.read(one) != null));
+function filteredRows() {
+  const words = tableView.filter.toLowerCase().replace(/\s*([<>]=?|=)\s*/g, "$1").split(/[\s,;+]+/);
+  const terms = words.filter(Boolean).map(readTerm);
+  const rows = state.table.rows.filter((row) => terms.every(({ test }) => test?.(row)));
+  const { index, isDescending } = currentOrder();
+  const compare = (a, b) => (a == null) - (b == null) || (isDescending ? -1 : 1) * ((a > b) - (a < b));
+  rows.sort((a, b) => compare(a.values[index], b.values[index]));
+  return { rows, hint: terms.find((term) => term.hint)?.hint };
 }
 
-/** Each word must occur in the row, or be a comparison that holds, as in `macs<5M`. */
-function filteredRows(columns) {
-  const words = view.filter.toLowerCase().replace(/\s*([<>]=?|=)\s*/g, "$1").split(/\s+/).filter(Boolean);
-  const tests = words.map((word) => {
-    const [, name, sign, figure, prefix] = word.match(/^(\w+)([<>]=?|=)(\d*\.?\d+)((?!ms|mj)[kmg]|)[a-z%]*$/) ?? [];
-    const column = name && columns.find((one) => one.word === name || one.name.toLowerCase() === name);
-    if (column && !column.isWords) {
-      const limit = figure * PREFIXES[prefix] * column.scale;
-      const relation = (value) => (Math.abs(value - limit) < 1e-9 ? "=" : value < limit ? "<" : ">");
-      return (one) => column.read(one) != null && sign.includes(relation(column.read(one)));
-    }
-    const texts = columns.filter((one) => one.isWords);
-    return (one) => (one.text ??= [`#${one.id}`, ...texts.map(({ read }) => read(one))].join(" ").toLowerCase()).includes(word);
-  });
-  const { read } = columns.find((one) => one.name === view.sort) ?? columns[0];
-  const keyed = state.candidates.filter((one) => tests.every((test) => test(one))).map((one) => [read(one), one]);
-  const direction = view.descending ? -1 : 1;
-  keyed.sort(([a], [b]) => (a == null) - (b == null) || direction * ((a > b) - (a < b)));
-  return keyed.map(([, one]) => one);
+/** Until the reader chooses, the best on validation come first. */
+function currentOrder() {
+  const { columns } = state.table;
+  const isSorted = (column) => (tableView.sort ? column.key === tableView.sort : column.words.includes("val"));
+  const index = Math.max(0, columns.findIndex(isSorted));
+  return { index, isDescending: columns[index].descending !== tableView.isReversed };
 }
 
 function changeTable(changes) {
-  Object.assign(view, changes);
+  Object.assign(tableView, changes);
   drawTable();
 }
 
-function drawTable() {
-  byId("table-section").hidden = state.candidates.length === 0;
-  if (!state.candidates.length) return;
-  const columns = tableColumns();
-  const rows = filteredRows(columns);
-  view.page = Math.max(0, Math.min(view.page, Math.ceil(rows.length / PAGE) - 1));
-  const first = view.page * PAGE;
-  const heading = ({ name, isWords }) => {
-    const order = view.descending ? "descending" : "ascending";
-    const onclick = () => changeTable({ sort: name, descending: view.sort === name && !view.descending, page: 0 });
-    const arrow = view.sort === name && el("span", { "aria-hidden": true }, view.descending ? " ▼" : " ▲");
-    return el("th", { scope: "col", class: isWords ? "words" : null, "aria-sort": view.sort === name ? order : null },
-      el("button", { type: "button", class: "plain", "data-key": name, onclick }, name, arrow));
-  };
-  const row = (one) => el("tr", { class: [view.selected, view.pinned].includes(one.key) ? "chosen" : null },
-    columns.map(({ shown, isWords }) => el("td", { class: isWords ? "words" : null }, shown(one))));
-  const shown = rows.slice(first, first + PAGE);
-  fill(byId("table"), el("thead", {}, el("tr", {}, columns.map(heading))), el("tbody", {}, shown.map(row)));
-  const hasGuess = shown.some((one) => isPredicted(one, "latency_ms") || isPredicted(one, "energy_mj"));
-  fill(byId("count"),
-    rows.length ? `${first + 1} to ${first + shown.length} of ${rows.length.toLocaleString("en")}.` : "No candidate matches.",
-    hasGuess && " ~ marks a prediction.");
-  byId("earlier").disabled = first === 0;
-  byId("later").disabled = first + PAGE >= rows.length;
+function sortBy(key) {
+  const isSorted = state.table.columns[currentOrder().index].key === key;
+  changeTable({ sort: key, isReversed: isSorted && !tableView.isReversed, page: 0 });
 }
 
-/** A spreadsheet would run text that starts like a formula; an apostrophe keeps it text. */
-function csvCell(value) {
-  if (typeof value !== "string") return value ?? "";
-  return `"${(/^\s*[=+\-@]|^[\t\r]/.test(value) ? `'${value}` : value).replaceAll('"', '""')}"`;
+function drawTable() {
+  const { columns } = state.table;
+  byId("table-section").hidden = columns.length === 0;
+  if (!columns.length) return;
+  const [{ rows, hint }, order, chosen] = [filteredRows(), currentOrder(), shownKeys()];
+  tableView.page = Math.max(0, Math.min(tableView.page, Math.ceil(rows.length / PAGE_ROWS) - 1));
+  const first = tableView.page * PAGE_ROWS;
+  const shown = rows.slice(first, first + PAGE_ROWS);
+  const style = (index) => ({ class: isText(columns[index]) ? "words" : null });
+  const heading = ({ key, name }, index) => {
+    const [sorted, arrow] = index !== order.index ? [] : order.isDescending ? ["descending", " ▼"] : ["ascending", " ▲"];
+    return el("th", { scope: "col", "aria-sort": sorted, ...style(index) },
+      button("sort", key, { class: "plain" }, name, el("span", { "aria-hidden": true }, arrow)));
+  };
+  const line = ({ key, cells }) => el("tr", { class: chosen.includes(key) ? "chosen" : null },
+    cells.map((text, index) => el("td", style(index), index ? text : button("reveal", key, { class: "link" }, text))));
+  fill(byId("table"), el("thead", {}, el("tr", {}, columns.map(heading))), el("tbody", {}, shown.map(line)));
+  fill(byId("count"),
+    rows.length ? `${first + 1} to ${first + shown.length} of ${rows.length.toLocaleString("en")}.` : hint ?? "No candidate matches.",
+    shown.some((row) => row.cells.some((text) => text.startsWith("~"))) && " ~ marks a prediction.");
+  byId("earlier").disabled = first === 0;
+  byId("later").disabled = first + PAGE_ROWS >= rows.length;
 }
 
 function downloadCsv() {
-  const keys = [...(state.candidates.some((one) => one.space) ? ["space"] : []), ...state.runs[0].columns];
-  const rows = filteredRows(tableColumns()).map((one) => [one.run.name, ...keys.map((key) => one[key])]);
-  const text = [["run", ...keys], ...rows].map((row) => row.map(csvCell).join(",")).join("\r\n");
-  const href = URL.createObjectURL(new Blob(["\ufeff", text, "\r\n"], { type: "text/csv" }));
+  const lines = filteredRows().rows.map((row) => row.csv);
+  const href = URL.createObjectURL(new Blob(["\ufeff", state.table.csv, ...lines], { type: "text/csv" }));
   el("a", { href, download: "candidates.csv" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
