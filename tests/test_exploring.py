@@ -16,7 +16,7 @@ from nas import blocks
 from nas.cli.main import main
 from nas.exploration.distributions import curves, matching_weights
 from nas.exploration.factors import factors_of
-from nas.exploration.importance import judge
+from nas.exploration.importance import importances
 from nas.exploration.scaling import exponents
 from nas.exploration.slowness import slowness
 from nas.runs.results import Results
@@ -44,16 +44,16 @@ def test_the_planted_decision_is_found_and_the_costly_one_is_not(tmp_path, gain_
             0.7 + 0.08 * (choices["key"] == 3) + size + Random(network.fingerprint).gauss(0, 0.01)
         )
 
-    found = nas.explore(
+    exploration = nas.explore(
         space=planted, budget="20M-MACs", evaluator=accuracy, trials=100, out=tmp_path, **TASK
     )
-    decisions = found.decisions.set_index("decision")
+    decisions = exploration.decisions.set_index("decision")
     assert list(decisions.index[decisions.matters]) == ["key"]
     assert decisions.best["key"] == [3]
     assert decisions.low["key"] > 0.6 > 0.05 > decisions.high["ballast"]
-    effects = found.options[found.options.decision == "key"].effect
+    effects = exploration.options[exploration.options.decision == "key"].effect
     assert effects.max() - effects.min() == pytest.approx(0.08, abs=0.015)
-    assert tomllib.loads(found.study())["decisions"] == {"key": [3]}
+    assert tomllib.loads(exploration.study())["decisions"] == {"key": [3]}
 
 
 def test_an_impossible_budget_is_refused_before_the_images_are_read(photos, tmp_path, monkeypatch):
@@ -67,10 +67,12 @@ def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
         return min(0.9, 0.3 + 0.1 * choices.get("depth", 1.5))
 
     options = {"budget": "30M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
-    found = nas.explore(space="scale:resnet20", **options, **TASK)
-    assert "depth" in set(found.decisions.decision[found.decisions.matters])
-    assert "Search the narrowed space" in Results(found.run).folder.report_file.read_text("utf-8")
-    decisions = tomllib.loads(found.study())["decisions"]
+    exploration = nas.explore(space="scale:resnet20", **options, **TASK)
+    assert "depth" in set(exploration.decisions.decision[exploration.decisions.matters])
+    assert "Search the narrowed space" in (tmp_path / "report.html").read_text(
+        "utf-8"
+    )
+    decisions = tomllib.loads(exploration.study())["decisions"]
     assert (
         nas.open_space("scale:resnet20", input="3x16x16", classes=4, decisions=decisions).size > 1
     )
@@ -85,18 +87,18 @@ def test_decisions_without_any_effect_seldom_matter():
             1.0 + drawn.sum(1),
             [dict(zip(decisions, row, strict=True)) for row in drawn],
         )
-        found = judge(factors_of(decisions), choices, costs, rng.normal(-np.log(costs), 0.1))
-        alarms += next(found)["matters"]
+        rows = importances(factors_of(decisions), choices, costs, rng.normal(-np.log(costs), 0.1))
+        alarms += next(rows)["matters"]
     assert alarms <= 3
 
 
 def test_the_exponents_are_those_of_a_planted_optimum():
     depth, resolution, cost = np.random.default_rng(0).uniform(-1, 1, (3, 400))
     width = (cost - depth - 2 * resolution) / 2
-    badness = (depth - 0.3 * cost) ** 2 + (resolution - 0.1 * cost) ** 2 - cost
+    losses = (depth - 0.3 * cost) ** 2 + (resolution - 0.1 * cost) ** 2 - cost
     shapes = np.exp(np.column_stack([depth, width, resolution]))
-    found = [one["exponent"] for one in exponents(shapes, np.exp(cost), badness)]
-    assert found == pytest.approx([0.3, 0.25, 0.1], abs=0.06)
+    fitted = [row["exponent"] for row in exponents(shapes, np.exp(cost), losses)]
+    assert fitted == pytest.approx([0.3, 0.25, 0.1], abs=0.06)
 
 
 def test_a_space_gains_nothing_from_having_been_sampled_at_higher_costs():
@@ -107,17 +109,17 @@ def test_a_space_gains_nothing_from_having_been_sampled_at_higher_costs():
     )
     gaps = []
     for weight in (1.0, matching_weights(samples)):
-        found = curves(samples.assign(weight=weight), 1)
-        assert (found.low <= found.share + 1e-9).all() and (found.share <= found.high + 1e-9).all()
-        gaps.append(found.groupby("result").share.agg(np.ptp).mean())
+        rows = curves(samples.assign(weight=weight), 1)
+        assert (rows.low <= rows.share + 1e-9).all() and (rows.share <= rows.high + 1e-9).all()
+        gaps.append(rows.groupby("result").share.agg(np.ptp).mean())
     assert gaps[1] < 0.04 < 0.25 < gaps[0]
 
 
 def test_a_block_that_takes_three_times_as_long_for_each_mac_is_said_to():
     quick, slow = Block("a", "quick", (), macs=300), Block("b", "slow", (), macs=100)
     quick.latency_share = slow.latency_share = 0.5
-    found = {one["block"]: one["slowness"] for one in slowness([([quick, slow], 2.0)] * 4)}
-    assert found == pytest.approx({"slow": 2, "quick": 2 / 3})
+    ratios = {row["block"]: row["slowness"] for row in slowness([([quick, slow], 2.0)] * 4)}
+    assert ratios == pytest.approx({"slow": 2, "quick": 2 / 3})
 
 
 def test_trained_families_are_matched_resume_and_narrow_to_a_search(
@@ -137,8 +139,8 @@ def test_trained_families_are_matched_resume_and_narrow_to_a_search(
     run = nas.open_run(out)
     costs = run.exploration.samples.groupby("space").cost.agg(list)
     assert costs["plain"] == pytest.approx(costs["mobile"], rel=0.25)
-    assert [len(one.finished) for one in Results(run).candidates] == [1] * 6
-    assert len({one.result.images for one in Results(run).candidates}) == 1
+    assert [len(c.finished) for c in Results(run).candidates] == [1] * 6
+    assert len({c.result.images for c in Results(run).candidates}) == 1
     assert len(run.exploration.blocks) > 0
     study = run.exploration.write_study(tmp_path / "next.toml", "mobile")
     monkeypatch.chdir(tmp_path)

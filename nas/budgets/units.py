@@ -32,9 +32,9 @@ METRICS = {
         CostMetric(ENERGY, "energy", "mJ", " mJ", "Energy (mJ)"),
     )
 }
-COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # from the graph alone
+COUNTED = tuple(key for key in METRICS if key not in (LATENCY, ENERGY))  # The graph gives these.
 
-_NUMBER = r"\.?\d(?:[\d.,_'\s]*\d)?\.?"  # with any separators, which `_plain_number` then judges
+_NUMBER = r"\.?\d(?:[\d.,_'\s]*\d)?\.?"  # `_plain_number` then judges any separators.
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _PREFIXES |= {"ki": 2**10, "mi": 2**20, "gi": 2**30}
 _COUNTED_UNITS = (  # Each has its spelling, its metric, and how much of the metric one unit is.

@@ -1,4 +1,4 @@
 """Design-space exploration: sampling spaces at matched cost, and explaining what matters."""
 
-# What a sample is judged by.
+# A sample is judged by one of these.
 ERROR, SCORE, LATENCY = "error", "score", "latency"

@@ -12,7 +12,7 @@ import pandas as pd
 
 from nas.exploration import ERROR, SCORE, distributions
 from nas.exploration.factors import WIDTHS, factors_of
-from nas.exploration.importance import MIN_SAMPLES, judge
+from nas.exploration.importance import MIN_SAMPLES, importances
 from nas.exploration.narrowing import narrowed_study, write_study
 from nas.exploration.scaling import DIMENSIONS, exponents
 from nas.exploration.slowness import slowness
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 TABLES = ("spaces", "distributions", "decisions", "options", "scaling", "blocks", "samples")
 
-_MIN_ERROR = 0.01  # added before the logarithm, as a small set can have no errors at all
+_MIN_ERROR = 0.01  # This is added before the logarithm, as a small set can have no errors at all.
 _BOUNDS = ["low", "high"]
 
 
@@ -53,13 +53,14 @@ class Exploration:
     @cached_property
     def samples(self) -> pd.DataFrame:
         """`result` is the error as a fraction, the score, or the latency in milliseconds."""
+        metric = self.results.minimize[0]
         rows = [
-            {"space": space, "id": one.id, "cost": getattr(one.costs, self.results.minimize[0])}
+            {"space": space, "id": candidate.id, "cost": getattr(candidate.costs, metric)}
             | {"result": result, **sample}
             for space in self.plan.spaces
-            for one in self.results.candidates
-            if (sample := self._details.get(one.id, {}).get(SAMPLES, {}).get(space))
-            and (result := self._result(one)) is not None
+            for candidate in self.results.candidates
+            if (sample := self._details.get(candidate.id, {}).get(SAMPLES, {}).get(space))
+            and (result := self._result(candidate)) is not None
         ]
         frame = pd.DataFrame(
             rows, columns=["space", "id", "cost", "result", *DIMENSIONS, "choices"]
@@ -69,7 +70,7 @@ class Exploration:
     def _result(self, candidate: Candidate) -> float | None:
         if self.outcome != ERROR:
             return candidate.score if self.outcome == SCORE else self._latency(candidate)
-        if candidate.state == FAILED:  # or a space would be judged by its survivors
+        if candidate.state == FAILED:  # A space must not be judged by its survivors alone.
             return 1 - 1 / candidate.network.classes
         if candidate.result:  # A score is an accuracy, or else the negative of an error.
             return int(self.results.objective.higher_is_better) - candidate.val_score
@@ -96,18 +97,18 @@ class Exploration:
     def decisions(self) -> pd.DataFrame:
         """`importance` is a share of the variance among networks of equal cost."""
         columns = ["space", "decision", "importance", *_BOUNDS, "matters", "best"]
-        return pd.DataFrame(self._judged, columns=columns)
+        return pd.DataFrame(self._importances, columns=columns)
 
     @cached_property
     def options(self) -> pd.DataFrame:
         """`effect` is the change in the result, against the average network of equal cost."""
         rows = []
-        for one in self._judged:
-            usual = self.samples.result[self.samples.space == one["space"]].median()
-            for level in one["effects"]:
+        for decision in self._importances:
+            usual = self.samples.result[self.samples.space == decision["space"]].median()
+            for level in decision["effects"]:
                 changes = [self._change(level[key], usual) for key in ("effect", *_BOUNDS)]
                 bounds = dict(zip(_BOUNDS, sorted(changes[1:]), strict=True))
-                rows.append(one | level | bounds | {"effect": changes[0]})
+                rows.append(decision | level | bounds | {"effect": changes[0]})
         return pd.DataFrame(
             rows, columns=["space", "decision", "options", "effect", *_BOUNDS, "best"]
         )
@@ -116,12 +117,11 @@ class Exploration:
     def scaling(self) -> pd.DataFrame:
         """The best network's depth, width and resolution grow as cost to these exponents."""
         rows = [
-            {"space": space, **one}
-            for space, own, badness in self._by_space()
-            if self.plan.spaces[space].scale in WIDTHS  # or no shape can be had at another cost
-            for one in exponents(
-                own[list(DIMENSIONS)].to_numpy(float), own.cost.to_numpy(), badness
-            )
+            {"space": space, **row}
+            for space, own, losses in self._by_space()
+            # Without a global width, no shape can be had at another cost.
+            if self.plan.spaces[space].scale in WIDTHS
+            for row in exponents(own[list(DIMENSIONS)].to_numpy(float), own.cost.to_numpy(), losses)
         ]
         return pd.DataFrame(
             rows, columns=["space", "dimension", "exponent", *_BOUNDS, "per_doubling", "settled"]
@@ -131,14 +131,14 @@ class Exploration:
     def blocks(self) -> pd.DataFrame:
         """`slowness` is a block's time for each MAC on the target, over the average block's."""
         timed = [
-            (blocks_of(one.network, found["shares"]), found["ms"])
-            for one in self.results.candidates
-            if (found := self._details.get(one.id, {}).get(LATENCY_SHARES))
+            (blocks_of(candidate.network, timing["shares"]), timing["ms"])
+            for candidate in self.results.candidates
+            if (timing := self._details.get(candidate.id, {}).get(LATENCY_SHARES))
         ]
         return pd.DataFrame(slowness(timed), columns=["block", "networks", "slowness", *_BOUNDS])
 
     def study(self, space: str | None = None) -> str:
-        """A study file for the space, by default the best, with only its best options."""
+        """Returns a study file for the space, by default the best, with only its best options."""
         known = list(self.spaces.space)
         if not known or space not in (None, *known):
             raise InputError(
@@ -155,10 +155,10 @@ class Exploration:
         return Path(path)
 
     def to_dict(self) -> dict[str, Any]:
-        """Every table, as rows."""
+        """Returns every table as a list of rows."""
         frames = {name: getattr(self, name) for name in TABLES}
         frames["samples"] = self.samples.drop(columns="choices")
-        tables = {name: json.loads(one.to_json(orient="records")) for name, one in frames.items()}
+        tables = {name: json.loads(frames[name].to_json(orient="records")) for name in TABLES}
         return {
             "outcome": self.outcome,
             "judge": self.plan.judge,
@@ -169,27 +169,25 @@ class Exploration:
     @cached_property
     def predicted(self) -> list[str]:
         """Those of "cost", "result" and "blocks" that are not all measured."""
-        shares = (one.get(LATENCY_SHARES) for one in self._details.values())
-        found = {
-            "cost": any(
-                one.is_predicted(self.results.minimize[0]) for one in self.results.candidates
-            ),
-            "result": self.outcome == SCORE
-            or (self.outcome != ERROR and self.results.state.remote),
-            "blocks": any(not one["measured"] for one in shares if one),
+        run = self.results
+        timings = (details.get(LATENCY_SHARES) for details in self._details.values())
+        is_predicted = {
+            "cost": any(candidate.is_predicted(run.minimize[0]) for candidate in run.candidates),
+            "result": self.outcome == SCORE or (self.outcome != ERROR and run.state.remote),
+            "blocks": any(not timing["measured"] for timing in timings if timing),
         }
-        return [name for name, is_so in found.items() if is_so]
+        return [name for name in is_predicted if is_predicted[name]]
 
     @cached_property
-    def _judged(self) -> list[dict[str, Any]]:
+    def _importances(self) -> list[dict[str, Any]]:
         return [
-            {"space": space, **one}
-            for space, own, badness in self._by_space()
-            for one in judge(
+            {"space": space, **row}
+            for space, own, losses in self._by_space()
+            for row in importances(
                 factors_of(self.plan.spaces[space].decisions),
                 list(own.choices),
                 own.cost.to_numpy(float),
-                badness,
+                losses,
             )
         ]
 
@@ -198,14 +196,14 @@ class Exploration:
         for space, own in self.samples.groupby("space", sort=False):
             if len(own) >= MIN_SAMPLES:
                 results = own.result.to_numpy(float)
-                badness = -results if self.outcome == SCORE else np.log(results + self._floor)
-                yield str(space), own, badness
+                losses = -results if self.outcome == SCORE else np.log(results + self._floor)
+                yield str(space), own, losses
 
     @property
     def _floor(self) -> float:
         return _MIN_ERROR if self.outcome == ERROR else 0
 
-    def _change(self, badness: float, usual: float) -> float:
+    def _change(self, loss: float, usual: float) -> float:
         if self.outcome == SCORE:
-            return -badness
-        return float((usual + self._floor) * np.expm1(min(badness, 5)))
+            return -loss
+        return float((usual + self._floor) * np.expm1(min(loss, 5)))

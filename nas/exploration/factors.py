@@ -8,16 +8,16 @@ from typing import NamedTuple
 from search_spaces.spaces.random_choices import role
 from search_spaces.spaces.space import Option
 
-WIDTHS = ("width", "coefficient")  # the decisions by which a whole network is scaled onto a cost
+WIDTHS = ("width", "coefficient")  # These decisions scale a whole network onto a cost.
 
-_MAX_APART = 8  # a sample cannot tell more decisions of one role from each other
+_MAX_APART = 8  # A sample cannot tell more decisions of one role from each other.
 
 
 class Factor(NamedTuple):
     name: str
     members: list[str]
     options: tuple[Option, ...]
-    patterns: list[str]  # that name its members, and no others
+    patterns: list[str]  # These match its members, and no other decisions.
 
 
 def factors_of(decisions: Mapping[str, Sequence[Option]]) -> list[Factor]:
@@ -25,12 +25,12 @@ def factors_of(decisions: Mapping[str, Sequence[Option]]) -> list[Factor]:
     for name, options in decisions.items():
         if len(options) > 1:
             roles[role(name), tuple(options)].append(name)
-    found = []
+    factors = []
     for (pattern, options), names in roles.items():
         if len(names) <= _MAX_APART:
-            found += [Factor(name, [name], options, [name]) for name in names]
+            factors += [Factor(name, [name], options, [name]) for name in names]
         elif matching(decisions, pattern) == names:
-            found.append(Factor(pattern, names, options, [pattern]))
+            factors.append(Factor(pattern, names, options, [pattern]))
         else:
-            found.append(Factor(f"{names[0]} and its like", names, options, names))
-    return found
+            factors.append(Factor(f"{names[0]} and its like", names, options, names))
+    return factors

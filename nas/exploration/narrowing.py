@@ -20,10 +20,11 @@ def narrowed_study(plan: ExplorationPlan, name: str, best: Mapping[str, Sequence
     space = plan.spaces[name]
     options = {"space": space.source, **plan.options}
     # A Python object gets a value that is refused, so that the file cannot search something else.
-    lines = [f"{key} = {_toml(FROM_PYTHON if v is None else v)}" for key, v in options.items()]
+    values = {key: FROM_PYTHON if value is None else value for key, value in options.items()}
+    lines = [f"{key} = {_toml(value)}" for key, value in values.items()]
     decisions: dict[str, Sequence[Option]] = {key: space.decisions[key] for key in space.pinned}
     for factor in factors_of(space.decisions):
-        # A search needs every width. Narrowing some decisions would pin those that they hang on.
+        # A search needs every width. Narrowing some decisions would pin those they depend on.
         is_free = all(len(space.decisions[key]) == 1 for key in space.implied.get(factor.name, ()))
         if factor.name in best and is_free and not (space.scale and factor.name in WIDTHS):
             decisions = {k: v for k, v in decisions.items() if k not in factor.members}

@@ -15,10 +15,12 @@ from search_spaces.graph.costs import Costs
 from search_spaces.graph.network import Network
 from search_spaces.spaces.space import Choices, Space
 
-_SPAN = 4  # of costs: wide enough to show how shape changes with cost
-_NEAR = 0.8  # of its target, for a scaled network
+# These were chosen by hand.
+_SPAN = 4  # Costs span this ratio, which is enough to show how shape changes with cost.
+_NEAR = 0.8  # A scaled network must reach this share of its target.
 _ATTEMPTS = 100
-_GOLDEN = 0.618034  # steps of it cover the span evenly, however many are taken
+
+_GOLDEN = 0.618034  # Steps of the golden ratio cover the span evenly, however many are taken.
 
 
 class Band(NamedTuple):
@@ -27,28 +29,28 @@ class Band(NamedTuple):
 
 
 def scale_of(space: Space) -> str | None:
-    """The decision that moves a network onto a cost, if there is one."""
+    """Returns the decision that moves a network onto a cost, if there is one."""
     return next((name for name in space.scales[:1] if len(space.decisions[name]) > 1), None)
 
 
 def common_band(contexts: Sequence[SearchContext]) -> Band:
-    """The costs, in the first budget's metric, that every space reaches."""
+    """Returns the costs, in the first budget's metric, that every space reaches."""
     metric = contexts[0].metrics[0]
-    ranges = [reachable(one.space, metric) for one in contexts]
+    ranges = [reachable(context.space, metric) for context in contexts]
     high = min(contexts[0].budget.limits[metric], *(most for _, most in ranges))
     low = max(least for least, _ in ranges)
     if _NEAR * low > high:
         spans = (
-            f"{one.space.name} {' to '.join(format_cost(metric, end) for end in ends)}"
-            for one, ends in zip(contexts, ranges, strict=True)
+            f"{context.space.name} {' to '.join(format_cost(metric, end) for end in ends)}"
+            for context, ends in zip(contexts, ranges, strict=True)
         )
         raise InputError(f"the spaces have no cost in common: {'; '.join(spans)}")
-    if any(scale_of(one.space) for one in contexts):
+    if any(scale_of(context.space) for context in contexts):
         low = max(low, high / _SPAN)
     return Band(min(low, high), high)
 
 
-def uniform(space: Space, rng: Random) -> Choices:
+def _random_choices(space: Space, rng: Random) -> Choices:
     """Decisions that are judged together lean the same way, or all networks would be one blend."""
     choices = {name: options[0] for name, options in space.decisions.items()}
     for _, members, options, _ in factors_of(space.decisions):
@@ -61,27 +63,29 @@ def uniform(space: Space, rng: Random) -> Choices:
 def sampled(
     context: SearchContext, band: Band, number: int, seen: Collection[str]
 ) -> Proposal | None:
-    """None if the space seems to have no other network in the band."""
+    """Returns a new network in the band, or None if the space seems to have no other."""
     space, metric = context.space, context.metrics[0]
     rng, is_scaled = Random(f"{context.seed} sample {space.name} {number}"), bool(scale_of(space))
-    target = band.high * (band.low / band.high) ** (number * _GOLDEN % 1 * is_scaled)
+    place = number * _GOLDEN % 1 if is_scaled else 0
+    target = band.high * (band.low / band.high) ** place
 
     def usage(network: Network, costs: Costs) -> float:
         return max(budget_usage(context.budget)(network, costs), getattr(costs, metric) / target)
 
     # Fitting changes more than the scale where it must, so it is the last resort.
     for attempt in range(2 * context.affordable(_ATTEMPTS, seconds=1)):
-        choices, found = uniform(space, rng), None
+        choices, proposal = _random_choices(space, rng), None
         is_strict = attempt < context.affordable(_ATTEMPTS, seconds=1)
         if is_scaled or not is_strict:
             with suppress(Unbuildable):
-                found = fit(space, choices, usage, context.smallest.choices, rng)
+                proposal = fit(space, choices, usage, context.smallest.choices, rng)
         else:
-            found = propose(space, choices, usage)
-        if not found or found.usage > 1 or found.network.fingerprint in seen:
+            proposal = propose(space, choices, usage)
+        if not proposal or proposal.usage > 1 or proposal.network.fingerprint in seen:
             continue
         least = _NEAR * (target if is_scaled and is_strict else band.low)
-        is_bent = any(found.used[k] != choices[k] for k in found.used if k not in space.scales)
-        if getattr(found.costs, metric) >= least and not (is_strict and is_bent):
-            return found
+        unscaled = (name for name in proposal.used if name not in space.scales)
+        is_altered = any(proposal.used[name] != choices[name] for name in unscaled)
+        if getattr(proposal.costs, metric) >= least and not (is_strict and is_altered):
+            return proposal
     return None

@@ -20,7 +20,7 @@ def describe_space(space: Space) -> dict[str, Any]:
 
 
 def _patterns(decisions: Decisions) -> Decisions:
-    """Decisions that differ only in their numbers, under one wildcard name."""
+    """Joins the decisions that differ only in their numbers under one wildcard name."""
     groups: dict[str, Decisions] = defaultdict(dict)
     for name, options in decisions.items():
         groups[role(name)][name] = options
