@@ -288,8 +288,8 @@ def test_names_stay_text_and_a_hidden_run_gives_no_answer(page, made_up, tmp_pat
         made.add(8, result=0.99)
     page.goto(nas.write_dashboard([path, made_up], tmp_path / "page.html").as_uri())
     expect(page.locator("#front .legend")).to_contain_text(path.name)
-    budgets = [f"Budget of {path.name}: 800M MACs", "Budget of run: 1G MACs"]
-    expect(page.locator("#front .annotation")).to_have_text(budgets)
+    budgets = [f"Budget: 800M MACs ({path.name})", "Budget: 1G MACs (run)"]
+    expect(page.locator("#front .legendtext")).to_contain_text(budgets)
     expect(page.locator(".confusion tbody th")).to_contain_text(classes)
     assert page.locator("img, a").count() == 0
     assert {row["run"] for row in download(page)} == {f"'{path.name}", "run"}
@@ -345,7 +345,7 @@ def test_stored_runs_with_int8_packed_weights_and_a_cut(page, stored):
     (original,) = cut.state.originals.values()
     page.locator("#picks button").first.click()
     page.get_by_role("button", name="Beside the original").click()
-    expect(page.locator("#details h3")).to_contain_text(["Original train", f"#{cut.best.id} "])
+    expect(page.locator("#details h3")).to_contain_text(["Original (train)", f"#{cut.best.id} "])
     ratio = cut.best.costs.macs / original.costs["macs"]
     expect(page.locator("#details dl")).to_contain_text(
         [f"Test accuracy{original.test['accuracy']:.1%}", f"×{ratio:.2f}"]

@@ -69,9 +69,7 @@ def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     options = {"budget": "30M-MACs", "evaluator": accuracy, "trials": 40, "out": tmp_path}
     exploration = nas.explore(space="scale:resnet20", **options, **TASK)
     assert "depth" in set(exploration.decisions.decision[exploration.decisions.matters])
-    assert "Search the narrowed space" in (tmp_path / "report.html").read_text(
-        "utf-8"
-    )
+    assert "Search the narrowed space" in (tmp_path / "report.html").read_text("utf-8")
     decisions = tomllib.loads(exploration.study())["decisions"]
     assert (
         nas.open_space("scale:resnet20", input="3x16x16", classes=4, decisions=decisions).size > 1

@@ -44,14 +44,17 @@ def axis(title: str, **more: Any) -> Json:
     return {"title": {"text": title, "standoff": 8}, **more}
 
 
-def log_axis(title: str, tickformat: str = "~r") -> Json:
-    return axis(title, type="log", tickformat=tickformat, nticks=7)
+def log_axis(title: str, values: Sequence[float], **more: Any) -> Json:
+    """Ticks are at each power of ten, or at 1, 2 and 5. Plotly's own would run into each other."""
+    ratio = max(values) / min(values)
+    ticks = {"dtick": 1 if ratio > 200 else "D2"} if ratio > 5 else {"nticks": 6}
+    return axis(title, type="log", tickformat="~r", **ticks) | more
 
 
-def cost_axis(cost: str) -> Json:
+def cost_axis(cost: str, values: Sequence[float]) -> Json:
     suffix = "B" if cost.endswith("bytes") else ""
-    ticks = "~s" if cost in COUNTED else "~r"
-    return log_axis(METRICS[cost].title, ticks) | {"ticksuffix": suffix, "uirevision": cost}
+    style = {"tickformat": "~s" if cost in COUNTED else "~r", "ticksuffix": suffix}
+    return log_axis(METRICS[cost].title, values, uirevision=cost, **style)
 
 
 def metric_axis(metric: Metric, title: str) -> Json:

@@ -59,7 +59,7 @@ def check_panels(views: Sequence[RunView]) -> Iterator[Json]:
         ends = [min(map(min, pairs)), max(map(max, pairs))]
         line = {"color": charts.GREY, "dash": "dot", "width": 1}
         traces.append({"x": ends, "y": ends, "mode": "lines", "line": line, "hoverinfo": "skip"})
-        axes = charts.log_axis("Predicted (ms)"), charts.log_axis("Measured (ms)")
+        axes = charts.log_axis("Predicted (ms)", ends), charts.log_axis("Measured (ms)", ends)
         yield panel(
             "Predicted against measured latency",
             f"{close} of {len(pairs)} were predicted within 10%.",

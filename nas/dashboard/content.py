@@ -143,6 +143,8 @@ def _estimates(run: Results) -> list[str]:
     }
     findings = []
     for agreement in run.agreement if run.state.design else ():
+        if not agreement.decided:
+            continue
         estimate, training = words[agreement.estimate]
         findings.append(
             f"{estimate} ordered {agreement.agreed} of {format_quantity(agreement.decided, 'pair')}"

@@ -59,13 +59,14 @@ def _overall_panels(view: RunView, exploration: Exploration) -> Iterator[Json]:
     note = "Click one to see its network."
     if "cost" in exploration.predicted:
         note += " These costs are mostly predicted."
-    chart = charts.figure(points, charts.cost_axis(view.run.minimize[0]), results)
-    yield panel("Every sample", note, figure=chart)
+    costs = charts.cost_axis(view.run.minimize[0], exploration.samples.cost.tolist())
+    yield panel("Every sample", note, figure=charts.figure(points, costs, results))
     yield panel((table := space_table(exploration)).title, table=table)
     if blocks := list(exploration.blocks.itertuples()):
         shown = blocks[:_SLOWEST] + blocks[_SLOWEST:][-_QUICKEST:]
         bars = [(row.block, row.slowness, row.low, row.high, row.low > 1) for row in shown]
-        chart = _interval_chart(bars, charts.log_axis("Time for each MAC"))
+        ends = [1, *(row.slowness for row in shown if row.slowness)]
+        chart = _interval_chart(bars, charts.log_axis("Time for each MAC", ends))
         chart["layout"]["shapes"] = [charts.upright(1, charts.GREY)]
         how = "Predicted for" if "blocks" in exploration.predicted else "Measured with"
         note = f"The average block takes 1. {how} {view.run.target} on {view.run.state.hardware}."
@@ -118,7 +119,8 @@ def _shape_panel(view: RunView, exploration: Exploration, space: str) -> Json:
     note = f"The colour is the {outcome.label}, and yellow is better."
     if most > least:
         note += f" Larger dots have larger inputs, from {least} to {most} px."
-    axes = charts.axis("Depth (convolutions)"), charts.log_axis("Width (channels)")
+    widths = [row.width for row in shown]
+    axes = charts.axis("Depth (convolutions)"), charts.log_axis("Width (channels)", widths)
     chart = charts.figure([_points(view, exploration, shown, "depth", "width", marker)], *axes)
     return panel("Depth, width and resolution", note, figure=chart)
 

@@ -24,7 +24,13 @@ if TYPE_CHECKING:
 
 _REFERENCES = {"mobilenet_v3_small": "MobileNetV3-Small", "resnet18": "ResNet-18"}
 _LABEL_GAP = 0.09  # Labels are this share of the axis apart, which is enough on a phone.
-_STRIP = 0.15  # Networks without a result lie in a strip of this share of the height.
+
+# Networks without a result lie in a strip below the others, which has this share of the height.
+_STRIP = 0.17
+_STRIP_AXIS: Json = {"range": [-0.7, 3.7], "fixedrange": True, "showgrid": False, "zeroline": False}
+_STRIP_AXIS |= {"tickvals": [1.5], "ticktext": ["No<br>result"]}
+_STRIP_SHADE: Json = {"type": "rect", "xref": "paper", "yref": "paper", "x0": 0, "x1": 1, "y0": 0}
+_STRIP_SHADE |= {"fillcolor": charts.GREY, "opacity": 0.1, "line": {"width": 0}}
 
 
 def front_figure(run: Results) -> "go.Figure":
@@ -42,48 +48,40 @@ def objective_axis(views: Sequence[RunView]) -> Json:
 
 def front_chart(views: Sequence[RunView], cost: str) -> Json:
     references = {name: amount for view in views for name, amount in _references(view.run, cost)}
-    budgets = _budgets(views, cost)
+    budgets = _budget_lines(views, cost)
     networks = [c for view in views for c in (*view.run.candidates, *view.originals.values())]
-    amounts = [*(getattr(c.costs, cost) for c in networks), *references.values(), *budgets]
-    logs = [log10(amount) for amount in amounts if amount] or [0]
-    room = 0.05 * max(max(logs) - min(logs), 1)
-    low, high = min(logs) - room, max(logs) + room
+    amounts = [amount for c in networks if (amount := getattr(c.costs, cost))]
+    amounts = [*amounts, *references.values(), *budgets] or [1]
+    low, high = log10(min(amounts)), log10(max(amounts))
+    room = 0.05 * max(high - low, 1)
 
-    labelled = _labelled(views, cost, _LABEL_GAP * (high - low))
+    labelled = _labelled(views, cost, _LABEL_GAP * (high - low + 2 * room))
     traces = [trace for view in views for trace in _run_traces(view, cost, labelled)]
     traces += [_reference_trace(references, cost, (low + high) / 2), *_legend(traces)]
     has_results = any(c.result for c in networks)
     has_strip = any(trace.get("yaxis") and trace["x"] for trace in traces)
     strip = (_STRIP if has_strip else 0.01) if has_results else 0.96
-    shading = {"type": "rect", "xref": "paper", "yref": "paper", "x0": 0, "x1": 1, "y0": 0}
-    shading |= {"y1": strip, "fillcolor": charts.GREY, "opacity": 0.1, "line": {"width": 0}}
+    x = charts.cost_axis(cost, amounts)
     return charts.figure(
         [trace | {"uid": f"trace{index}"} for index, trace in enumerate(traces)],
-        charts.cost_axis(cost) | {"range": [low, high], "anchor": "y2" if has_strip else "y"},
+        x | {"range": [low - room, high + room], "anchor": "y2" if has_strip else "y"},
         objective_axis(views) | {"visible": has_results, "domain": [strip + 0.03, 1]},
-        yaxis2={"visible": has_strip, "domain": [0, strip], "range": [-0.7, 3.7]}
-        | {"fixedrange": True, "showgrid": False, "zeroline": False}
-        | {"tickvals": [1.5], "ticktext": ["No<br>result"]},
-        shapes=[shading | {"visible": has_strip}]
-        + [charts.upright(limit, charts.LIMIT) for limit in budgets],
-        annotations=[
-            {"text": text, "x": log10(limit), "y": min(strip, _STRIP) + 0.04 + 0.05 * row}
-            | {"xanchor": "right" if log10(limit) > (low + high) / 2 else "left", "yref": "paper"}
-            | {"yanchor": "bottom", "showarrow": False, "font": {"color": charts.LIMIT}}
-            for row, (limit, text) in enumerate(budgets.items())
-        ],
+        yaxis2=_STRIP_AXIS | {"visible": has_strip, "domain": [0, strip]},
+        shapes=[_STRIP_SHADE | {"visible": has_strip, "y1": strip}, *budgets.values()],
     )
 
 
-def _budgets(views: Sequence[RunView], cost: str) -> dict[float, str]:
-    """Returns the label of each limit. It names its runs, unless all have it."""
-    limits = {view.name: view.run.budget.limits.get(cost) for view in views}
-    labels = {}
-    for limit in filter(None, limits.values()):
-        names = [name for name in limits if limits[name] == limit]
-        owners = "" if len(names) == len(views) else f" of {plain(', '.join(names))}"
-        labels[limit] = f"Budget{owners}: {format_cost(cost, limit)}"
-    return labels
+def _budget_lines(views: Sequence[RunView], cost: str) -> dict[float, Json]:
+    """Returns a line for each limit. Unless all the runs have it, it names those that do."""
+    lines = {}
+    for limit in filter(None, (view.run.budget.limits.get(cost) for view in views)):
+        owners = [view for view in views if view.run.budget.limits.get(cost) == limit]
+        name, colour = f"Budget: {format_cost(cost, limit)}", charts.LIMIT
+        if len(owners) < len(views):
+            name += f" ({plain(', '.join(view.name for view in owners))})"
+            colour = charts.colour(owners[0].number)
+        lines[limit] = charts.upright(limit, colour) | {"name": name, "showlegend": True}
+    return lines
 
 
 def _labelled(views: Sequence[RunView], cost: str, gap: float) -> list[Candidate]:
@@ -188,6 +186,7 @@ def _reference_trace(references: dict[str, float], cost: str, middle: float) -> 
         "hovertext": [f"{format_cost(cost, x)}, not trained on this data" for x in amounts],
         "hoverinfo": "text",
         "mode": "markers+text",
+        "textfont": {"size": 10},
         "marker": {"symbol": "hexagram", "size": 9, "color": charts.GREY},
         "showlegend": False,
     }

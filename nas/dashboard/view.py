@@ -54,7 +54,7 @@ class RunView:
         return f"{self.number}/{candidate.id}"
 
     def label(self, candidate: Candidate) -> str:
-        name = f"#{candidate.id}" if candidate.id > 0 else f"Original {candidate.origin.model}"
+        name = f"#{candidate.id}" if candidate.id > 0 else f"Original ({candidate.origin.model})"
         return f"{self.name} {name}" if self.is_overlaid else name
 
     def titled(self, title: str) -> str:
