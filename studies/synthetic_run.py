@@ -52,8 +52,9 @@ class SyntheticRun:
         with record.transaction():
             for _ in range(count):
                 network, choices = self.space.build(draw(self.space, rng))
-                ms = costs(network).macs / 3e7 * rng.uniform(1, 2)
-                expected = costs(network)._replace(latency_ms=ms, energy_mj=12 * ms)
+                counted = costs(network)
+                ms = counted.macs / 3e7 * rng.uniform(1, 2)
+                expected = counted._replace(latency_ms=ms, energy_mj=12 * ms)
                 scores = [rng.gauss(20, 2)]
                 added = record.add_candidate(network, expected, choices, Origin("space"), scores).id
                 if added % 3 == 0:

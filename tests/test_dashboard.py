@@ -33,7 +33,7 @@ from nas.dashboard.server import open_server
 from nas.dashboard.view import RunView
 from nas.runs.activity import activity_of
 from nas.runs.candidate import TRIAL
-from nas.runs.pareto import non_dominated
+from nas.runs.pareto import front_of, non_dominated
 from nas.runs.results import Results
 
 MARKUP = "<img src=x onerror=alert(1)><a href='x'>&amp;{{7*7}}"
@@ -126,6 +126,8 @@ def test_every_stop_of_the_slider_is_what_pick_gives_for_its_text(made_up):
         assert len(content["answers"]) > 3
         for answer in content["answers"]:
             assert f"0/{results.pick(answer['limit']).id}" == answer["key"]
+        drawn = content["figure"]["data"][1]["customdata"]
+        assert drawn == [f"0/{c.id}" for c in front_of(results.usable, [cost], results.budget)]
         picks = [results.pick(card["key"][2:]) for card in content["cards"]]
         assert all(getattr(tie.costs, cost) < getattr(picks[0].costs, cost) for tie in picks[1:])
 
@@ -383,6 +385,14 @@ def test_the_command_prints_its_address(made_up):
         line = process.stdout.readline()
         process.terminate()
     assert line.startswith(b"http://127.0.0.1:")
+
+
+def test_a_deleted_exploration_keeps_its_last_state(stored, tmp_path):
+    with open_server([shutil.copytree(stored / "explore", tmp_path / "run")], 0) as server:
+        before = server.state()
+        shutil.rmtree(tmp_path / "run")
+        after = server.state()
+    assert "folder is gone" in after["status"][0] and after["table"] == before["table"]
 
 
 def test_a_folder_that_holds_something_else_is_refused_at_once(photos):

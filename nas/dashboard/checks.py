@@ -41,7 +41,7 @@ def _records(view: RunView, cost: str, ceiling: float) -> Iterator[Pair]:
     """Yields the minute and the value of each result that beat all before it."""
     results = [
         done
-        for candidate in filter(view.run.is_eligible, view.run.candidates)
+        for candidate in view.ranked
         if (getattr(candidate.costs, cost) or inf) <= ceiling
         for done in candidate.finished
     ]

@@ -43,7 +43,7 @@ def page_content(views: Sequence[RunView], awaited: Sequence[str] = ()) -> Json:
         "title": title,
         "subtitle": " · ".join(facts),
         "status": [
-            *_statuses(views),
+            *statuses(views),
             *(f"Waiting for a search to start in {name}." for name in awaited),
         ],
         "colours": COLOURS,
@@ -70,18 +70,18 @@ def page_content(views: Sequence[RunView], awaited: Sequence[str] = ()) -> Json:
     }
 
 
-def _statuses(views: Sequence[RunView]) -> list[str]:
+def statuses(views: Sequence[RunView]) -> list[str]:
     """Runs are named only if their states differ."""
-    statuses = []
+    lines = []
     for view in views:
-        statuses.append(_STATUS[view.activity])
-        if view.exploration and view.activity == FINISHED:
+        lines.append(_STATUS[view.activity])
+        if view.activity == FINISHED and view.exploration:
             from nas.reports.exploration import shortfall
 
-            statuses[-1] = shortfall(view.exploration) or statuses[-1]
-    if len(set(statuses)) == 1:
-        return statuses[:1]
-    return [view.titled(status) for view, status in zip(views, statuses, strict=True)]
+            lines[-1] = shortfall(view.exploration) or lines[-1]
+    if len(set(lines)) == 1:
+        return lines[:1]
+    return [view.titled(line) for view, line in zip(views, lines, strict=True)]
 
 
 def _first_networks(views: Sequence[RunView]) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The picks in one cost: the cards above the front, and the best network within each limit."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import inf
 
 from nas.budgets.units import LATENCY, format_limit
@@ -45,13 +46,11 @@ def answers(views: Sequence[RunView], cost: str) -> list[Json]:
 
     The first one that fits a limit is then what `--pick` gives for that limit.
     """
-    steps = []
-    for view in views:
-        least = inf
-        # Of equal results, a pick is the cheapest in the costs that the run minimises.
-        for candidate in sorted(view.front([*view.run.minimize, cost]), key=lambda c: -c.val_score):
-            if (amount := getattr(candidate.costs, cost)) < least:
-                steps.append((view, candidate, least := amount))
+    steps = [
+        (view, next(equals), amount)
+        for view in views
+        for amount, equals in groupby(view.contenders[cost], lambda c: getattr(c.costs, cost))
+    ]
     steps.sort(key=lambda step: -step[1].val_score)
     amounts = [amount for _, _, amount in steps]
     return [

@@ -14,7 +14,7 @@ from threading import Lock
 from time import time
 from typing import Any
 
-from nas.dashboard.content import page_content
+from nas.dashboard.content import page_content, statuses
 from nas.dashboard.details import candidate_details
 from nas.dashboard.page import render, run_paths
 from nas.dashboard.view import MISSING, RunView, run_names
@@ -30,6 +30,7 @@ _LOOPBACK = "127.0.0.1"
 # that name, and is refused.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
 _SETTLING_SECONDS = 3  # A write shows in the file before it does to readers.
+_READ_ERRORS = (InputError, OSError, sqlite3.Error)
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",
@@ -61,7 +62,7 @@ class _Watched:
                 run = Results(self.path)
                 activity = FINISHED if run.state.finished else writer
                 self.view, self.stamp = RunView(run, activity, self.name, *self._place), stamp
-        except (InputError, OSError, sqlite3.Error):
+        except _READ_ERRORS:
             self.view, self.stamp = self.view and replace(self.view, activity=MISSING), None
 
 
@@ -89,7 +90,11 @@ class Server(ThreadingHTTPServer):
             version = str(hash(tuple(folder.stamp for folder in self.watched)))
             if version != self._state["version"]:
                 views = [folder.view for folder in self.watched if folder.view]
-                self._state = page_content(views, self.awaited) | {"version": version}
+                try:
+                    content = page_content(views, self.awaited)
+                except _READ_ERRORS:  # An exploration is read again, and its folder may be gone.
+                    content = self._state | {"status": statuses(views)}
+                self._state = content | {"version": version}
             return self._state
 
 
@@ -126,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _detail(self, path: str) -> dict[str, Any] | None:
         if asked := re.fullmatch(r"/runs/([0-9]{1,3})/(-?[0-9]{1,9})", path):
             number, candidate = map(int, asked.groups())
-            with suppress(IndexError, InputError, sqlite3.Error):
+            with suppress(IndexError, *_READ_ERRORS):
                 if view := self.server.watched[number].view:
                     return candidate_details(view, [candidate]).get(f"{number}/{candidate}")
         return None

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -91,15 +93,26 @@ class RunView:
     @cached_property
     def fronts(self) -> dict[str, list[Candidate]]:
         """The front in each cost by itself, cheapest first."""
-        return {cost: self.front([cost]) for cost in METRICS}
-
-    def front(self, costs: Sequence[str]) -> list[Candidate]:
-        known = [c for c in self._eligible if getattr(c.costs, costs[-1])]
-        return front_of(known, costs, self.run.budget)
+        return {cost: front_of(self.contenders[cost], [cost], self.run.budget) for cost in METRICS}
 
     @cached_property
-    def _eligible(self) -> list[Candidate]:
-        return [c for c in self.run.candidates if c.result and self.run.is_eligible(c)]
+    def contenders(self) -> dict[str, list[Candidate]]:
+        """For each cost, the candidates that cost no more than any better one does, best first."""
+        contenders: dict[str, list[Candidate]] = {cost: [] for cost in METRICS}
+        least = dict.fromkeys(METRICS, inf)
+        for candidate in self.ranked:
+            for cost, amount in candidate.costs._asdict().items():
+                if amount and amount <= least[cost]:
+                    least[cost] = amount
+                    contenders[cost].append(candidate)
+        return contenders
+
+    @cached_property
+    def ranked(self) -> list[Candidate]:
+        """The candidates that may be picked, best first. Of equals, a pick is the cheapest."""
+        run = self.run
+        trained = (c for c in run.candidates if c.result and run.is_eligible(c))
+        return sorted(trained, key=lambda c: (-c.val_score, attrgetter(*run.minimize)(c.costs)))
 
     @cached_property
     def originals(self) -> dict[str, Candidate]:
