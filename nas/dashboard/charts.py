@@ -47,7 +47,7 @@ def axis(title: str, **more: Any) -> Json:
 def log_axis(title: str, values: Sequence[float], **more: Any) -> Json:
     """Ticks are at each power of ten, or at 1, 2 and 5. Plotly's own would run into each other."""
     ratio = max(values) / min(values)
-    ticks = {"dtick": 1 if ratio > 200 else "D2"} if ratio > 5 else {"nticks": 6}
+    ticks = {"dtick": 1 if ratio > 500 else "D2"} if ratio > 5 else {"nticks": 6}
     return axis(title, type="log", tickformat="~r", **ticks) | more
 
 
