@@ -1,5 +1,6 @@
 # ruff: noqa: F811
 import json
+import re
 import tomllib
 from math import log
 from pathlib import Path
@@ -194,6 +195,8 @@ def test_an_exploration_by_a_function_is_drawn_and_says_that_time_ran_out(
     expect(page.locator("#status")).to_contain_text("ran out with 50 of 60 networks judged")
     page.get_by_role("button", name="mobile", exact=True).click()
     expect(page.locator("#explorations pre")).to_contain_text('"downsampling" = ["late"]')
+    late = page.locator("#explorations tr", has_text="downsampling: late")
+    expect(late).to_have_text(re.compile(r"late-\d+\.\d.*✓"))
     expect(page.locator("#explorations .js-plotly-plot")).to_have_count(5)
 
 

@@ -66,7 +66,11 @@ def option_table(exploration: Exploration, space: str) -> Table:
     """Lists the options of the space's decisions that matter, each against the average network."""
     metric, decisions = outcome_metric(exploration), exploration.decisions
     important = set(decisions.decision[decisions.matters & (decisions.space == space)])
-    show = ("{:+.1%}" if metric.is_share else "{:+.2g}").format
+    unit = " (points)" if metric.is_share else ""
+
+    def show(change: float) -> str:
+        return f"{100 * change:+.1f}" if metric.is_share else f"{change:+.2g}"
+
     rows = [
         [
             f"{row.decision}: {format_options(row.options)}",
@@ -77,7 +81,7 @@ def option_table(exploration: Exploration, space: str) -> Table:
         for row in exploration.options.itertuples()
         if row.space == space and row.decision in important
     ]
-    header = ["Option", f"Change in {metric.label}", "95% interval", ""]
+    header = ["Option", f"Change in {metric.label}{unit}", "95% interval", ""]
     return Table("Their options, at equal cost", header, rows)
 
 
