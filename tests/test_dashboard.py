@@ -168,6 +168,20 @@ def test_a_notebook_gets_the_front_without_any_script(made_up):
     assert re.findall(r"<td>#(\d+)", shown["text/html"]) == [str(number) for number in front.id]
 
 
+def test_an_interrupted_extension_leaves_no_report_of_the_finished_run(
+    stored, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    write_report(Results(out := shutil.copytree(stored / "train", tmp_path / "run")))
+    monkeypatch.chdir(stored)
+    monkeypatch.setattr("nas.execution.executor.train", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        nas.train("tiny.py:net", data="photos", epochs=40, out=out, quiet=True)
+    assert not (out / "report.html").exists() and activity_of(Results(out)) == "stopped"
+
+
 def test_a_real_runs_report_opens_offline_and_follows_its_folder(page, run, tmp_path):
     moved = shutil.copytree(run.path, tmp_path / "it's moved")
     page.goto((moved / "report.html").as_uri())
