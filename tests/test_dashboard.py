@@ -19,6 +19,7 @@ from browser import browser, click_point, page  # noqa: F401
 from playwright.sync_api import expect
 from samples import NAS
 from synthetic_run import synthetic_run
+from torch.nn import Conv2d
 
 import nas
 from evaluators.tasks import TASKS, Metric
@@ -27,7 +28,6 @@ from nas.budgets.units import format_limit, parse_cost
 from nas.cli.main import main
 from nas.dashboard.content import page_content
 from nas.dashboard.details import candidate_details
-from nas.dashboard.notebook import notebook_view
 from nas.dashboard.page import write_report
 from nas.dashboard.server import open_server
 from nas.dashboard.view import RunView
@@ -151,6 +151,20 @@ def test_a_longer_training_that_did_worse_is_drawn_as_it_was(tmp_path):
     assert curve["figure"]["data"][0]["x"][-1] == 32 and "after 5 epochs" in curve["note"]
 
 
+def test_a_cut_lists_the_channels_that_went(stored, tmp_path):
+    def channels(run):
+        return [m.out_channels for m in nas.open_run(run).module().modules() if type(m) is Conv2d]
+
+    options = {"data": stored / "photos", "epochs": 1, "method": "channels", "quiet": True}
+    cut = nas.compress(stored / "train", budget="60K-MACs", out=tmp_path, **options)
+    details = candidate_details(view_of(cut), [cut.best, -1])
+    rows = details[f"0/{cut.best}"]["panels"][0]["table"]["rows"]
+    pairs = zip(channels(stored / "train"), channels(cut), strict=True)
+    assert [row[1:] for row in rows] == [[str(a), str(b)] for a, b in pairs if a != b] != []
+    whole = sum(stage["MACs"] for stage in details["0/-1"]["stages"]["bars"])
+    assert whole == nas.inspect(stored / "train")["macs"]
+
+
 def test_an_unfinished_run_gets_no_verdict(stored, capsys):
     assert Results(stored / "interrupted").limit
     findings = json.dumps(page_content([view_of(stored / "interrupted")])["findings"])
@@ -161,7 +175,7 @@ def test_an_unfinished_run_gets_no_verdict(stored, capsys):
 
 
 def test_a_notebook_gets_the_front_without_any_script(made_up):
-    shown, front = notebook_view(Results(made_up)), made_up.front
+    shown, front = made_up._repr_mimebundle_(include=None), made_up.front
     chart = json.loads(json.dumps(shown["application/vnd.plotly.v1+json"]))
     assert chart["data"][1]["y"] == list(front.val_accuracy)
     assert chart["config"] == {"showSendToCloud": False}

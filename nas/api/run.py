@@ -33,6 +33,12 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.path}: {len(self._results.candidates)} candidates, best {self.best}>"
 
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """A notebook shows the front."""
+        from nas.dashboard.notebook import notebook_view
+
+        return notebook_view(self._results)
+
     def __fspath__(self) -> str:
         return str(self.path)
 

@@ -14,6 +14,8 @@ from nas.reports.tables import Table, shown_cost
 from nas.runs.candidate import Candidate
 from nas.runs.record import LATENCY_SHARES
 from search_spaces.graph.anatomy import Block, blocks_of
+from search_spaces.graph.network import Network
+from search_spaces.graph.ops import Conv, Linear
 
 MAX_DETAILED = 120  # A page without a server has the details of so many candidates of each run.
 
@@ -42,7 +44,8 @@ def _detail(view: RunView, candidate: Candidate, stored: Json) -> Json:
     original = view.originals.get(candidate.origin.model)
     detail: Json = {"name": view.label(candidate), "figures": list(_figures(view, candidate))}
     if candidate is original:
-        return detail | {"remarks": [candidate.origin.credit], "panels": []}
+        anatomy = _anatomy(view, candidate, None) if candidate.network_json else {}
+        return detail | anatomy | {"remarks": [candidate.origin.credit], "panels": []}
     training = view.training(candidate)
     if candidate.result:
         training += f", {view.epochs(candidate.result)}"
@@ -50,6 +53,7 @@ def _detail(view: RunView, candidate: Candidate, stored: Json) -> Json:
     remarks = [training, *view.remarks(candidate), view.run.row(candidate)["failure"]]
     choices = [[name, str(option)] for name, option in candidate.choices.items()]
     panels = [
+        _changes_panel(original, candidate) if original and original.network_json else None,
         _curve_panel(view, candidate, stored),
         _confusion_panel(view, candidate, stored),
         panel("Use it", code=_commands(view, candidate)),
@@ -158,6 +162,35 @@ def _drawn_stage(name: str, blocks: Sequence[Block]) -> Json:
         if block.macs or block.params
     ]
     return {"name": name, "output": format_shape(blocks[-1].output), "blocks": drawn}
+
+
+def _changes_panel(original: Candidate, candidate: Candidate) -> Json:
+    before, after = (_channels(each.network) for each in (original, candidate))
+    rows = [
+        [name, before.get(name, "-"), after.get(name, "removed")]
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
+    note = "A block's numbers are the output channels of its layers. Unchanged blocks are left out."
+    if not rows:
+        note = "It has the original's layers and channels."
+    if original.input != candidate.input:
+        rows.insert(0, ["image", format_shape(original.input), format_shape(candidate.input)])
+    return panel(
+        "What changed from the original", note, Table("", ["Block", "Before", "After"], rows)
+    )
+
+
+def _channels(network: Network) -> dict[str, str]:
+    """Returns the output channels of each block's convolutions and linear layers."""
+    layers = [node for node in network.nodes if isinstance(node.op, Conv | Linear)]
+    return {
+        block.name: ", ".join(
+            str(node.shape[0]) for node in layers if f"{node.name}.".startswith(f"{block.name}.")
+        )
+        for block in blocks_of(network, {})
+        if block.macs
+    }
 
 
 def _curve_panel(view: RunView, candidate: Candidate, stored: Json) -> Json | None:

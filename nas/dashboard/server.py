@@ -20,8 +20,8 @@ from nas.dashboard.page import render, run_paths
 from nas.dashboard.view import MISSING, RunView, run_names
 from nas.files import PathLike, is_empty
 from nas.options.declaration import parsed
-from nas.runs.activity import FINISHED, LIVE, LOCK, writer_activity
-from nas.runs.folder import RunFolder
+from nas.runs.activity import FINISHED, LIVE, writer_activity
+from nas.runs.folder import LOCK, RunFolder
 from nas.runs.results import Results
 from search_spaces.errors import InputError
 

@@ -132,7 +132,7 @@ class RunView:
             originals[name] = Candidate(
                 id=-number,
                 fingerprint="",
-                network_json="",
+                network_json=original.network,
                 origin=Origin(model=name, credit=original.credit),
                 choices={},
                 expected=Costs(**original.costs, latency_ms=original.predicted_latency_ms),

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from nas.runs.folder import LOCK
 from nas.runs.results import Results
 
 FINISHED, LIVE, STOPPED, UNKNOWN = "finished", "live", "stopped", "unknown"
-LOCK = ".lock"
 
 
 def activity_of(run: Results) -> str:

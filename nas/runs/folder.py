@@ -25,7 +25,8 @@ from search_spaces.errors import InputError
 # The settings that must be the same for a run to resume, as JSON.
 ResumeKey = Mapping[str, Any]
 
-_LOCK = ".lock"
+LOCK = ".lock"
+_LOCK_WAIT = 0.2  # A reader holds the lock for an instant, to see whether a writer has it.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _CHANGES = {
     "data_digest": "the data (its images, labels or split) has changed",
@@ -156,7 +157,7 @@ class RunFolder:
 
     def _check_resumable(self, key: ResumeKey) -> None:
         if not self.settings_file.exists():
-            if not is_empty(self.path, but_for=_LOCK):
+            if not is_empty(self.path, but_for=LOCK):
                 raise InputError(f"{self.path} exists and is not a run; choose another --out")
             return
         stored = self.read_stored()
@@ -174,7 +175,7 @@ class RunFolder:
         """The system frees the lock when its process dies, however that happens."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self.path / _LOCK).acquire(timeout=0)
+            held = FileLock(self.path / LOCK).acquire(timeout=_LOCK_WAIT)
         except (Timeout, NotImplementedError):
             raise InputError(
                 f"another process is writing {self.path}; wait for it, or choose another --out"
@@ -195,7 +196,7 @@ class RunFolder:
     def _has_locks(self) -> bool:
         """Some network drives refuse every lock, which looks like another writer."""
         try:
-            with TemporaryDirectory(dir=self.path) as new, FileLock(Path(new, _LOCK), timeout=0):
+            with TemporaryDirectory(dir=self.path) as new, FileLock(Path(new, LOCK), timeout=0):
                 return True
         except (Timeout, NotImplementedError):
             return False

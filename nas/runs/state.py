@@ -111,6 +111,7 @@ class Original:
     credit: str
     fine_tuned: bool = False
     input: Shape | None = None
+    network: str = ""  # as JSON; runs of format 1 did not keep it
     costs: dict[str, int] = field(default_factory=dict)
     latency_ms: float | None = None
     predicted_latency_ms: float | None = None

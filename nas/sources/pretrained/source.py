@@ -41,6 +41,7 @@ from nas.sources.pretrained.source_model import TIER_RATIO, CompressionSpec, Sou
 from search_spaces.errors import InputError
 from search_spaces.graph.costs import Costs
 from search_spaces.graph.ops import Shape
+from search_spaces.graph.serialization import to_json
 from search_spaces.spaces.space import Choices, TaskShape
 
 _LEADER_SHARE = 0.65  # About this much of the time goes to trainings that only one worker can do.
@@ -214,6 +215,7 @@ class PretrainedSource(CandidateSource):
                 credit=source.credit,
                 fine_tuned=source.needs_new_head,
                 input=shape,
+                network=to_json(model.network),
                 costs=costs.counted(),
                 latency_ms=measured.latency_ms if measured else None,
                 predicted_latency_ms=costs.latency_ms,
