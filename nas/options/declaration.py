@@ -103,11 +103,13 @@ class Options:
         DATA, "PATH", "a folder per class; a CSV, zip, tar, npz, Parquet, IDX or CIFAR file; or "
         f"{', '.join(DOWNLOADS)} (default: a run's own data, or else the demo's)")
     label: tuple[str, ...] = _option(
-        DATA, "COLUMN", "the column of labels (default: found by its heading)",
+        DATA, "COLUMN", "the column of labels, or folder or subfolder; several columns are one-hot "
+        "(default: found by its heading)",
         as_tuple, default=(), repeatable=True)
     group: str | None = _option(
-        DATA, "COLUMN", "the column, such as a patient's id, whose images stay in one split")
-    split: str | None = _option(DATA, "COLUMN", "the column that says train, val or test")
+        DATA, "COLUMN", "the column, such as a patient's id, whose images stay in one split; "
+        "or none")
+    split: str | None = _option(DATA, "COLUMN", "the column that says train, val or test; or none")
     task: str = _option(
         DATA, "T", f"what to predict: {', '.join(TASKS)} (default: classify)",
         lambda name: one_of("task", name, TASKS), default="classify", fixed=True)

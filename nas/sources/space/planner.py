@@ -157,8 +157,9 @@ def describe_plan(
         SUPERNET: f"validating {count}subnets with the supernet's weights",
         TRAIN: f"{count}short trials, of {epochs:.2g} epochs each",
     }
+    length = format_duration(max(window.seconds, MIN_SECONDS))
     lines = [
-        f"Plan for the next {format_duration(max(window.seconds, MIN_SECONDS))}: networks of up to {sizes}.",
+        f"Plan for the next {length}: networks of up to {sizes}.",
         f"  Up to {format_duration(schedule.trials_until - window.start)} of {trials[evaluator]}.",
     ]
     promoting = schedule.time_to_promote(schedule.trials_until)
