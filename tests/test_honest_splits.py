@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from photos import ALTERATIONS, augmented, cropped, pan, part, photo, saved_again, write
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import nas
 from evaluators.data import near_duplicates
@@ -141,6 +141,17 @@ def test_parts_of_one_design_are_not_copies(designs, jitter, tmp_path):
     data = load_dataset(write(tmp_path, images))
     assert sizes(data) == [102, 18, 40] and not data.skipped
     assert not any("conflicting" in note or "copies" in note for note in data.notes)
+
+
+def test_flawless_parts_are_not_copies_though_they_stand_apart_from_scratched_ones():
+    rng, view, images = np.random.default_rng(0), np.asarray(photo(0)), []
+    for at in range(160):
+        image = part(view, rng, defective=False)
+        if at % 2:
+            start = rng.integers(12, 40, 2)
+            ImageDraw.Draw(image).line([*start, *start + rng.integers(6, 12, 2)], "white")
+        images.append((image, at % 2))
+    assert largest_group(load_dataset(images)) == 1
 
 
 def test_classes_that_are_each_one_design_can_be_split():
