@@ -14,10 +14,8 @@ from samples import (
 )
 from torch import nn
 
-from evaluators.runtimes.onnx_quantization import quantized
-from evaluators.runtimes.onnx_runtime import open_session
+from evaluators.runtimes import RUNTIMES
 from search_spaces.backends.module import NetworkModule
-from search_spaces.backends.onnx import to_onnx
 from search_spaces.backends.source import to_source
 from search_spaces.blocks.heads import pooled_classifier
 from search_spaces.blocks.layers import conv_norm
@@ -81,11 +79,12 @@ def check_up_to(x, in_int8=True):
     assert_costs_equal_torchs(network)
     assert_all_forms_agree(module := lively_module(network))
     if in_int8:
-        images = varied_images(8, network.input)
-        session = open_session(quantized(to_onnx(network, module.state_dict()), images.numpy()))
-        (logits,) = session.run(None, {"input": images.numpy()})
-        expected = module(images).detach()
-        assert (torch.from_numpy(logits) - expected).abs().max() < 0.15 * expected.abs().max()
+        pixels, runtime = (255 * varied_images(8, network.input)).byte(), RUNTIMES["onnxruntime"]
+        logits = runtime.outputs(
+            runtime.convert(network, module.state_dict(), "int8", pixels), pixels
+        )
+        expected = module(pixels / 255).detach()
+        assert (logits - expected).abs().max() < 0.15 * expected.abs().max()
 
 
 @pytest.mark.parametrize("network", [*NETWORKS, tangled()])

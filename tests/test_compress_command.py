@@ -91,10 +91,17 @@ def test_the_command_shows_before_and_after(trained, tmp_path):
     assert before["test_accuracy"] == Results(trained).pick().result.test["accuracy"]
 
 
-def test_a_size_budget_is_met_by_the_real_file(trained, stripes, tmp_path):
+def test_a_size_budget_is_met_by_the_file_that_the_target_loads(trained, tmp_path):
+    limit = Results(trained).pick().costs.weight_bytes // 3
+    run = nas.compress(trained, budget=f"{limit}B", epochs=1, out=tmp_path / "run", quiet=True)
+    assert 0.8 * limit < (run.export(tmp_path / "model") / "model.onnx").stat().st_size <= limit
+
+
+def test_a_size_budget_is_met_by_a_packed_file_if_asked(trained, stripes, tmp_path):
     whole = Results(trained).pick().costs
     limit = whole.weight_bytes // 12
-    run = nas.compress(trained, budget=f"{limit}B", epochs=4, out=tmp_path / "run", quiet=True)
+    options = {"method": "weights,share", "epochs": 4, "quiet": True}
+    run = nas.compress(trained, budget=f"{limit}B", out=tmp_path / "run", **options)
     assert_export_gives_the_reported_accuracy(run, stripes, tmp_path / "model")
     size = (tmp_path / "model/model.safetensors").stat().st_size
     assert 0.85 * limit < size == Results(run).pick().costs.weight_bytes <= limit

@@ -55,7 +55,8 @@ def test_an_export_stands_alone_and_gives_the_reported_accuracy(run, photos, tmp
         assert np.abs(expected - found[runtime]).max() < 1e-4
         assert np.mean(np.argmax(found[runtime], 1) == labels) == facts["test_accuracy"]
     card = (out / "README.md").read_text("utf-8")
-    assert f"{format_count(facts['weight_bytes'])}B as fp32" in card
+    size = (out / "model.onnx").stat().st_size
+    assert f"{format_count(size)}B, in fp32" in card and 0.95 < size / facts["weight_bytes"] <= 1
     assert nas.inspect(out / "network.json")["macs"] == facts["macs"]
 
 

@@ -23,7 +23,7 @@ from evaluators.hardware.target import Target
 from evaluators.runtimes import RUNTIMES
 from evaluators.runtimes.onnx_runtime import onnxruntime
 from search_spaces.graph import ops
-from search_spaces.graph.costs import int8_costs, stage_costs
+from search_spaces.graph.costs import stage_costs
 
 ORT = RUNTIMES["onnxruntime"]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -85,14 +85,6 @@ def test_random_weights_keep_activations_in_a_normal_range():
     for network in networks(0, 28):
         run = ORT.load(ORT.random_weight_file(network, "fp32"), 1)
         assert 1e-6 < abs(run(noise(1, network.input))).max() < 1e30
-
-
-def test_int8_weight_bytes_are_those_in_the_file():
-    for seed in range(3):
-        network = random_network(seed, 0.5)
-        tensors = onnx.load_from_string(ORT.random_weight_file(network, "int8")).graph.initializer
-        stored = sum(onnx.numpy_helper.to_array(tensor).nbytes for tensor in tensors)
-        assert int8_costs(network).weight_bytes == pytest.approx(stored, rel=0.03)
 
 
 def test_steps_are_what_onnx_runtime_is_left_with(tmp_path):

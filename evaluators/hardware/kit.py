@@ -1,5 +1,6 @@
 """A kit: networks and a script that times them, for a device that cannot run this project."""
 
+import gzip
 import json
 from collections.abc import Callable, Iterable, Iterator
 from inspect import getsource
@@ -17,8 +18,9 @@ from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import to_json
 
-FORMAT = 1
+FORMAT = 2  # Format 1 had no compressed files.
 INDEX = "kit.json"
+_MAX_PLAIN_BYTES = 100_000  # A larger network is compressed; chosen by hand.
 
 
 class Kit(NamedTuple):
@@ -35,7 +37,7 @@ class Kit(NamedTuple):
             raise InputError(
                 f"{folder} is not a kit; give --kit the folder that `nas profile --kit` wrote"
             ) from None
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise InputError(f"{folder} has kit format {version!r}; upgrade nas to open it")
         return cls(folder, target)
 
@@ -52,10 +54,11 @@ def kit_files(
 ) -> Iterator[tuple[str, bytes]]:
     """Yields each file's name and content. Networks have random weights, never trained ones."""
     runtime = runtime_of(target)
-    yield "run.py", _runner_source(target).encode()
     yield INDEX, json.dumps({"format": FORMAT, "target": str(target)}).encode()
-    reference = runtime.random_weight_file(drift_reference(), target.precision)
-    yield f"reference{runtime.suffix}", reference
+    if runtime.can_time:  # Otherwise the device runs no Python, and is timed by its own firmware.
+        yield "run.py", _runner_source(target).encode()
+        reference = runtime.random_weight_file(drift_reference(), target.precision)
+        yield f"reference{runtime.suffix}.gz", gzip.compress(reference, 6, mtime=0)
     for number, network in enumerate(networks, start=1):
         show_status(f"Writing network {number}")
         name = f"net-{network.fingerprint}"
@@ -65,7 +68,10 @@ def kit_files(
             show_note(f"The kit leaves out {name}: {error}.")
             continue
         yield f"networks/{name}.json", to_json(network).encode()
-        yield f"networks/{name}{runtime.suffix}", file
+        if len(file) > _MAX_PLAIN_BYTES:
+            yield f"networks/{name}{runtime.suffix}.gz", gzip.compress(file, 6, mtime=0)
+        else:
+            yield f"networks/{name}{runtime.suffix}", file
 
 
 def _runner_source(target: Target) -> str:
@@ -76,6 +82,7 @@ def _runner_source(target: Target) -> str:
     templates = Environment(loader=PackageLoader(__package__, "."), keep_trailing_newline=True)
     return templates.get_template("kit_runner.py.jinja").render(
         target=target,
+        package=runtime.package,
         suffix=runtime.suffix,
         stopwatch=getsource(stopwatch).partition('"""\n')[2],  # without its docstring
         loader=loader,

@@ -11,6 +11,8 @@ from search_spaces.backends.torch_layers import Layer, torch_form
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
+_PERIODS = (211, 223, 227, 229, 233, 239, 241, 251)  # Primes fit no layer's sizes evenly.
+
 
 def noise(count: int, shape: ops.Shape) -> NDArray[np.float32]:
     """Returns `count` images with values in [0, 1]."""
@@ -28,19 +30,24 @@ def _pool() -> NDArray[np.float32]:
 
 
 def random_weights(network: Network) -> dict[str, torch.Tensor]:
-    """Their scale keeps activations from fading to denormals, which some processors run slowly."""
+    """Their scale keeps activations from fading to denormals, which some processors run slowly.
+
+    Each kernel repeats a short pattern of two values, so that a kit's files compress well.
+    """
     weights = {}
     offset = 0
     for node in network.nodes[1:]:
         for role, shape in _shapes(network, node).items():
             # Each tensor starts elsewhere in the pool, since a runtime may merge equal ones.
             offset = (offset + 7919) % 500_000
-            values = np.resize(_pool()[offset : offset + prod(shape)], shape)
+            period = _PERIODS[offset % len(_PERIODS)]
+            signs = np.resize(np.sign(_pool()[offset : offset + period]), shape)
             if role == "weight" and len(shape) > 1:
-                values *= (3 / prod(shape[1:])) ** 0.5
-            else:
-                values *= 0.1
-                values += 0.1 if role in ("bias", "mean", "running_mean") else 1
+                values = signs / prod(shape[1:]) ** 0.5
+            elif role in ("bias", "mean", "running_mean"):
+                values = 0.1 + 0.05 * signs
+            else:  # A factor that differed by channel would break the pattern of a folded kernel.
+                values = np.ones_like(signs)
             weights[f"{node.name}.{role}"] = torch.from_numpy(values)
     return weights
 

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from importlib.metadata import PackageNotFoundError, version
 from time import perf_counter
 from typing import TYPE_CHECKING
 
-from search_spaces.errors import InputError
-from search_spaces.graph.costs import Costs, costs, int8_costs
+from search_spaces.errors import InputError, Unbuildable
+from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 
 if TYPE_CHECKING:
@@ -29,10 +30,20 @@ FP32, INT8 = "fp32", "int8"
 _BATCH = 16  # images that `outputs` runs at once
 # A batch of a large network takes seconds, so `seconds_per_image` stops at about this much work.
 _TIMED_MACS = 2_000_000_000
+_METADATA_BYTES, _CLASS_NAME_BYTES = 256, 20  # chosen by hand
 
 
 class ConversionError(InputError):
     """A runtime cannot convert, load or run this network, though it may manage others."""
+
+
+class UnsupportedError(ConversionError, Unbuildable):
+    """The graph alone shows that the runtime cannot run it, so a search passes over it."""
+
+
+def metadata_allowance(network: Network) -> int:
+    """Returns the bytes that a file's predicted size leaves for its classes and preprocessing."""
+    return _METADATA_BYTES + _CLASS_NAME_BYTES * network.classes
 
 
 class Runtime(ABC):
@@ -43,6 +54,8 @@ class Runtime(ABC):
 
     name: str  # as written in --target
     suffix: str  # of the file that the target loads, such as ".onnx"
+    format: str | None = None  # as written in --format, if an export can hold its file
+    package: str  # the library, as pip names it
     aliases: tuple[str, ...] = ()
     qualifiers: tuple[str, ...] = ("cpu",)  # words that may accompany the name, and change nothing
     precisions: tuple[str, ...] = (FP32,)  # the first is the default
@@ -63,6 +76,16 @@ class Runtime(ABC):
     def load(self, file: bytes, threads: int) -> Callable[[Array], Array]:
         """Returns a function from N×C×H×W images in [0, 1] to the network's raw outputs."""
 
+    def installed_version(self, package: str) -> str:
+        """Imports nothing. The extra that installs a runtime's packages has its name."""
+        try:
+            return version(package)
+        except PackageNotFoundError:
+            raise InputError(
+                f"{self.name} needs the package {package}; in the folder of nas, run: "
+                f"pip install -e '.[{self.name}]'"
+            ) from None
+
     def describe_hardware(self) -> str:
         """Names the processor and this runtime's version, or raises InputError if it cannot run."""
         from evaluators.hardware.machine import describe_cpu
@@ -70,8 +93,12 @@ class Runtime(ABC):
         return f"{describe_cpu()}, {self.name} {self.version()}"
 
     def costs(self, network: Network, precision: str) -> Costs:
-        """Returns the counted costs, with size and memory as this runtime stores them."""
-        return int8_costs(network) if precision == INT8 else costs(network)
+        """Returns the counted costs, with size and memory as this runtime stores them.
+
+        The size is at least that of the file that the target loads. This prices every proposal of
+        a search, so it must be quick. It may raise UnsupportedError.
+        """
+        return costs(network)
 
     def check(self, network: Network, precision: str) -> None:  # noqa: B027
         """Raises ConversionError if the graph alone shows that `convert` would fail.
@@ -89,9 +116,18 @@ class Runtime(ABC):
         if precision not in self.precisions:
             offered = " or ".join(self.precisions)
             raise InputError(f"{self.name} runs networks in {offered}, not in {precision}")
+        self.version()  # A missing library is no fault of this network.
         self.check(network, precision)
         with self.conversion_errors(f"convert this network to {precision}"):
             return self.serialize(network, weights, precision, calibration)
+
+    def with_metadata(self, file: bytes, metadata: str) -> bytes:
+        """Returns a converted file with this text under the name "nas", if it can hold any."""
+        return file
+
+    def export_files(self, file: bytes, network: Network, precision: str) -> dict[str, bytes]:
+        """Returns what an export holds for a converted file, by name."""
+        return {f"model{self.suffix}": file}
 
     def outputs(self, file: bytes, pixels: Pixels) -> Tensor:
         """Returns a converted file's raw outputs for uint8 images, or raises ConversionError."""
@@ -161,7 +197,7 @@ class Runtime(ABC):
     def kit_loader(self) -> str | None:
         """Returns Python source for a kit's `run.py`, or None if this runtime has no kits.
 
-        The source may import nothing of this project. It defines `load_on_device(path, threads,
+        The source may import nothing of this project. It defines `load_on_device(file, threads,
         batch, provider)`, which returns a call that runs one batch, and a description of what
         runs it. `provider` is the user's choice of accelerator, or None.
         """

@@ -12,7 +12,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from evaluators.runtimes.base import FP32, INT8, ConversionError, Runtime
-from search_spaces.graph.costs import costs
+from evaluators.runtimes.onnx_sizes import Overheads, onnx_costs
+from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 
 if TYPE_CHECKING:
@@ -24,9 +25,13 @@ if TYPE_CHECKING:
     from evaluators.runtimes.base import Array
 
 _MAX_FILE_BYTES = 2**31 - 1  # Protocol Buffers' limit on one message
-_CALIBRATION_IMAGES = 256  # chosen by hand
 _PROFILED_RUNS = 9  # chosen by hand, so that the median ignores the slow first runs
 _ERRORS_ONLY = 3  # a log severity
+# These were measured on written files, and rounded up.
+_OVERHEADS = {
+    FP32: Overheads(file=100, layer=150, window=88, step=24, constant=28, result=2),
+    INT8: Overheads(file=200, layer=372, window=70, step=32, constant=12, result=50),
+}
 
 
 class OnnxRuntime(Runtime):
@@ -34,10 +39,15 @@ class OnnxRuntime(Runtime):
     aliases = ("onnx", "ort")
     precisions = (FP32, INT8)
     suffix = ".onnx"
+    format = "onnx"
+    package = "onnxruntime"
     has_profiler = True
 
     def version(self) -> str:
         return str(onnxruntime().__version__)
+
+    def costs(self, network: Network, precision: str) -> Costs:
+        return onnx_costs(network, precision, _OVERHEADS[precision])
 
     def check(self, network: Network, precision: str) -> None:
         size = costs(network).weight_bytes  # An int8 file is made from the float one.
@@ -50,15 +60,27 @@ class OnnxRuntime(Runtime):
     def serialize(
         self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels
     ) -> bytes:
-        from evaluators.data.pixels import spread
-        from evaluators.runtimes.onnx_quantization import quantized
-        from search_spaces.backends.onnx import to_onnx
+        from evaluators.runtimes.onnx_files import shorten_names
 
-        model = to_onnx(network, weights)
-        if precision == FP32:
-            return bytes(model.SerializeToString())
-        images = spread(calibration, _CALIBRATION_IMAGES) / 255
-        return quantized(model, images.contiguous().numpy())
+        model = self._model(network, weights, precision, calibration)
+        shorten_names(model)
+        return bytes(model.SerializeToString())
+
+    def _model(
+        self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels
+    ) -> onnx.ModelProto:
+        from evaluators.runtimes.onnx_files import float_model, int8_model
+
+        if precision == INT8:
+            return int8_model(network, weights, calibration)
+        return float_model(network, weights)
+
+    def with_metadata(self, file: bytes, metadata: str) -> bytes:
+        import onnx
+
+        model = onnx.load_from_string(file)
+        onnx.helper.set_model_props(model, {"nas": metadata})
+        return bytes(model.SerializeToString())
 
     def load(self, file: bytes, threads: int) -> Callable[[Array], Array]:
         from search_spaces.backends.onnx import INPUT
@@ -68,6 +90,7 @@ class OnnxRuntime(Runtime):
 
     def layer_times(self, network: Network, target: Target) -> tuple[dict[str, float], float]:
         """Layers that the runtime has fused are counted under the name of one of them."""
+        self.check(network, target.precision)
         with self.conversion_errors("profile this network"):
             kernel_times = self._kernel_microseconds(network, target)
         node_names = {node.name for node in network.nodes}
@@ -83,13 +106,15 @@ class OnnxRuntime(Runtime):
         return {name: round(amount / total, 5) for name, amount in spent.items()}, total / 1000
 
     def _kernel_microseconds(self, network: Network, target: Target) -> dict[str, list[int]]:
-        from evaluators.hardware.random_weights import noise
+        from evaluators.hardware.random_weights import noise, noise_pixels, random_weights
         from search_spaces.backends.onnx import INPUT
 
-        file = self.random_weight_file(network, target.precision)
+        # The kernels are named after the tensors, so this model keeps its full names.
+        weights, calibration = random_weights(network), noise_pixels(1, network.input)
+        model = self._model(network, weights, target.precision, calibration)
         feed = {INPUT: noise(target.batch, network.input)}
         with TemporaryDirectory() as folder:
-            session = open_session(file, target.threads, trace=Path(folder, "trace"))
+            session = open_session(model, target.threads, trace=Path(folder, "trace"))
             for _ in range(_PROFILED_RUNS):
                 session.run(None, feed)
             events = json.loads(Path(session.end_profiling()).read_bytes())
@@ -120,13 +145,13 @@ def open_session(
 # Kits copy the next three functions, so these use nothing else from this module.
 
 
-def onnxruntime(submodule: str = "") -> Any:
-    """Imports ONNX Runtime, or a module of it, with its telemetry off."""
+def onnxruntime() -> Any:
+    """Imports ONNX Runtime with its telemetry off."""
     import importlib
     import os
 
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The library reads this when it is imported.
-    return importlib.import_module(f"onnxruntime.{submodule}".rstrip("."))
+    return importlib.import_module("onnxruntime")
 
 
 def session_options(threads: int) -> Any:
@@ -139,7 +164,7 @@ def session_options(threads: int) -> Any:
 
 
 def load_on_device(
-    path: str, threads: int, batch: int, provider: str | None
+    file: bytes, threads: int, batch: int, provider: str | None
 ) -> tuple[Callable[[], object], str]:
     """Returns a call that runs one batch, and the names of the provider and library that run it."""
     import numpy
@@ -152,7 +177,7 @@ def load_on_device(
     if provider != "CPUExecutionProvider":
         # Some accelerators leave layers to the CPU unless every size is fixed.
         options.add_free_dimension_override_by_name("batch", batch)
-    session = library.InferenceSession(path, options, providers=[provider])
+    session = library.InferenceSession(file, options, providers=[provider])
     # If a provider fails, now or during a run, the library goes on with the CPU in its place.
     if session.get_providers()[0] != provider:
         raise RuntimeError(f"{provider} did not start; check that its libraries are installed")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from evaluators.runtimes.base import Runtime
 from search_spaces.errors import InputError
+from search_spaces.graph import ops
+from search_spaces.graph.costs import Costs, costs
 from search_spaces.graph.network import Network
 
 if TYPE_CHECKING:
@@ -21,6 +24,16 @@ if TYPE_CHECKING:
     from evaluators.runtimes.base import Array
 
 
+_TENSOR_HEADER_BYTES = 84  # beside its layer's name; measured on written files, and rounded up
+
+
+def _tensor_count(op: ops.Op, source: ops.Shape) -> int:
+    """Returns at least the number of tensors that the layer has in a state dict."""
+    if isinstance(op, ops.BatchNorm):
+        return 5
+    return 1 + getattr(op, "bias", True) if op.params(source) + op.buffers(source) else 0
+
+
 class TorchCpu(Runtime):
     """Its file holds the weights, with the graph as metadata.
 
@@ -30,11 +43,22 @@ class TorchCpu(Runtime):
     name = "torch"
     aliases: tuple[str, ...] = ("pytorch",)
     suffix = ".safetensors"
+    package = "torch"
 
     def version(self) -> str:
         import torch
 
         return str(torch.__version__)
+
+    def costs(self, network: Network, precision: str) -> Costs:
+        """The size is that of an export's weights, whose header names and describes each tensor."""
+        plain = costs(network)
+        header = sum(
+            tensors * (len(json.dumps(node.name)) + _TENSOR_HEADER_BYTES)
+            for node in network.nodes[1:]
+            if (tensors := _tensor_count(node.op, network.source_shape(node)))
+        )
+        return plain._replace(weight_bytes=plain.weight_bytes + header)
 
     def serialize(
         self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels

@@ -1,6 +1,6 @@
 """The entry points for one network or one space, outside any study."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,16 +103,19 @@ def export(
     scratch: bool = False,
     precision: str | None = None,
     data: Any = None,
+    format: str | Sequence[str] | None = None,
+    max_loss: int | None = None,
 ) -> Path:
-    """Writes a run's pick, or any network, as PyTorch source, weights, ONNX and a model card."""
+    """Writes a run's pick, or any network, as PyTorch source, device files and a model card."""
     if find_run(network):
         if input or classes or scratch:
             raise InputError(
                 "a pick is exported as it was trained, without --input, --classes or --scratch"
             )
-        return Run(network).export(out, pick, precision, data)
+        return Run(network).export(out, pick, precision, data, format=format, max_loss=max_loss)
     if (precision or FP32).lower() != FP32 or data is not None:
         raise InputError("only a run can be quantised, on its images; `nas train` makes one")
+    formats = parsed("format", format) or ()
     check_free(Path(out))
     from nas.exports.writing import export_model
 
@@ -122,7 +125,7 @@ def export(
     model = own.with_classes(parsed("classes", classes))
     if loaded.trained and model is not own:
         raise InputError("trained weights are for their own classes; `nas train` gives them others")
-    return export_model(loaded, model, Path(out))
+    return export_model(loaded, model, Path(out), formats)
 
 
 def space(function: Callable[[Value, Ask, int], Value]) -> CustomSpace:

@@ -1,5 +1,6 @@
 """The public view of a run. Heavy libraries are imported by the methods that need them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -121,16 +122,26 @@ class Run:
 
     @entry_point
     def export(
-        self, out: PathLike, pick: Pick = None, precision: str | None = None, data: Any = None
+        self,
+        out: PathLike,
+        pick: Pick = None,
+        precision: str | None = None,
+        data: Any = None,
+        *,
+        format: str | Sequence[str] | None = None,
+        max_loss: int | None = None,
     ) -> Path:
-        """Writes the pick's source, weights, ONNX file and model card into a new folder.
+        """Writes the pick's source, weights, device files and model card into a new folder.
 
-        The ONNX file has the target's precision by default. To quantise a float run, its images are
-        read again: from `data`, if they have moved.
+        The device files are the target's and those of each `format`, in the target's precision by
+        default. To quantise, the run's images are read again: from `data`, if they have moved. An
+        int8 file that loses over `max_loss` points of test accuracy, 2 by default, is refused.
         """
+        formats, limit = parsed("format", format) or (), parsed("max_loss", max_loss)
         from nas.exports.writing import export_pick
 
-        return export_pick(self._results, self._results.pick(pick), Path(out), precision, data)
+        results = self._results
+        return export_pick(results, results.pick(pick), Path(out), precision, data, formats, limit)
 
     @entry_point
     def evaluate(

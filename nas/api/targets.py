@@ -79,7 +79,7 @@ def write_kit(
             networks = (candidate.network for candidate in verifying.to_verify(opened))
             kit.write_kit(Path(out), opened.target, networks, progress)
         else:
-            kit.write_kit(Path(out), parsed_target, kit.profiling_networks(), progress)
+            kit.write_kit(Path(out), parsed_target, kit.profiling_networks(parsed_target), progress)
     return Path(out)
 
 

@@ -117,14 +117,21 @@ def export(network: str, out: str, json: bool, **options: Any) -> None:
     files = sorted(file.name for file in folder.iterdir())
     figures = json_module.loads((folder / "model.json").read_bytes())
     remark = "" if figures["trained"] else " (untrained: its weights are random)"
+    card = figures
     if run := find_run(network):
         figures = run.row(run.pick(options.get("pick")))
         network = f"#{figures['id']}"
     if json:
-        print_json({"out": str(folder), "files": files, **figures})
+        print_json({"out": str(folder), "files": files, **figures, "formats": card["formats"]})
     else:
         remark += " (measured over the budget)" if figures["over_budget"] else ""
         print_text(f"Exported {network}{remark} to {folder}: {', '.join(files)}")
+        for each in card["formats"].values():
+            if each["precision"] == "int8" and "test_accuracy" in each:
+                print_text(
+                    f"{each['files'][0]} has {each['test_accuracy']:.1%} test accuracy in int8, "
+                    f"against {card['float_test_accuracy']:.1%} in float."
+                )
 
 
 def evaluate(run: str, json: bool, **options: Any) -> None:

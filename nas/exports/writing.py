@@ -1,7 +1,7 @@
 """Writing an export folder."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,26 +11,33 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from safetensors.torch import save
 
 from evaluators.compression.packing import pack
-from evaluators.data.dataset import load_dataset
 from evaluators.data.provenance import Provenance
-from evaluators.hardware.random_weights import noise_pixels
 from evaluators.hardware.target import FP32, INT8, ONNX
 from evaluators.model import Model
-from evaluators.runtimes import RUNTIMES
+from evaluators.runtimes import RUNTIMES, runtime_of
 from nas.budgets.units import format_amount, format_count, format_shape
+from nas.exports.formats import (
+    DEFAULT_MAX_LOSS,
+    DeviceFile,
+    TrainedPick,
+    runtimes_for,
+    unmeasured_file,
+)
 from nas.exports.module import model_source, plain_module
 from nas.files import check_free, write_folder
 from nas.models.loader import PROVENANCE_FILE, LoadedModel, run_provenance
 from nas.models.names import NETWORK_FILE
+from nas.options.declaration import SIZE
 from nas.progress import printable
 from nas.reports.inspection import describe
 from nas.reports.tables import counted_blocks
-from nas.runs.candidate import Candidate, Evaluation
+from nas.runs.candidate import Candidate
 from nas.runs.results import Results
 from search_spaces.errors import InputError
 from search_spaces.graph.serialization import to_json
 
 _TIMINGS = ("latency_ms", "p95_ms", "predicted_latency_ms", "energy_mj", "predicted_energy_mj")
+_INPUT = "the whole image, resized with an antialiased bilinear filter; RGB or grey, in [0, 1]"
 # This is model.json for a network that no run has measured.
 _UNMEASURED: dict[str, Any] = {
     **dict.fromkeys(("val_accuracy", "test_accuracy", "test_balanced_accuracy", "test_interval")),
@@ -44,22 +51,39 @@ _UNMEASURED: dict[str, Any] = {
 
 
 def export_pick(
-    run: Results, candidate: Candidate, out: Path, precision: str | None, data: Any
+    run: Results,
+    candidate: Candidate,
+    out: Path,
+    precision: str | None,
+    data: Any,
+    formats: Sequence[str] = (),
+    max_loss: float | None = None,
 ) -> Path:
     check_free(out)
     settings, row, network = run.settings, run.row(candidate), candidate.network
     precision = (precision or run.target.precision).lower()
     if precision not in (FP32, INT8):
         raise InputError(f"there is no precision {precision!r}; choose {FP32} or {INT8}")
-    result, quantized = candidate.result, None
-    model = run.model(candidate) if result else _filled(Model(network, {}), settings.seed)
-    if precision == INT8 and result is None:
-        quantized = RUNTIMES[ONNX].convert(*model, INT8, noise_pixels(4, network.input))
-    elif result and precision != run.target.precision:
-        result, quantized = _in_other_precision(run, model, result, data)
-    elif precision == INT8:
-        quantized = run.quantized(candidate)
-    card = _UNMEASURED | describe(network) | RUNTIMES[ONNX].costs(network, precision).counted()
+    target, is_own_precision = runtime_of(run.target), precision == run.target.precision
+    runtimes = runtimes_for(formats, target if is_own_precision or not formats else None)
+    result = candidate.result
+    if result:
+        pick = TrainedPick(run, candidate, data)
+        model, converted = pick.model, [pick.file(runtime, precision) for runtime in runtimes]
+        for file in converted:
+            pick.check_loss(file, DEFAULT_MAX_LOSS if max_loss is None else max_loss)
+        result = replace(
+            result,
+            val=dict(converted[0].val),
+            test=dict(converted[0].test),
+            float_test=dict(pick.float_test) if precision == INT8 else {},
+            test_images=result.test_images or settings.images["test"],
+        )
+    else:
+        model = _filled(Model(network, {}), settings.seed)
+        converted = [unmeasured_file(runtime, model, precision) for runtime in runtimes]
+    is_for_target = is_own_precision and (runtimes[0] is target or not formats)
+    card = _UNMEASURED | describe(network) | runtimes[0].costs(network, precision).counted()
     card |= {
         "trained": result is not None,
         "weights_from": candidate.origin.credit or None,
@@ -81,16 +105,19 @@ def export_pick(
         card |= run.metric_columns(result.val, result.test)
         card |= {f"float_test_{name}": value for name, value in result.float_test.items()}
         card["test_interval"] = run.test_interval(result)
-    if precision == run.target.precision:  # Otherwise the run's timings are of another file.
+    if is_for_target:  # Otherwise the run's timings are of another file.
         card |= {key: row[key] for key in (*_TIMINGS, "over_budget")}
         card |= {"target": str(run.target), "hardware": run.state.hardware}
     seen = run_provenance(run) if result else None
-    return write_folder(out, _files(model, card, result is not None, seen, quantized).items())
+    max_bytes = None if card["packed"] else run.budget.limits.get(SIZE)
+    files = _files(model, card, result is not None, seen, converted, max_bytes)
+    return write_folder(out, files.items())
 
 
-def export_model(loaded: LoadedModel, model: Model, out: Path) -> Path:
+def export_model(loaded: LoadedModel, model: Model, out: Path, formats: Sequence[str] = ()) -> Path:
     """Exports a network that no run has measured, with the weights that it came with."""
-    card = _UNMEASURED | describe(model.network)
+    runtimes, filled = runtimes_for(formats), _filled(model, seed=0)
+    card = _UNMEASURED | describe(model.network) | runtimes[0].costs(model.network, FP32).counted()
     card |= {
         "trained": loaded.trained,
         "weights_from": loaded.credit if model.weights else None,
@@ -98,7 +125,8 @@ def export_model(loaded: LoadedModel, model: Model, out: Path) -> Path:
         "classes": loaded.classes,
         "preprocessing": loaded.preprocessing,
     }
-    files = _files(_filled(model, seed=0), card, bool(model.weights), loaded.provenance)
+    converted = [unmeasured_file(runtime, filled) for runtime in runtimes]
+    files = _files(filled, card, bool(model.weights), loaded.provenance, converted)
     return write_folder(out, files.items())
 
 
@@ -109,50 +137,23 @@ def _filled(model: Model, seed: int) -> Model:
         return Model(model.network, plain_module(model.network, model.weights).state_dict())
 
 
-def _in_other_precision(
-    run: Results, model: Model, result: Evaluation, location: Any
-) -> tuple[Evaluation, bytes | None]:
-    """Returns the results in the precision that the target does not have, and any int8 file."""
-    if run.target.precision == INT8:
-        return replace(result, val={}, test=result.float_test, float_test={}), None
-    settings, runtime, shape = run.settings, RUNTIMES[ONNX], model.network.input
-    source = settings.data_source(location)
-    if source.location is None:
-        raise InputError(f"quantising needs the images of {run.path}; give them with --data")
-    data = load_dataset(
-        source, settings.split_seed, shape, run.folder.read_split(), **settings.preprocessing
-    )
-    if data.digest != settings.data_digest:
-        raise InputError(
-            f"quantising needs the images that {run.path} was trained on, and these differ; give "
-            "those with --data"
-        )
-    file = runtime.convert(*model, INT8, data.train.pixels)
-    val, test = (
-        run.task.assess(runtime.outputs(file, pixels), labels, len(data.classes)).metrics
-        for pixels, labels in ((data.val.pixels, data.val.labels), data.test.exact(shape))
-    )
-    return replace(
-        result, val=val, test=test, float_test=result.test, test_images=len(data.test)
-    ), file
-
-
 def _files(
     model: Model,
     card: Mapping[str, Any],
     has_weights: bool,
     seen: Provenance | None,
-    quantized: bytes | None = None,
+    converted: Sequence[DeviceFile],
+    max_bytes: float | None = None,
 ) -> dict[str, bytes]:
     network, names = model.network, card["classes"]
-    in_float = RUNTIMES[ONNX].convert(*model, FP32, noise_pixels(1, network.input))
     stored = pack(model.weights) if card["packed"] else save(model.weights)
     card = {
         **card,
         "safetensors_bytes": len(stored),
-        "onnx_bytes": len(quantized or in_float),
         "classes": names or [*map(str, range(network.classes))],
     }
+    device_files, card["formats"] = _device_files(model, card, converted, max_bytes)
+    card["onnx_bytes"] = len(device_files["model.onnx"])
     source = model_source(
         network,
         names,
@@ -163,13 +164,43 @@ def _files(
     return {
         "model.py": source.encode(),
         "model.safetensors": stored,
-        "model.onnx": quantized or in_float,
-        **({"model.fp32.onnx": in_float} if quantized else {}),
+        **device_files,
         "model.json": json.dumps(card, indent=2).encode(),
         NETWORK_FILE: to_json(network).encode(),
         **({PROVENANCE_FILE: seen.to_bytes()} if seen else {}),
         "README.md": _model_card(card, has_weights).encode(),
     }
+
+
+def _device_files(
+    model: Model, card: Mapping[str, Any], converted: Sequence[DeviceFile], max_bytes: float | None
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Returns the files by name, and a description of each format. A float ONNX file is added."""
+    network, onnx = model.network, RUNTIMES[ONNX]
+    metadata = json.dumps(
+        {"classes": card["classes"], "input": _INPUT, "preprocessing": card["preprocessing"]}
+    )
+    files: dict[str, bytes] = {}
+    formats = {}
+    if not any(file.runtime is onnx for file in converted):
+        converted = [*converted, unmeasured_file(onnx, model)]
+    for runtime, precision, content, _, test in converted:
+        labelled = runtime.with_metadata(content, metadata)
+        if max_bytes and len(content) <= max_bytes < len(labelled):
+            labelled = content  # The budget has no room for these class names.
+        own = runtime.export_files(labelled, network, precision)
+        loaded = [name for name in own if Path(name).stem == "model"]
+        formats[str(runtime.format)] = {
+            "files": loaded,
+            "precision": precision,
+            "bytes": sum(len(own[name]) for name in loaded),
+            **{f"test_{name}": value for name, value in test.items()},
+        }
+        files |= own
+    if formats["onnx"]["precision"] == INT8:
+        in_float = unmeasured_file(onnx, model).content
+        files["model.fp32.onnx"] = onnx.with_metadata(in_float, metadata)
+    return files, formats
 
 
 def _model_card(card: Mapping[str, Any], has_weights: bool) -> str:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from evaluators.compression import names
 from evaluators.data import DOWNLOADS, DataSource
 from evaluators.hardware.target import Target
+from evaluators.runtimes import FORMATS
 from evaluators.tasks import TASKS
 from evaluators.training import LESSONS
 from nas.budgets.budget import Budget
@@ -124,7 +125,8 @@ class Options:
         "(default: the first budget's)", _parse_costs, default=(), fixed=True)
     target: Target = _option(
         BUDGET, "T", "a profile file, or this machine as in onnxruntime,int8,threads=2,batch=8; "
-        "also torch or cuda (default: onnxruntime,fp32,threads=1,batch=1)", fixed=True)
+        "also litert, tflite-micro, openvino, torch or cuda "
+        " (default: onnxruntime,fp32,threads=1,batch=1)", fixed=True)
     profile: Any = None  # the target's `Profile`, if it was given as one
 
     time: float | None = _option(
@@ -185,7 +187,14 @@ class Options:
 OPTIONS: dict[str, Option] = {
     **{each.name: each.metadata["option"] for each in fields(Options) if each.metadata},
     # No command that writes a run takes these.
-    "precision": Option(BUDGET, "P", "of model.onnx: fp32 or int8 (default: the target's)"),
+    "precision": Option(BUDGET, "P", "of the device's files: fp32 or int8 (default: the target's)"),
+    "format": Option(
+        BUDGET, "F", f"files to write beside the target's: {', '.join(FORMATS)}",
+        lambda value: tuple(one_of("format", word, FORMATS) for word in comma_separated(value)),
+        repeatable=True),
+    "max_loss": Option(
+        BUDGET, "POINTS", "the accuracy that int8 may lose (default: 2)",
+        **_number("max-loss", 0, 100)),
     "kit": Option(BUDGET, "DIR", "write networks to time on another device; or their folder"),
     "timings": Option(BUDGET, "CSV", "the timings that came back from that device"),
     "port": Option(OUTPUT, "N", "on 127.0.0.1 (default: a free one)", **_number("port", 0, 65535)),

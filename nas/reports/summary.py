@@ -187,7 +187,7 @@ def _limit(run: Results, best: Candidate) -> list[str]:
 def _target_findings(run: Results) -> list[str]:
     state, findings = run.state, []
     measured = [candidate.measurement for candidate in run.candidates if candidate.measurement]
-    if measured or state.remote:
+    if measured or (state.remote and run.profile):
         findings.append(f"Latency is for {run.target} on {state.hardware}.")
     if state.timed_on not in (None, state.hardware):
         findings.append(f"The measured figures come from {state.timed_on}.")

@@ -136,7 +136,8 @@ def comparison_table(design: Candidate, reference: Mapping[str, Any]) -> Table:
     if LATENCY in reference:
         known.append(format_amount(LATENCY, reference[LATENCY]))
     else:
-        known.append(PREDICTED + format_amount(LATENCY, reference["predicted_latency_ms"]))
+        predicted = reference["predicted_latency_ms"]
+        known.append(PREDICTED + format_amount(LATENCY, predicted) if predicted else "-")
     ours = [shown_cost(design, metric) for metric in metrics]
     rows = [
         [f"#{design.id} at-budget", format_shape(design.network.input), *ours, ""],

@@ -102,7 +102,7 @@ class Deployment:
     def describe(self) -> dict[str, Any]:
         if self.profile and self.benchmarker is None:
             return {"hardware": self.profile.hardware, "remote": True}
-        return {"hardware": self.runtime.describe_hardware(), "remote": False}
+        return {"hardware": self.runtime.describe_hardware(), "remote": not self.runtime.can_time}
 
 
 def check_energy(target: Target, profile: Profile | None) -> None:

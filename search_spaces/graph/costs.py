@@ -5,12 +5,9 @@ from math import prod
 from typing import NamedTuple
 
 from search_spaces.graph.network import Network
-from search_spaces.graph.ops import BatchNorm, Conv, Linear, Shape
+from search_spaces.graph.ops import Shape
 
 BYTES_PER_NUMBER = 4  # Numbers are float32.
-# Each output channel of an int8 layer stores an int32 bias, with its scale and zero point (12
-# bytes), and the filter's scale and zero point (5 bytes).
-_INT8_CHANNEL_BYTES = 17
 
 
 class Costs(NamedTuple):
@@ -46,26 +43,6 @@ def costs(network: Network) -> Costs:
         buffers += op.buffers(source)
     peak = max(live_activations(network))
     return Costs(macs, params, (params + buffers) * BYTES_PER_NUMBER, peak * BYTES_PER_NUMBER)
-
-
-def int8_costs(network: Network) -> Costs:
-    """Returns the costs with a byte for each weight and activation.
-
-    Batch norms are folded into the convolution before them.
-    """
-    nodes = network.nodes
-    stored = 0
-    for _, op, inputs, shape in nodes[1:]:
-        source = nodes[inputs[0]]
-        if isinstance(op, Conv | Linear):
-            biases = shape[0] if op.bias else 0
-            stored += op.params(source.shape) - biases + _INT8_CHANNEL_BYTES * shape[0]
-        elif not (isinstance(op, BatchNorm) and isinstance(source.op, Conv)):
-            stored += (op.params(source.shape) + op.buffers(source.shape)) * BYTES_PER_NUMBER
-    plain = costs(network)
-    return plain._replace(
-        weight_bytes=stored, peak_memory_bytes=plain.peak_memory_bytes // BYTES_PER_NUMBER
-    )
 
 
 def live_activations(network: Network) -> list[int]:

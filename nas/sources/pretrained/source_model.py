@@ -8,7 +8,6 @@ from typing import NamedTuple
 from evaluators.compression import names
 from evaluators.compression.masks import Packer
 from evaluators.hardware.measurement import Measurement
-from evaluators.hardware.target import FP32
 from evaluators.model import Model
 from evaluators.training.learner import RECOVERY, RESHAPING, TRANSFER, Tuning
 from nas.budgets.budget import Budget
@@ -61,15 +60,10 @@ class SourceModel:
         """A search may change the input size and wants a front. `compress` does neither."""
         return self.options.command == SEARCH
 
-    @cached_property
+    @property
     def packing(self) -> tuple[str, ...]:
-        """By default, `compress` packs for a size budget that nothing else would have met."""
-        limits = self.options.budget.limits
-        if self.options.method or self.is_searching or SIZE not in limits:
-            return self.options.methods_among(names.PACKING)
-        is_over = self.deployment.costs(self.model.network).weight_bytes > limits[SIZE]
-        is_float = self.deployment.target.precision == FP32
-        return (names.WEIGHTS, names.SHARE) if is_over and is_float else ()
+        """No target loads a packed file, so a model is packed only by a method that was named."""
+        return self.options.methods_among(names.PACKING)
 
     @property
     def cutting(self) -> tuple[str, ...]:

@@ -153,7 +153,8 @@ def _quick_enough(
             for measured, network in zip(measurements, networks, strict=True)
         )
         for design, measurement, ms in zip(group, measurements[1:], timings, strict=True):
-            timed.append((max(ms / allowed, _LATENCY_MARGIN), design, measurement, allowed))
+            ratio = ms / allowed if allowed else 0  # A microcontroller may have no timings at all.
+            timed.append((max(ratio, _LATENCY_MARGIN), design, measurement, allowed))
         if min(timings) <= _LATENCY_MARGIN * allowed:
             break
     _, chosen, measurement, allowed = min(timed, key=lambda row: row[0])
@@ -161,6 +162,6 @@ def _quick_enough(
         "name": "MobileNetV2" if width == 1 else f"MobileNetV2 x{width:g}",
         "input": list(task.input),
         **deployment.costs(known).counted(),
-        "latency_ms" if measurement else "predicted_latency_ms": allowed,
+        "latency_ms" if measurement else "predicted_latency_ms": allowed or None,
     }
     return chosen, measurement, reference_costs

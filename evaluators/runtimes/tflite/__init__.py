@@ -1,0 +1,1 @@
+"""The .tflite format, which LiteRT and TFLite Micro both load."""
