@@ -23,23 +23,39 @@ def names_code(name: str) -> bool:
 
 
 def load_object(name: str) -> Any:
-    """Runs the file with its folder on the path, as for a script, and returns the named object."""
+    """Runs the file, and returns the named object.
+
+    The file can import its neighbours as a script does, or as a module of its package does.
+    """
     file, _, attribute = name.rpartition(":")
     if not attribute.isidentifier():
         raise InputError(f"say what to take from the file, as in {name}:NAME")
     path = Path(file).expanduser().resolve()
-    spec = importlib.util.spec_from_file_location(f"nas_user_{path.stem}", path)
+    root = _import_root(path.parent)
+    module_name = ".".join([*path.parent.relative_to(root).parts, f"nas_user_{path.stem}"])
+    spec = importlib.util.spec_from_file_location(module_name, path)
     if not (path.is_file() and spec and spec.loader):
         raise InputError(f"there is no Python file at {file}")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    folders = [root, path.parent, *({Path.cwd()} & {*path.parents})]
+    sys.path += [folder for folder in dict.fromkeys(map(str, folders)) if folder not in sys.path]
     with blamed(file):
         spec.loader.exec_module(module)
     if not hasattr(module, attribute):
         own = [key for key in vars(module) if not key.startswith("_")]
         raise InputError(f"{file} defines no {attribute!r}; it has: {', '.join(own)}")
     return getattr(module, attribute)
+
+
+def _import_root(folder: Path) -> Path:
+    """Returns the folder that holds the outermost package around this one.
+
+    Below the working directory, a folder needs no `__init__.py` to be a package, as in Python.
+    """
+    root = folder
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root = root.parent
+    return Path.cwd() if root == folder and folder.is_relative_to(Path.cwd()) else root
 
 
 @contextmanager

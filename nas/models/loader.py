@@ -11,7 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 from evaluators.model import Model, read_weights
 from nas.budgets.units import format_shape
-from nas.models.names import NETWORK_FILE, TIMM, find_run, label
+from nas.models.class_order import with_two_logits
+from nas.models.names import (
+    NETWORK_FILE,
+    TIMM,
+    TORCHVISION,
+    find_run,
+    label,
+    names_onnx,
+    split_settings,
+)
 from nas.progress import Progress
 from nas.runs.results import Pick, Results
 from search_spaces.errors import InputError, Unbuildable
@@ -22,7 +31,7 @@ from search_spaces.graph.serialization import from_json
 from search_spaces.references import REFERENCES
 from search_spaces.spaces.resolution import LADDER
 from search_spaces.spaces.space import TaskShape
-from search_spaces.user_code import load_object, names_code
+from search_spaces.user_code import names_code
 
 if TYPE_CHECKING:
     from evaluators.data.provenance import Provenance
@@ -30,6 +39,9 @@ if TYPE_CHECKING:
 
 PROVENANCE_FILE = "provenance.bin"  # Runs and exports both have it.
 _MAX_NETWORK_BYTES = 16_000_000
+_WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl")
+
+Normalization = tuple[Sequence[float], Sequence[float]]  # the mean and the standard deviation
 
 
 @dataclass(frozen=True)
@@ -46,7 +58,9 @@ class LoadedModel:
     credit: str = ""
     classes: Sequence[str] | None = None  # in the order of its outputs, if it names them
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
-    may_expect_standardised: bool = False  # The user may have normalised outside the model.
+    # This is built in, but is only a guess: the user may have normalised otherwise.
+    assumed_normalization: Normalization | None = None
+    is_imported: bool = False  # It was trained elsewhere, so its class names are no proof of fit.
 
     provenance: "Provenance | None" = None  # the images that it has seen, if they are known
     caveats: Sequence[str] = ()  # those of the run that trained it
@@ -81,9 +95,9 @@ class LoadedModel:
 def load_model(
     name: Any, pick: Pick = None, *, weights: bool = False, progress: Progress | None = None
 ) -> LoadedModel:
-    """Loads a run's pick, an export, a reference, a network or its file, or a PyTorch model.
+    """Loads a run's pick, an export, a reference, a network or its file, or a foreign model.
 
-    Stored weights are read, and timm's are downloaded, only if `weights` are wanted.
+    Stored weights are read, and published ones are downloaded, only if `weights` are wanted.
     """
     if run := find_run(name):
         return _from_run(run, pick, weights)
@@ -92,24 +106,34 @@ def load_model(
     if isinstance(name, Network):
         return _stored(label(name), Model(name, {}))
     if not isinstance(name, str | os.PathLike):
-        # A module from `Run.module` or `nas.load` says where its weights came from.
-        return _own(label(name), lambda: name, weights, getattr(name, "loaded_from", None))
-    name = os.fspath(name)
+        return _from_module(name, weights)
+    name, settings = split_settings(os.fspath(name))
+    if name.startswith((TIMM, TORCHVISION)) or names_code(name) or names_onnx(name):
+        return _from_name(name, settings, weights, progress or Progress(quiet=True))
+    if settings or Path(name).suffix.lower() in _WEIGHT_SUFFIXES:
+        raise InputError(_needs_architecture(name, settings))
     if reference := REFERENCES.get(name.lower().replace("-", "_")):
         shape, classes = reference.task
         return LoadedModel(
             name, shape, lambda at: Model(reference.build(TaskShape(at, classes)), {})
         )
-    if name.startswith(TIMM):
-        return _from_timm(name, weights, progress or Progress(quiet=True))
-    if names_code(name):
-        file = Path(name.rpartition(":")[0]).expanduser()
-        is_export = file.name == "model.py" and (file.parent / NETWORK_FILE).exists()
-        origin = (file.parent, None) if is_export else None
-        return _own(label(name), lambda: load_object(name), weights, origin)
     if weights and Path(name).is_dir():
         return _from_export(Path(name))
     return _stored(label(name), Model(read_network(Path(name)), {}))
+
+
+def _needs_architecture(name: str, settings: Mapping[str, str]) -> str:
+    if Path(name).suffix.lower() in _WEIGHT_SUFFIXES:
+        return (
+            f"{name} holds weights, so name their architecture too, as in "
+            f"torchvision:resnet18,weights={name}; timm:NAME and FILE.py:NAME also take weights="
+        )
+    is_reference = name.lower() in REFERENCES
+    hint = f"; say whose {name} it is, as in torchvision:{name} or timm:{name}" * is_reference
+    return (
+        f"{next(iter(settings))}= can follow only timm:NAME, torchvision:NAME, FILE.py:NAME or "
+        f"FILE.onnx{hint}"
+    )
 
 
 def read_network(path: Path) -> Network:
@@ -118,7 +142,8 @@ def read_network(path: Path) -> Network:
         close = " or ".join(get_close_matches(path.name.lower(), REFERENCES, n=3))
         hint = f"did you mean {close}?" if close else "`nas inspect` lists the references"
         raise InputError(
-            f"{path} is no run, network file, reference network, timm:NAME or FILE.py:NAME; {hint}"
+            f"{path} is no run, network file, reference network, FILE.onnx, timm:NAME, "
+            f"torchvision:NAME or FILE.py:NAME; {hint}"
         )
     if path.stat().st_size > _MAX_NETWORK_BYTES:
         raise InputError(f"{path} is over 16 MB, too large for a network's JSON file")
@@ -202,31 +227,45 @@ def _from_export(folder: Path) -> LoadedModel:
         raise InputError(f"{folder} is not a whole export ({reason}); export it again") from None
 
 
-def _from_timm(name: str, weights: bool, progress: Progress) -> LoadedModel:
+def _from_name(
+    name: str, settings: Mapping[str, str], weights: bool, progress: Progress
+) -> LoadedModel:
+    """Loads a model from a library, a Python file or an ONNX file."""
     from evaluators.data.provenance import Provenance
-    from search_spaces.importing.models import downloaded, timm_model
+    from nas.models.foreign import open_foreign
 
-    if weights and not downloaded(name.removeprefix(TIMM)):
-        progress.note(f"Downloading {name} from the Hugging Face hub.")
-        with progress.paused():
-            foreign = timm_model(name.removeprefix(TIMM), weights)
-    else:
-        foreign = timm_model(name.removeprefix(TIMM), weights)
-    seen = Provenance.imagenet() if weights and foreign.saw_imagenet else None
-    return replace(_imported(name, foreign, weights), provenance=seen)
+    foreign = open_foreign(name, settings, weights, progress)
+    title = label(settings["weights"]) if "weights" in settings else label(name)
+    if name.startswith((TIMM, TORCHVISION)) and not settings:  # Its publisher says how to use it.
+        seen = Provenance.imagenet() if foreign.saw_imagenet else None
+        return replace(_imported(name, foreign, weights), provenance=seen)
+    file = Path(name.rpartition(":")[0]).expanduser()
+    is_export = file.name == "model.py" and (file.parent / NETWORK_FILE).exists() and not settings
+    loaded = _own(title, foreign, weights, (file.parent, None) if is_export else None)
+    if foreign.is_fixed_size:
+        loaded = replace(loaded, at=_stored(title, loaded.sized_for(None)).at, is_stored=True)
+    is_given = "mean" in settings or "std" in settings
+    return replace(loaded, assumed_normalization=None) if is_given else loaded
 
 
-def _own(name: str, load: Callable[[], Any], weights: bool, origin: Any) -> LoadedModel:
-    """Loads the user's module. `origin` is the run or export and the pick that it came from."""
+def _from_module(module: Any, weights: bool) -> LoadedModel:
     from search_spaces.importing.models import own_model
 
-    foreign = own_model(load, name)
+    # A module from `Run.module` or `nas.load` says where its weights came from.
+    name, origin = label(module), getattr(module, "loaded_from", None)
+    return _own(name, own_model(lambda: module, name), weights, origin)
+
+
+def _own(name: str, foreign: "Foreign", weights: bool, origin: Any) -> LoadedModel:
+    """Loads the user's model. `origin` is the run or export and the pick that it came from."""
     loaded = _imported(name, foreign, weights)
     if not (weights and origin and Path(origin[0]).is_dir()):
-        return replace(loaded, may_expect_standardised=True)
+        return replace(loaded, assumed_normalization=(foreign.mean, foreign.std))
     past = load_model(*origin, weights=True)
     stored, own = past.sized_for(None).weights, foreign.module.state_dict()
-    if not all(key in stored and value.equal(stored[key]) for key, value in own.items()):
+    if not all(
+        key in stored and value.to(stored[key]).equal(stored[key]) for key, value in own.items()
+    ):
         # The user has changed it since, perhaps by training on other images.
         return replace(loaded, provenance=past.provenance, caveats=[unknown_past(name)])
     return replace(past, name=name, at=loaded.at, run=None)
@@ -243,11 +282,28 @@ def _imported(name: str, foreign: "Foreign", weights: bool) -> LoadedModel:
     @cache
     def at(shape: Shape) -> Model:
         module = foreign.imported(shape)
-        return Model(module.network, module.state_dict() if weights else {})
+        model = Model(module.network, module.state_dict())
+        if foreign.classes and len(foreign.classes) == 2:
+            model = with_two_logits(model)
+        if foreign.classes and len(foreign.classes) != model.network.classes:
+            raise InputError(
+                f"{name} has {model.network.classes:,} outputs, but {len(foreign.classes):,} "
+                "class names; give one name for each output"
+            )
+        return model if weights else Model(model.network, {})
 
     trained = weights and foreign.trained
     credit = (foreign.credit or name) if weights else ""
-    return LoadedModel(name, foreign.input, at, keeps_channels=True, trained=trained, credit=credit)
+    return LoadedModel(
+        name,
+        foreign.input,
+        at,
+        keeps_channels=True,
+        trained=trained,
+        credit=credit,
+        classes=foreign.classes,
+        is_imported=True,
+    )
 
 
 def _credit(name: str, earlier: str | None) -> str:

@@ -30,7 +30,10 @@ DEFAULT_SPACE = "mobile"
 MAX_COSTS = 3
 SIZE = "weight_bytes"  # the cost that a budget such as 4MB limits
 SPACE_FORMS = "a name from `nas spaces`, scale:NETWORK, FILE.py:NAME or nni:NAME"
-MODEL_FORMS = "a run, an export, timm:NAME or FILE.py:NAME"
+MODEL_FORMS = (
+    "a run, an export, FILE.onnx, timm:NAME, torchvision:NAME or FILE.py:NAME (add ,weights=FILE "
+    "for a checkpoint)"
+)
 
 # `--help` shows the options in these groups.
 NETWORKS, DATA, BUDGET, TIME = "networks", "data", "budget and device", "time"

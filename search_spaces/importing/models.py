@@ -1,6 +1,5 @@
 """Imports the user's own module or one of timm's, and checks the result against the original."""
 
-import copy
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -11,22 +10,26 @@ from urllib.parse import urlparse
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from search_spaces.backends.module import NetworkModule
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
+from search_spaces.importing.checkpoints import CLASS_NAME_KEYS, load_checkpoint
 from search_spaces.importing.normalization import (
     with_input_normalization,
     with_merged_normalization,
 )
-from search_spaces.importing.tracing import logits_of, trace
+from search_spaces.importing.outputs import named_outputs
+from search_spaces.importing.plain_inference import PlainInference
+from search_spaces.importing.tracing import trace
 from search_spaces.user_code import blamed, needing_extra
 
 # An import may differ from its original by this share of the largest logit. It was chosen by hand,
 # to allow for rounding in float32.
 _TOLERANCE = 1e-3
-_USUAL_SIDE = 224  # Most published classifiers take images of this size.
+USUAL_SIDE = 224  # Most published classifiers take images of this size.
 # Weights that were published without a classifier get an untrained one, which training replaces.
 _BACKBONE_CLASSES = 1000
 # timm's tags name ImageNet and its supersets as in1k, in12k, in21k and so on. The other tags here
@@ -44,27 +47,44 @@ class Foreign(NamedTuple):
     std: tuple[float, ...] = (1.0,)
     credit: str = ""  # It names the source and licence of the weights.
     saw_imagenet: bool = False  # Its weights are known to have been trained on ImageNet's images.
+    classes: tuple[str, ...] | None = None  # These name its outputs, in order.
+    output: str | None = None  # This names the logits, if the module returns more than them.
+    is_fixed_size: bool = False  # Its own code may fail on any other input.
+    starts_normalized: bool = False  # A shift and a scale of its input are constants, not weights.
+
+    def with_checkpoint(self, path: Path, key: str | None = None) -> "Foreign":
+        """Loads the file's weights into the module."""
+        names = load_checkpoint(self.module, path, key)
+        return self._replace(
+            input=(input_channels(self.module), *self.input[1:]),
+            trained=True,
+            classes=class_names(names, _output_count(self.module)) or self.classes,
+        )
 
     def imported(self, shape: Shape | None = None) -> NetworkModule:
         """Returns the imported module in eval mode. It standardises images in [0, 1] itself."""
-        ours = checked_copy(self.module, shape or self.input)
+        ours = checked_copy(self.module, shape or self.input, self.output, self.starts_normalized)
         _, weights = with_input_normalization(ours.network, ours.state_dict(), self.mean, self.std)
         ours.load_state_dict(weights)
         return ours
 
 
-def checked_copy(module: nn.Module, shape: Shape) -> NetworkModule:
+def checked_copy(
+    module: nn.Module, shape: Shape, output: str | None = None, starts_normalized: bool = False
+) -> NetworkModule:
     """Imports a module, and refuses it unless the copy gives its outputs on new images."""
     with torch.random.fork_rng(devices=[]), torch.no_grad(), _in_eval_mode(module):
         torch.default_generator.manual_seed(0)  # Lazy layers draw their weights on the first call.
-        network, weights = trace(module, shape)
-        if hasattr(module, "feature_maps"):  # It came from `run.module()` or from an export.
+        network, weights, output = trace(module, shape, output)
+        if starts_normalized:
             network, weights = with_merged_normalization(network, weights)
         ours = _module(network, weights)
         images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
         actual = ours(images)
-        with blamed("the model"):
-            expected = logits_of(module(images))
+        with blamed("the model"), PlainInference():
+            expected = named_outputs(module(images))[output]
+    if expected.numel() == actual.numel():  # A single logit may have been squeezed.
+        expected = expected.reshape(actual.shape)
     allowed = _TOLERANCE * float(expected.abs().max())
     if actual.shape != expected.shape or not float((actual - expected).abs().max()) <= allowed:
         raise InputError(
@@ -99,14 +119,40 @@ def own_model(load: Callable[[], Any], name: str) -> Foreign:
     if not isinstance(module, nn.Module):
         raise InputError(f"{name} must be a torch module or make one, not {type(module).__name__}")
     trained = _is_trained(module, _seeded(model, name, seed=1) if is_factory else module)
-    if any(
-        (weight.device.type, weight.dtype) != ("cpu", torch.float32)
-        for weight in module.parameters()
-    ):
-        module = copy.deepcopy(module).cpu().float()
+    module = _unwrapped(module)
     network = getattr(module, "network", None)  # `run.module()` knows its own input size.
-    sides = network.input[1:] if isinstance(network, Network) else (_USUAL_SIDE, _USUAL_SIDE)
-    return Foreign(module, (input_channels(module), *sides), trained)
+    sides = network.input[1:] if isinstance(network, Network) else (USUAL_SIDE, USUAL_SIDE)
+    names = next((getattr(module, key) for key in CLASS_NAME_KEYS if hasattr(module, key)), None)
+    return Foreign(
+        module,
+        (input_channels(module), *sides),
+        trained,
+        classes=class_names(names, _output_count(module)),
+        starts_normalized=hasattr(module, "feature_maps"),  # as runs' and exports' modules have
+    )
+
+
+def class_names(stated: Any, outputs: int | None) -> tuple[str, ...] | None:
+    """Reads a list of names, or a table of names and indices, if there is one for each output."""
+    if isinstance(stated, Mapping):
+        is_by_index = all(isinstance(key, int) for key in stated)
+        by_index = stated if is_by_index else {index: name for name, index in stated.items()}
+        stated = [by_index.get(index) for index in range(len(by_index))]
+    if not isinstance(stated, list | tuple) or not all(isinstance(name, str) for name in stated):
+        return None
+    return tuple(stated) if len(stated) == outputs else None
+
+
+def _output_count(module: nn.Module) -> int | None:
+    kernels = [weight for weight in module.parameters() if not is_lazy(weight) and weight.ndim > 1]
+    return len(kernels[-1]) if kernels else None
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Returns the plain module inside `torch.compile` and data parallelism."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(module.module)
+    return _unwrapped(module.get_submodule("_orig_mod")) if hasattr(module, "_orig_mod") else module
 
 
 def _seeded(make: Callable[[], Any], name: str, seed: int) -> Any:
@@ -129,7 +175,9 @@ def _is_trained(module: nn.Module, reseeded: nn.Module) -> bool:
 
 def input_channels(module: nn.Module) -> int:
     first = next((layer for layer in module.modules() if isinstance(layer, nn.Conv2d)), None)
-    return 1 if first and first.in_channels == 1 else 3
+    if first is None or is_lazy(first.weight):
+        return 3
+    return 1 if first.weight.shape[1] * first.groups == 1 else 3
 
 
 def downloaded(name: str) -> str | None:

@@ -83,7 +83,7 @@ def nni_space(name: str, source: Any, task: TaskShape) -> Space:
         with _WithoutRandomWeights():
             module = frozen(options)
         shape = task.at(resolution)
-        traced, _ = trace(module, (input_channels(module), *shape[1:]))
+        traced = trace(module, (input_channels(module), *shape[1:])).network
         return retargeted(as_logits(traced), shape, task.classes)
 
     examples = _examples(decisions, lambda options: space.contains(sample(options)))

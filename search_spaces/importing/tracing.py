@@ -4,8 +4,9 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,13 +20,15 @@ from search_spaces.importing.arithmetic import ARITHMETIC, rearranged
 from search_spaces.importing.composites import COMPOSITES
 from search_spaces.importing.layers import LAYERS
 from search_spaces.importing.layouts import View, as_flat
+from search_spaces.importing.outputs import choose_logits, named_outputs
+from search_spaces.importing.plain_inference import PlainInference
 from search_spaces.importing.recording import Call, Recording, Unsupported, snake_case
 
 _METADATA_CALLS = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "stride", "dtype"),
     *("device", "layout", "is_contiguous", "is_floating_point", "requires_grad", "is_cuda"),
     *("is_nested", "is_meta", "is_quantized", "is_sparse", "new_zeros", "new_ones", "new_empty"),
-    *("is_mps", "new_tensor", "repr", "format"),
+    *("is_mps", "new_tensor", "repr", "format", "grad_fn", "is_leaf"),
 }
 _COPIES = {"contiguous", "clone", "detach", "data", "float", "to", "type", "type_as", "cpu"}
 _MOVES = {
@@ -43,6 +46,7 @@ _MOVES = {
     ),
     *("index_select", "channel_shuffle", "pixel_unshuffle"),
 }
+_INDICES = {"argmax", "argmin", "argsort"}
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim"}
 _LIBRARY_FOLDERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
@@ -51,8 +55,14 @@ class UnsupportedModel(InputError):
     """The module does something that the graph has no form for."""
 
 
-def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
-    """Returns the network and weights of a module, which must be in eval mode and on the CPU.
+class Traced(NamedTuple):
+    network: Network
+    weights: dict[str, Tensor]
+    output: str  # This names the logits among the module's `named_outputs`.
+
+
+def trace(module: nn.Module, shape: Shape, output: str | None = None) -> Traced:
+    """Returns the network and weights of a module, which must be in eval mode.
 
     Raises `Unbuildable` if the module cannot take this shape.
     """
@@ -61,8 +71,14 @@ def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
     image = torch.rand(1, *shape, generator=torch.Generator().manual_seed(1))
     tracer.bind(image, View(graph.image))
     try:
-        with torch.no_grad(), _tracking_submodules(module, graph), tracer:
-            output = logits_of(module(image))
+        with (
+            torch.no_grad(),
+            _tracking_submodules(module, graph),
+            _tracking_hooks(module, tracer),
+            tracer,
+            PlainInference(),
+        ):
+            returned = module(image)
     except InputError:
         raise
     except Exception as error:
@@ -71,19 +87,24 @@ def trace(module: nn.Module, shape: Shape) -> tuple[Network, dict[str, Tensor]]:
             f"the model fails on a {'x'.join(map(str, shape))} image, in {place}: "
             f"{type(error).__name__}: {error}"
         ) from error
-    if not isinstance(output, Tensor) or output not in tracer.known or output.ndim > 2:
-        returned = tuple(output.shape) if isinstance(output, Tensor) else type(output).__name__
-        raise InputError(
-            f"the model must return a batch of logits made from its input, not {returned}"
+    outputs = named_outputs(returned)
+    if output is not None and output not in outputs:
+        raise InputError(f"the model has no output {output}; it has: {', '.join(outputs)}")
+    usable = [
+        name for name in outputs if output in (None, name) and tracer.is_vector(outputs[name])
+    ]
+    if not usable:
+        shapes = " and ".join(str(tuple(tensor.shape)) for tensor in outputs.values())
+        raise tracer.overlooked or InputError(
+            "the model must return a batch of logits made from its input, not "
+            f"{shapes or type(returned).__name__}"
         )
     try:
-        return graph.finish(as_flat(graph, tracer.view_of(output)))
+        vectors = {name: as_flat(graph, tracer.view_of(outputs[name])) for name in usable}
     except Unsupported as error:
         raise InputError(f"cannot import logits made {error}") from None
-
-
-def logits_of(output: Any) -> Any:
-    return getattr(output, "logits", output)
+    chosen = choose_logits(graph, vectors)
+    return Traced(*graph.finish(vectors[chosen]), chosen)
 
 
 @contextmanager
@@ -109,6 +130,24 @@ def _tracking_submodules(root: nn.Module, graph: Recording) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def _tracking_hooks(root: nn.Module, tracer: "_Tracer") -> Iterator[None]:
+    """Tells the tracer when the user's hooks run, so that it lets their logging through.
+
+    If such a call does change the logits, the comparison with the original refuses the model.
+    """
+
+    def count(change: int, *_: object) -> None:
+        tracer.running_hooks += change
+
+    with ExitStack() as hooks:
+        for module in root.modules():
+            for register in (module.register_forward_pre_hook, module.register_forward_hook):
+                hooks.enter_context(register(partial(count, 1), prepend=True))
+                hooks.enter_context(register(partial(count, -1)))
+        yield
+
+
 class _Tracer(TorchFunctionMode):
     """Intercepts PyTorch's calls. A tensor that the image has not reached is a constant."""
 
@@ -116,6 +155,13 @@ class _Tracer(TorchFunctionMode):
         super().__init__()
         self.graph = graph
         self.known = WeakTensorKeyDictionary()
+        self.running_hooks = 0
+        self.overlooked: UnsupportedModel | None = None  # A hook made this call.
+
+    def is_vector(self, tensor: Tensor) -> bool:
+        """Returns whether it is a row of numbers that were computed from the image."""
+        is_traced = tensor in self.known and self.known[tensor][0] is not None
+        return is_traced and prod(tensor.shape[2:]) == 1
 
     def bind(self, tensor: Tensor, view: View | None) -> None:
         self.known[tensor] = view, tensor._version, tensor.clone()
@@ -147,6 +193,9 @@ class _Tracer(TorchFunctionMode):
         reached = [self._is_reached(argument) for argument in (*args, *options.values())]
         if not any(reached) or (name.endswith("_as") and not reached[0]):
             return func(*args, **options)
+        if name in _INDICES:  # A model may return its prediction beside its logits.
+            self.bind(result := func(*args, **options), None)
+            return result
         # Keywords get the names that the functions of `layers` and `arithmetic` use.
         named = {_SYNONYMS.get(key, key): value for key, value in options.items()}
         given = [named.pop("input"), *args] if "input" in named else [*args]
@@ -160,14 +209,16 @@ class _Tracer(TorchFunctionMode):
         except UnsupportedModel:
             raise
         except (Unsupported, TypeError) as error:
-            raise self._refusal(name, error) from None
+            self._refuse_outside_hooks(name, error)
+            return func(*args, **options)
         result = func(*args, **options)
         target = args[0] if name == "setitem" else result
         self.graph.result_shape = tuple(getattr(target, "shape", ()))
         try:
             views = self._record(name, func, inputs, named, result, any(reached[1:]))
         except (Unsupported, TypeError, InputError) as error:
-            raise self._refusal(name, error) from None
+            self._refuse_outside_hooks(name, error)
+            return result
         if "dropout" in name and not named.get("inplace"):
             # In eval mode, dropout returns its own input, which other layers may read too.
             target = result = result.clone()
@@ -223,6 +274,11 @@ class _Tracer(TorchFunctionMode):
         if name in _COPIES and getattr(result, "dtype", None) == torch.float32:
             return inputs[0]
         raise Unsupported
+
+    def _refuse_outside_hooks(self, name: str, error: Exception) -> None:
+        if not self.running_hooks:
+            raise self._refusal(name, error) from None
+        self.overlooked = self.overlooked or self._refusal(name, error)
 
     def _refusal(self, name: str, error: Exception) -> UnsupportedModel:
         what = (
