@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nas.api.data import data
     from nas.api.evaluator import Evaluator
     from nas.api.networks import export, inspect, load, open_space, space
+    from nas.api.predictor import Predictor, evaluate, predict
     from nas.api.run import Run, open_run
     from nas.api.studies import compress, explore, plan, search, train
     from nas.api.targets import profile, verify, write_kit
@@ -29,12 +30,14 @@ __all__ = [
     "Evaluator",
     "FrontSampler",
     "InputError",
+    "Predictor",
     "Run",
     "Value",
     "block",
     "blocks",
     "compress",
     "data",
+    "evaluate",
     "explore",
     "export",
     "inspect",
@@ -44,6 +47,7 @@ __all__ = [
     "open_space",
     "ops",
     "plan",
+    "predict",
     "profile",
     "search",
     "space",
@@ -59,6 +63,7 @@ _HOMES = {
     "nas.api.data": ("data",),
     "nas.api.evaluator": ("Evaluator",),
     "nas.api.networks": ("export", "inspect", "load", "open_space", "space"),
+    "nas.api.predictor": ("Predictor", "evaluate", "predict"),
     "nas.api.run": ("Run", "open_run"),
     "nas.api.studies": ("compress", "explore", "plan", "search", "train"),
     "nas.api.targets": ("profile", "verify", "write_kit"),

@@ -17,7 +17,7 @@ from random import Random
 import pytest
 from browser import browser, click_point, page  # noqa: F401
 from playwright.sync_api import expect
-from samples import NAS
+from samples import NAS, residual_network
 from synthetic_run import synthetic_run
 from torch.nn import Conv2d
 
@@ -406,6 +406,26 @@ def test_the_server_serves_only_its_runs_and_only_to_localhost(made_up):
         with pytest.raises(nas.InputError, match="another --port"):
             open_server([made_up], server.server_address[1])
     assert before == {file: file.read_bytes() for file in made_up.path.iterdir()}
+
+
+def test_photos_are_shown_on_request_and_written_only_if_asked(stripes, page, tmp_path):
+    run = nas.train(residual_network(), data=stripes, epochs=1, out=tmp_path / "run", quiet=True)
+    result = run.evaluate()
+    paths = [each["path"] for key in ("mistakes", "suspects") for each in result[key][:48]]
+    assert result["mistakes"]
+
+    def assert_shown():
+        expect(page.locator(".photos figure p")).to_have_text(paths)
+        page.wait_for_function("() => [...document.images].every((i) => i.naturalWidth == 128)")
+
+    with serving(run) as server:
+        page.goto(server.url)
+        page.get_by_role("button", name="Show its mistakes").click()
+        assert_shown()
+        page.goto(nas.write_dashboard(run, tmp_path / "with.html", photos=True).as_uri())
+    assert_shown()
+    for file in (nas.write_dashboard(run, tmp_path / "without.html"), run.path / "report.html"):
+        assert "data:image/jpeg;base64,/9j/" not in file.read_text("utf-8")
 
 
 def test_the_command_prints_its_address(made_up):

@@ -1,5 +1,6 @@
 """The manual's examples, with their times cut short."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import picture
+from samples import CLASSES, picture
 
 import nas
 from nas.budgets.budget import Budget
 from nas.cli.main import main
 from nas.cli.parser import build_parser
 from nas.options.declaration import OPTIONS
+from nas.runs.results import Results
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -63,6 +65,29 @@ def test_the_readme_leads_from_photos_to_a_prediction(workplace, monkeypatch):
     exec(blocks("README.md", "python")[0], names := {})
     del sys.modules["model"], sys.modules["model.model"]
     assert names["logits"].argmax() == 0
+
+
+def test_the_tutorial_runs_as_written(workplace):
+    shutil.copytree("photos/=green", "inbox")
+    search, *others = commands("docs/tutorial.md")[1:]
+    assert main(commands("docs/tutorial.md")[0]) == main([*search, "--time", "3s"]) == 0
+    for command in others:
+        if command[0] == "train":  # The reader has added photos by now.
+            picture(0, np.random.default_rng(1)).save(f"photos/{CLASSES[0]}/added.png")
+        if command[0] != "dashboard":  # It would serve for ever.
+            assert main(command) == 0, command
+    assert Results("runs/second").state.comparison
+    names, plain = {}, {}
+    for example, scope in zip(blocks("docs/tutorial.md", "python"), (names, plain), strict=True):
+        exec(example, scope)
+    del sys.modules["model"], sys.modules["model.model"]
+    assert names["result"]["confidence"] == pytest.approx(float(plain["confidence"]), abs=1e-3)
+
+
+def test_the_notebook_runs(workplace):
+    cells = json.loads((ROOT / "docs/example.ipynb").read_bytes())["cells"]
+    exec("\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"), names := {})
+    assert names["predictions"][0]["label"] in names["run"].classes
 
 
 @pytest.mark.parametrize("page", ["python", "data", "exploring"])

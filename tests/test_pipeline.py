@@ -123,7 +123,7 @@ def test_a_keyword_is_a_declared_option_or_is_refused_with_a_hint(function):
 def test_a_run_shows_only_its_public_members(run):
     public = {name for name in dir(run) if not name.startswith("_")}
     expected = "at_budget best candidates classes evaluate exploration export front module network"
-    assert public == {*expected.split(), "path", "plot", "study", "summary"}
+    assert public == {*expected.split(), "path", "plot", "predict", "study", "summary"}
 
 
 def test_help_is_grouped_and_the_version_is_given(capsys):

@@ -81,7 +81,7 @@ def test_labels_move_with_the_images_or_else_the_images_stay(task):
 
 def test_a_class_that_was_never_tested_does_not_count_as_right():
     labels, answers = torch.tensor([0, 0, 0, 0, 2, 2]), torch.tensor([0, 0, 0, 1, 2, 2])
-    metrics, details = CLASSIFY.assess(F.one_hot(answers, 4).float(), labels, 4)
+    metrics, details, _ = CLASSIFY.assess(F.one_hot(answers, 4).float(), labels, 4)
     assert metrics == {"accuracy": 5 / 6, "balanced_accuracy": (3 / 4 + 0 + 1 + 0) / 4}
     assert json.loads(json.dumps(details)) == {
         "confusion": [[0, 0, 3], [0, 1, 1], [2, 2, 2]],

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +50,7 @@ class Images:
     class_count: int = 0  # it includes the classes that have no image here
     value_range: ValueRange = None
     left_out: int = 0  # how many images are missing here because the weights have seen them
+    learned: "Images | None" = None  # the images that they have seen, if those were asked for
     _resized: Pixels | None = field(default=None, repr=False)
     _exact: tuple[Pixels, Tensor] | None = field(default=None, repr=False)
 
@@ -139,6 +140,7 @@ class Dataset:
     recognised: int = 0  # how many of its images the starting weights have seen
     value_range: ValueRange = None  # `fit_image` needs it for images of more than 8 bits
     left_out: Mapping[str, str] = field(default_factory=dict)  # names and digests of leaking images
+    conflicts: Sequence[Sequence[Example]] = ()  # each is one picture under two labels
 
     @property
     def task(self) -> TaskShape:
@@ -194,6 +196,7 @@ def load_dataset(
     report: Report = silent,
     seen: Provenance = _NOTHING_SEEN,
     value_range: ValueRange = None,
+    tested: Collection[str] = (),
 ) -> Dataset:
     """Decodes and splits the images. They are held at `shape`, or else at their typical size.
 
@@ -201,6 +204,7 @@ def load_dataset(
     run resumes. Otherwise nothing that the starting weights have `seen` is tested on, and nothing
     that they were trained on is held out. Before time is spent on decoding, `accept` may refuse
     the task, or give another shape. A `value_range` replaces the one that the images suggest.
+    The images whose digests are in `tested` stay test images, when others are added around them.
     """
     report("Listing the images")
     listing = list_examples(source, report)
@@ -218,7 +222,7 @@ def load_dataset(
     rows.sort(key=lambda row: digests[row] + examples[row].label)
 
     groups = group_images(examples, decoded, links)
-    trained_rows, validated_rows = seen.recognise(examples, decoded)
+    trained_rows, validated_rows = seen.recognise(examples, decoded, tested)
     trained = {groups.keys[row] for row in trained_rows}
     validated = {groups.keys[row] for row in validated_rows} - trained
     splits = _earlier_sides(earlier or {}, [(examples[row].name, digests[row]) for row in rows])
@@ -230,6 +234,7 @@ def load_dataset(
         seed,
         trained,
         validated,
+        tested={groups.keys[row] for row in rows if digests[row] in tested},
         largest_first=groups.may_be_fragments,
     )
     sides: dict[str, list[int]] = {TRAIN: [], VAL: [], TEST: [], LEFT_OUT: []}
@@ -257,6 +262,7 @@ def load_dataset(
         recognised=recognised,
         value_range=decoded.value_range,
         left_out={examples[row].name: digests[row] for row in sides[LEFT_OUT]},
+        conflicts=[[examples[row] for row in pair] for pair in groups.conflicts],
     )
     data.notes += _split_notes(data, leaks, trained, validated, is_kept)
     if spread(train.pixels, 64).max() <= _NEARLY_BLACK:
@@ -399,17 +405,21 @@ def load_for_evaluation(
     classes: list[str],
     shape: Shape,
     report: Report = silent,
-    seen: Provenance = _NOTHING_SEEN,
+    seen: Provenance | None = None,
     value_range: ValueRange = None,
+    tested: Collection[str] = (),
+    with_learned: bool = False,
 ) -> tuple[Images, list[str]]:
     """Returns the source's test split, or all of it if it has none, and notes for the user.
 
     The images are labelled by a model's `classes`, and scaled by the `value_range` of its training
     data. Those that its weights have `seen` are left out, with their copies and groups.
+    `with_learned` gives the seen images of any other split too, as the result's `learned`.
     """
+    seen = seen or _NOTHING_SEEN
     listing = list_examples(source, report)
-    tested = [example for example in listing.examples if example.split == TEST]
-    examples = tested or listing.examples
+    given = [example for example in listing.examples if example.split == TEST]
+    examples = given or listing.examples
     folded = {name.casefold(): number for number, name in enumerate(classes) if len(name) > 1}
     numbers = {
         name: folded[name.casefold()] for name in listing.classes if name.casefold() in folded
@@ -421,17 +431,17 @@ def load_for_evaluation(
             f"its classes are {some_of(classes, 30)}"
         )
     count = len(examples)
-    if seen and tested:  # an image of another split may show that a test image's group was seen
-        named = {example.group for example in tested} - {None}
+    if seen and given:  # an image of another split may show that a test image's group was seen
+        named = {example.group for example in given} - {None}
         others = (example for example in listing.examples if example.split != TEST)
-        examples = [*tested, *(example for example in others if example.group in named)]
+        examples = [*given, *(example for example in others if example.group in named)]
     decoded = decode(examples, shape, value_range, exact=True, report=report)
     unreadable = _unreadable(examples, decoded)
     readable = [row for row in range(count) if decoded.digests[row]]
     if not readable:
         raise InputError(f"the data holds no readable, labelled image: {_with_reasons(unreadable)}")
     groups = group_images(examples, decoded, find_copies(decoded.thumbnails)).keys
-    trained, validated = seen.recognise(examples, decoded)
+    trained, validated = seen.recognise(examples, decoded, tested)
     spent = {groups[row] for row in trained | validated}
     kept = [row for row in readable if groups[row] not in spent]
     if not kept:
@@ -447,6 +457,17 @@ def load_for_evaluation(
             f"Left out {images.left_out:,} image(s) that were used to train or choose this "
             "network, or are copies of those or in their groups."
         )
+    if with_learned and seen:
+        if given:
+            examples = [e for e in listing.examples if e.split != TEST and e.label in numbers]
+        if given and examples:
+            decoded = decode(examples, shape, value_range, exact=False, report=report)
+            trained, validated = seen.recognise(examples, decoded, tested)
+        rows = [row for row in sorted(trained | validated) if examples and decoded.digests[row]]
+        if rows:
+            images.learned = _subset(
+                examples, decoded, rows, numbers, decoded.digests, len(classes)
+            )
     return images, notes
 
 

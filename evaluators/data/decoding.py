@@ -231,6 +231,23 @@ def decode(
     return Decoded(pixels, digests, thumbnails, faults, value_range)
 
 
+def decode_exactly(
+    examples: Sequence[Example], shape: Shape, value_range: ValueRange = None
+) -> tuple[NDArray[np.uint8], dict[int, str]]:
+    """Returns the pixels and faults of an exact `decode`, without the time that digests take."""
+    channels, height, width = shape
+    pixels = np.zeros((len(examples), height, width, channels), np.uint8)
+    faults: dict[int, str] = {}
+    for index, (example, row) in enumerate(zip(examples, pixels, strict=True)):
+        try:
+            with _noting_fault(faults, index):
+                image = fit_image(_opened(example)[1], channels, height, width, value_range)
+                row[:] = np.frombuffer(image.tobytes(), np.uint8).reshape(row.shape)
+        except InputError as error:  # One huge file must not end a long stream.
+            faults[index] = str(error)
+    return pixels, faults
+
+
 def _worth_threads(examples: Sequence[Example]) -> bool:
     with _noting_fault({}, 0), catch_warnings(action="ignore"):
         return prod(_opened(examples[0])[1].size) >= _THREADED_PIXELS

@@ -89,6 +89,11 @@ SETS = {
 }
 
 
+def is_fetched(name: str) -> bool:
+    """Whether the set is in the cache, so that `fetched` would download nothing."""
+    return all((cache_folder() / "downloads" / name / file).exists() for file in SETS[name].files)
+
+
 def fetched(name: str, report: Report) -> Path:
     """Returns the set's one file, or the folder of its files. Downloads what is missing."""
     download, folder = SETS[name], cache_folder() / "downloads" / name

@@ -25,6 +25,7 @@ class Groups(NamedTuple):
     isolation: NDArray[np.float32]  # each image's distance from the nearest one of another group
     may_be_fragments: bool  # whether a small group may be part of a photo's copies
     notes: list[str]
+    conflicts: Sequence[tuple[int, int]] = ()  # pairs of one picture under two labels
 
 
 def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) -> Groups:
@@ -63,17 +64,18 @@ def group_images(examples: Sequence[Example], decoded: Decoded, links: Links) ->
             "high."
         )
     conflicts = [
-        " and ".join(examples[row].name for row in pair)
+        pair
         for members in _sharing((photos[row], row) for row in sorted(rows))
         for pair in pairwise({examples[row].label: row for row in members}.values())
         if _differ_only_by_noise(*decoded.pixels[list(pair)])
     ]
     if conflicts:
+        names = [" and ".join(examples[row].name for row in pair) for pair in conflicts]
         notes.append(
-            f"{len(conflicts):,} image(s) appear under conflicting labels: {some_of(conflicts, 3)}"
+            f"{len(conflicts):,} image(s) appear under conflicting labels: {some_of(names, 3)}"
         )
     keys = [least.get(number, "") for number in numbers]
-    return Groups(keys, isolation, may_be_fragments, notes)
+    return Groups(keys, isolation, may_be_fragments, notes, conflicts)
 
 
 def _sharing(keyed_rows: Iterable[tuple[Hashable, int]]) -> list[list[int]]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import struct
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -125,8 +125,13 @@ class Provenance:
             start += size
         return cls(Hashes(*sets[:3]), Hashes(*sets[3:]), includes_imagenet)
 
-    def recognise(self, examples: Sequence[Example], decoded: Decoded) -> tuple[set[int], set[int]]:
-        """Returns the positions of the images that were trained on, and of those validated on."""
+    def recognise(
+        self, examples: Sequence[Example], decoded: Decoded, tested: Collection[str] = ()
+    ) -> tuple[set[int], set[int]]:
+        """Returns the positions of the images that were trained on, and of those validated on.
+
+        The digests in `tested` are known to be held out, however like a seen image they look.
+        """
         trained, validated = set[int](), set[int]()
         if not self:
             return trained, validated
@@ -139,6 +144,7 @@ class Provenance:
             if self.includes_imagenet and _IMAGENET_TRAINING_FILE.search(example.name):
                 trained.add(position)
         known = trained | validated
+        known |= {position for position, digest in enumerate(decoded.digests) if digest in tested}
         unknown = sorted(set(range(len(examples))) - known - decoded.faults.keys())
         signatures = sorted(self.trained.signatures | self.validated.signatures)
         if unknown and signatures:

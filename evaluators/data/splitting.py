@@ -25,12 +25,14 @@ def assign_splits(
     trained: Collection[str] = (),
     validated: Collection[str] = (),
     *,
+    tested: Collection[str] = (),
     largest_first: bool = False,
 ) -> list[str]:
     """Returns each image's side. Given splits are kept, and missing ones are cut from training.
 
     The groups that the starting weights were `trained` on go to training, and those that they were
     `validated` on never go to test. What a given split loses that way is made up from training.
+    The groups that they were `tested` on stay in test, unless the data gives a test split.
     Where a small group may be a fragment of another, hold out the `largest_first`.
     """
     if TRAIN not in given and None not in given and {VAL, TEST} <= set(given):
@@ -39,11 +41,14 @@ def assign_splits(
     is_split = TRAIN in given or None in given
     splits = [split or TRAIN for split in given] if is_split else [TRAIN] * len(given)
     wanted = _wanted_sizes(splits, labels)
+    kept = set() if TEST in splits else set(tested) - set(validated)
     for index, group in enumerate(groups):
         if group in trained:
             splits[index] = TRAIN
         elif group in validated and splits[index] == TEST:
             splits[index] = VAL
+        elif group in kept and splits[index] == TRAIN:
+            splits[index] = TEST
     _leave_out_leaks(splits, groups)
     cutter = _Cutter(splits, labels, groups, seed, trained, validated)
     cutter.cut(wanted, largest_first)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import nan
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # A loss takes a batch's outputs and labels, and returns one number.
 Loss = Callable[["Tensor", "Tensor"], "Tensor"]
+# Findings describe some images of a set, by their rows. The most notable comes first.
+Findings = dict[int, dict[str, Any]]
 
 
 class Metric(NamedTuple):
@@ -37,6 +39,7 @@ class Assessment(NamedTuple):
 
     metrics: dict[str, float]  # There is a value for the name of each of the task's metrics.
     details: dict[str, Any]  # These can be written as JSON.
+    temperature: float | None = None  # Dividing the outputs by this would calibrate them.
 
 
 class Augmentation(NamedTuple):
@@ -122,3 +125,22 @@ class Task(ABC):
     def decode(self, outputs: Tensor) -> Tensor:
         """Turns outputs into predictions, in the form that the labels have."""
         return outputs
+
+    def predictions(
+        self, outputs: Tensor, classes: Sequence[str], threshold: float | None
+    ) -> list[dict[str, Any]]:
+        """Returns what `nas predict` says of each image, as JSON. `classes` names the outputs."""
+        rows = self.decode(outputs).tolist()
+        return [{"values": dict(zip(classes, row, strict=True))} for row in rows]
+
+    def analyze(self, outputs: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+        """Returns the task's own parts of an evaluation and of a model card, as JSON."""
+        return {}
+
+    def mistakes(self, outputs: Tensor, labels: Tensor, classes: Sequence[str]) -> Findings:
+        """Returns the held-out images that the network got wrong."""
+        return {}
+
+    def suspects(self, features: Tensor, labels: Tensor, classes: Sequence[str]) -> Findings:
+        """Returns the training images whose labels may be wrong, each with its "doubt"."""
+        return {}

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from math import sqrt
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from evaluators.tasks.base import Assessment, Augmentation, Loss, Metric, Task
+from evaluators.tasks.base import Assessment, Augmentation, Findings, Loss, Metric, Task
 from evaluators.training import LOGITS
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Classification(Task):
         it. The details list such classes as "untested_classes". Their "confusion" has a row of
         label, prediction and count for each pair that occurred.
         """
+        from evaluators.tasks.confidence import fit_temperature
+
         pairs = Counter(zip(labels.tolist(), self.decode(outputs).tolist(), strict=True))
         sizes = Counter(labels.tolist())
         correct = {label: pairs[label, label] for label in sizes}
@@ -46,7 +49,7 @@ class Classification(Task):
             "confusion": [[*pair, count] for pair, count in pairs.items()],
             "untested_classes": [label for label in range(classes) if label not in sizes],
         }
-        return Assessment(metrics, details)
+        return Assessment(metrics, details, fit_temperature(outputs, labels))
 
     def interval(self, metric: str, value: float, images: int) -> tuple[float, float]:
         """Returns Wilson's interval.
@@ -113,6 +116,69 @@ class Classification(Task):
 
     def decode(self, outputs: Tensor) -> Tensor:
         return outputs.argmax(1)
+
+    def predictions(
+        self, outputs: Tensor, classes: Sequence[str], threshold: float | None
+    ) -> list[dict[str, Any]]:
+        """An image whose confidence is below the threshold gets no label."""
+        answers, scores = self.decode(outputs).tolist(), outputs.softmax(1).tolist()
+        return [
+            {
+                "label": classes[answer] if row[answer] >= (threshold or 0) else None,
+                "confidence": row[answer],
+                "scores": dict(zip(classes, row, strict=True)),
+            }
+            for answer, row in zip(answers, scores, strict=True)
+        ]
+
+    def analyze(self, outputs: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+        """The "confusion" counts each label's images by answer, and leaves out the zeros."""
+        from evaluators.tasks.confidence import calibration_error, threshold_table
+
+        answers, confidences = self.decode(outputs), outputs.softmax(1).amax(1)
+        pairs = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
+        confusion: dict[str, dict[str, int]] = {}
+        for (label, answer), count in sorted(pairs.items()):
+            confusion.setdefault(classes[label], {})[classes[answer]] = count
+
+        def share_right(among: Tensor) -> dict[str, float]:
+            sizes = sorted(Counter(among.tolist()).items())
+            return {classes[label]: pairs[label, label] / size for label, size in sizes}
+
+        return {
+            "recall": share_right(labels),
+            "precision": share_right(answers),
+            "confusion": confusion,
+            "calibration_error": calibration_error(confidences, answers == labels),
+            "thresholds": threshold_table(confidences, answers == labels),
+        }
+
+    def mistakes(self, outputs: Tensor, labels: Tensor, classes: Sequence[str]) -> Findings:
+        confidences = outputs.softmax(1).amax(1)
+        return _disagreements(self.decode(outputs), labels, classes, "confidence", confidences)
+
+    def suspects(self, features: Tensor, labels: Tensor, classes: Sequence[str]) -> Findings:
+        """The doubt is the probability of any class but the label."""
+        from evaluators.tasks.label_noise import second_opinion
+
+        scores = second_opinion(features, labels)
+        doubts = 1 - scores.gather(1, labels[:, None])[:, 0]
+        return _disagreements(scores.argmax(1), labels, classes, "doubt", doubts)
+
+
+def _disagreements(
+    answers: Tensor, labels: Tensor, classes: Sequence[str], key: str, values: Tensor
+) -> Findings:
+    """Returns the images whose answer is not their label, with the highest value first."""
+    order = values.argsort(descending=True, stable=True)
+    return {
+        row: {
+            "label": classes[int(labels[row])],
+            "predicted": classes[int(answers[row])],
+            key: float(values[row]),
+        }
+        for row in order[(answers != labels)[order]].tolist()
+    }
 
 
 def _cross_entropies(logits: Tensor, labels: Tensor) -> Tensor:

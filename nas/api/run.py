@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nas.api import entry_point
+from nas.api.predictor import evaluate, predict
 from nas.files import PathLike
 from nas.options.declaration import parsed
 from nas.reports.json_summary import json_summary
@@ -144,24 +145,52 @@ class Run:
         return export_pick(results, results.pick(pick), Path(out), precision, data, formats, limit)
 
     @entry_point
+    def predict(
+        self,
+        images: Any,
+        pick: Pick = None,
+        *,
+        threshold: float | None = None,
+        unfamiliar: bool = False,
+        device: str = "auto",
+        quiet: bool = False,
+    ) -> list[dict[str, Any]]:
+        """Returns the pick's prediction for each image, as `nas.predict` does."""
+        return predict(
+            self.path,
+            images,
+            pick=self._results.pick(pick).id,
+            threshold=threshold,
+            unfamiliar=unfamiliar,
+            device=device,
+            quiet=quiet,
+        )
+
+    @entry_point
     def evaluate(
         self,
-        data: Any,
+        data: Any = None,
         pick: Pick = None,
         device: str = "auto",
         *,
         label: str | None = None,
         group: str | None = None,
         split: str | None = None,
+        brief: bool = False,
+        quiet: bool = False,
     ) -> dict[str, Any]:
-        """Measures the pick on the data's test split if it has one, or else on all of it.
-
-        Images that were used to train or choose the pick are left out.
-        """
-        from nas.reports.evaluation import evaluate
-
-        source = self._results.settings.data_source(data, parsed("label", label), group, split)
-        return evaluate(self._results, self._results.pick(pick), source, device)
+        """Measures the pick on data that it has not seen, as `nas.evaluate` does."""
+        return evaluate(
+            self.path,
+            data,
+            pick=self._results.pick(pick).id,
+            device=device,
+            label=label,
+            group=group,
+            split=split,
+            brief=brief,
+            quiet=quiet,
+        )
 
     def _frame(self, candidates: list[Candidate]) -> "pd.DataFrame":
         import pandas as pd

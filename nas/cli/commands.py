@@ -9,7 +9,6 @@ from math import log10
 from typing import Any, NamedTuple
 
 import nas
-from evaluators.tasks import TASKS
 from nas.budgets.units import (
     COUNTED,
     ENERGY,
@@ -20,6 +19,7 @@ from nas.budgets.units import (
     format_shape,
 )
 from nas.cli.output import print_json, print_summary, print_table, print_text
+from nas.cli.predicting import evaluate, predict
 from nas.files import PathLike
 from nas.models.names import find_run
 from nas.models.spaces import FORMS
@@ -73,15 +73,18 @@ def data(json: bool, **options: Any) -> None:
         rows = [[file["path"], file["reason"]] for file in skipped[:_MAX_LISTED]]
         more = f"; --json lists those past {_MAX_LISTED}" if len(skipped) > _MAX_LISTED else ""
         print_table(Table(f"{len(skipped):,} not used{more}", ["Path", "Reason"], rows))
+    if "sheets" in options:
+        print()
+        print_text(f"Wrote the sheets to {options['sheets']}")
 
 
 def dashboard(
-    runs: list[str], json: bool, port: int | None = None, html: str | None = None
+    runs: list[str], json: bool, photos: bool, port: int | None = None, html: str | None = None
 ) -> None:
     if html is not None:
         if port is not None:
             raise InputError("give --port or --html, not both")
-        file = nas.write_dashboard(runs, html)
+        file = nas.write_dashboard(runs, html, photos=photos)
         print_json({"html": str(file)}) if json else print_text(f"Wrote {file}")
         return
     from nas.dashboard.server import open_server
@@ -132,25 +135,6 @@ def export(network: str, out: str, json: bool, **options: Any) -> None:
                     f"{each['files'][0]} has {each['test_accuracy']:.1%} test accuracy in int8, "
                     f"against {card['float_test_accuracy']:.1%} in float."
                 )
-
-
-def evaluate(run: str, json: bool, **options: Any) -> None:
-    result = nas.open_run(run).evaluate(**options)
-    if json:
-        print_json(result)
-        return
-    first, *others = TASKS[Results(run).settings.task].metrics
-    low, high = map(first.format, result["interval"])
-    print_text(
-        f"#{result['id']}: {first.format(result[first.name])} {first.label} (95% interval {low} to "
-        f"{high}) on {result['images']:,} {'test ' if result['split'] == 'test' else ''}images."
-    )
-    for metric in others:
-        print_text(f"{metric.label.capitalize()}: {metric.format(result[metric.name])}.")
-    for note in result["notes"]:
-        print_text(note)
-    if rows := [[name, f"{recall:.1%}", ""] for name, recall in result["recall"].items()]:
-        print_table(Table("By class", ["Class", "Recall", ""], rows))
 
 
 def inspect(json: bool, source: str | None = None, **options: Any) -> None:
@@ -276,11 +260,13 @@ class Command(NamedTuple):
     subject: tuple[str, str, str | None, str]  # its argument's name, metavar, count and help
     takes: tuple[Callable[..., Any], ...]  # The first runs it. Their keywords are its options.
     required: tuple[str, ...] = ()
+    objects: tuple[str, str, str | None, str] | None = None  # a second argument, like `subject`
 
 
 _NETWORK = f"a reference such as resnet50, a network.json, {MODEL_FORMS}"
 _STUDY = ("study", "STUDY.toml", "?", "options in a file")
 _RUN = ("run", "RUN", None, "a run's folder")
+_TRAINED = ("model", "RUN|EXPORT", None, "a run's folder, or an export's")
 
 COMMANDS = {
     "search": Command(
@@ -314,7 +300,15 @@ COMMANDS = {
         (train, nas.train),
     ),
     "evaluate": Command(
-        "measure a pick on other data", _RUN, (evaluate, nas.Run.evaluate), required=("data",)
+        "measure a trained network, and list its mistakes and the labels that it doubts",
+        _TRAINED,
+        (evaluate, nas.evaluate),
+    ),
+    "predict": Command(
+        "label new images with a trained network",
+        _TRAINED,
+        (predict, nas.predict),
+        objects=("paths", "PATH", "+", "images, or folders of them"),
     ),
     "export": Command(
         "write a pick, or any network, as PyTorch source, weights and ONNX",

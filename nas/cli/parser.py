@@ -27,12 +27,12 @@ def build_parser() -> argparse.ArgumentParser:
         subparser = subparsers.add_parser(
             name, help=command.purpose, description=command.purpose, allow_abbrev=False
         )
-        subject, metavar, count, description = command.subject
-        subparser.add_argument(subject, metavar=metavar, nargs=count, help=description)
+        for key, metavar, count, description in filter(None, [command.subject, command.objects]):
+            subparser.add_argument(key, metavar=metavar, nargs=count, help=description)
         taken = {key for function in command.takes for key in signature(function).parameters}
         groups: dict[str, Any] = {}
         for key, option in OPTIONS.items():
-            if key in taken - {subject}:
+            if key in taken - {command.subject[0]}:
                 if option.group not in groups:
                     groups[option.group] = subparser.add_argument_group(option.group)
                 flag = "decision" if key == "decisions" else key.rstrip("_").replace("_", "-")

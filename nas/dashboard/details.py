@@ -63,6 +63,7 @@ def _detail(view: RunView, candidate: Candidate, stored: Json) -> Json:
         "remarks": list(filter(None, [space and f"From the {space} space", *remarks])),
         "original": original and view.key(original),
         "panels": list(filter(None, panels)),
+        "has_photos": bool(candidate.result and view.run.settings.data),
         "choices": Table("Its decisions", ["Decision", "Choice"], choices)._asdict(),
     }
 

@@ -22,12 +22,12 @@ _WEB = Path(__file__).parent / "web"
 _SCRIPTS = ("elements", "charts", "front", "detail", "table", "main")
 
 
-def write_page(runs: Sequence[PathLike], file: Path) -> Path:
+def write_page(runs: Sequence[PathLike], file: Path, photos: bool = False) -> Path:
     if file.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"the page's file must end in .html, unlike {file}")
     if file.exists() and not _is_dashboard(file):
         raise InputError(f"{file} exists and is not a dashboard; choose another --html")
-    page = render(_offline_state([Results(path) for path in run_paths(runs)]))
+    page = render(_offline_state([Results(path) for path in run_paths(runs)], photos))
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, page)
     return file
@@ -53,7 +53,7 @@ def run_paths(runs: Sequence[PathLike]) -> list[Path]:
     return [Path(path).resolve() for path in runs]
 
 
-def _offline_state(runs: Sequence[Results]) -> dict[str, Any]:
+def _offline_state(runs: Sequence[Results], photos: bool = False) -> dict[str, Any]:
     views, details = [], dict[str, Any]()
     for number, name in enumerate(run_names([run.path for run in runs])):
         # A file cannot know whether a search that is running now still is when it is read.
@@ -61,6 +61,10 @@ def _offline_state(runs: Sequence[Results]) -> dict[str, Any]:
         activity = UNKNOWN if activity == LIVE else activity
         views.append(view := RunView(runs[number], activity, name, number, len(runs) > 1))
         details |= candidate_details(view, leading_ids(view))
+        if photos and (best := view.run.best):
+            from nas.dashboard.photos import photo_panels
+
+            details[view.key(best)]["panels"] += photo_panels(view.run, best.id)
     return page_content(views) | {"details": details, "version": None}
 
 

@@ -14,6 +14,7 @@ from threading import Lock
 from time import time
 from typing import Any
 
+from nas.dashboard.charts import panel
 from nas.dashboard.content import page_content, statuses
 from nas.dashboard.details import candidate_details
 from nas.dashboard.page import render, run_paths
@@ -69,7 +70,7 @@ class _Watched:
 class Server(ThreadingHTTPServer):
     def __init__(self, watched: Sequence[_Watched], port: int) -> None:
         self.watched = watched
-        self._reading = Lock()
+        self._reading, self._evaluating = Lock(), Lock()
         self._state: dict[str, Any] = {"version": None}
         super().__init__((_LOOPBACK, port), _Handler)
         self.url = f"http://{_LOOPBACK}:{self.server_address[1]}/"
@@ -96,6 +97,16 @@ class Server(ThreadingHTTPServer):
                     content = self._state | {"status": statuses(views)}
                 self._state = content | {"version": version}
             return self._state
+
+    def photos(self, run: Results, candidate: int) -> list[dict[str, Any]]:
+        """Evaluates one network at a time, since each holds the data's images in memory."""
+        from nas.dashboard.photos import photo_panels  # This imports PyTorch.
+
+        with self._evaluating:
+            try:
+                return photo_panels(run, candidate)
+            except _READ_ERRORS as error:
+                return [panel("Mistakes", f"They cannot be shown: {error}.")]
 
 
 def open_server(runs: Sequence[PathLike], port: int) -> Server:
@@ -128,11 +139,13 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
-    def _detail(self, path: str) -> dict[str, Any] | None:
-        if asked := re.fullmatch(r"/runs/([0-9]{1,3})/(-?[0-9]{1,9})", path):
-            number, candidate = map(int, asked.groups())
+    def _detail(self, path: str) -> object:
+        if asked := re.fullmatch(r"/runs/([0-9]{1,3})/(-?[0-9]{1,9})(/photos)?", path):
+            number, candidate = int(asked[1]), int(asked[2])
             with suppress(IndexError, *_READ_ERRORS):
                 if view := self.server.watched[number].view:
+                    if asked[3]:
+                        return self.server.photos(view.run, candidate)
                     return candidate_details(view, [candidate]).get(f"{number}/{candidate}")
         return None
 

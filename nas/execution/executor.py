@@ -13,6 +13,7 @@ from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import describe_device
 from evaluators.hardware.target import FP32
 from evaluators.model import Model, read_weights
+from evaluators.prediction.temperature import with_temperature
 from evaluators.runtimes import ConversionError
 from evaluators.tasks import Assessment
 from evaluators.training.checkpoint import Checkpoint
@@ -201,6 +202,9 @@ class Executor:
         run, record = self.run, self.run.record
         candidate = record.candidate(evaluation.candidate)
         plateau = run.folder.checkpoint_file(evaluation.id)
+        if isinstance(ending, Finished):
+            ending, temperature = _calibrated(candidate, ending)
+            evaluation = replace(evaluation, temperature=temperature)
         if isinstance(ending, Finished) and run.inputs.options.target.precision != FP32:
             ending = self._quantized(candidate, ending, evaluation.id)
         if isinstance(ending, Finished):
@@ -258,6 +262,15 @@ class Executor:
         write_atomically(self.run.folder.quantized_file(number, target), file)
         validation = inputs.setup.task.assess(outputs, data.val.labels, len(data.classes))
         return done._replace(validation=validation)
+
+
+def _calibrated(candidate: Candidate, done: Finished) -> tuple[Finished, float | None]:
+    """Builds the validation's temperature into the weights, before any file is made of them."""
+    temperature = done.validation.temperature
+    model = Model(candidate.network, load(done.weights))
+    if temperature and (weights := with_temperature(model, temperature)):
+        return done._replace(weights=save(weights)), temperature
+    return done, None
 
 
 def assess(run: OpenRun, model: Model, pixels: Pixels, labels: Tensor) -> Assessment:

@@ -24,8 +24,9 @@ from nas.exports.formats import (
     unmeasured_file,
 )
 from nas.exports.module import model_source, plain_module
+from nas.exports.reliability import measure_reliability
 from nas.files import check_free, write_folder
-from nas.models.loader import PROVENANCE_FILE, LoadedModel, run_provenance
+from nas.models.loader import PROVENANCE_FILE, TESTED_FILE, LoadedModel, run_provenance
 from nas.models.names import NETWORK_FILE
 from nas.options.declaration import SIZE
 from nas.progress import printable
@@ -42,7 +43,7 @@ _INPUT = "the whole image, resized with an antialiased bilinear filter; RGB or g
 _UNMEASURED: dict[str, Any] = {
     **dict.fromkeys(("val_accuracy", "test_accuracy", "test_balanced_accuracy", "test_interval")),
     **dict.fromkeys(("float_test_accuracy", *_TIMINGS, "target", "hardware", "epochs", "data")),
-    **dict.fromkeys(("images", "method", "teacher")),
+    **dict.fromkeys(("images", "method", "teacher", "temperature", "reliability")),
     "packed": False,
     "uneven": False,
     "precision": FP32,
@@ -108,10 +109,14 @@ def export_pick(
     if is_for_target:  # Otherwise the run's timings are of another file.
         card |= {key: row[key] for key in (*_TIMINGS, "over_budget")}
         card |= {"target": str(run.target), "hardware": run.state.hardware}
-    seen = run_provenance(run) if result else None
+    seen, more_files = None, dict[str, bytes]()
+    if result:
+        figures, more_files = measure_reliability(run, candidate, data, converted[0])
+        more_files[TESTED_FILE] = "\n".join(sorted(run.folder.read_tested())).encode()
+        seen, card = run_provenance(run), card | figures
     max_bytes = None if card["packed"] else run.budget.limits.get(SIZE)
     files = _files(model, card, result is not None, seen, converted, max_bytes)
-    return write_folder(out, files.items())
+    return write_folder(out, (files | more_files).items())
 
 
 def export_model(loaded: LoadedModel, model: Model, out: Path, formats: Sequence[str] = ()) -> Path:

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from search_spaces.importing.models import Foreign
 
 PROVENANCE_FILE = "provenance.bin"  # Runs and exports both have it.
+TESTED_FILE = "test_digests.txt"  # An export has it, in place of a run's split.
 _MAX_NETWORK_BYTES = 16_000_000
 _WEIGHT_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar", ".pkl")
 
@@ -63,6 +64,7 @@ class LoadedModel:
     is_imported: bool = False  # It was trained elsewhere, so its class names are no proof of fit.
 
     provenance: "Provenance | None" = None  # the images that it has seen, if they are known
+    tested: frozenset[str] = frozenset()  # the digests of the images that it was tested on
     caveats: Sequence[str] = ()  # those of the run that trained it
     split_seed: int | None = None
     data_digest: str | None = None
@@ -193,6 +195,7 @@ def _from_run(run: Results, pick: Pick, weights: bool) -> LoadedModel:
         classes=settings.class_names,
         preprocessing=settings.preprocessing,
         provenance=run_provenance(run),
+        tested=run.folder.read_tested(),
         caveats=settings.caveats,
         data_digest=settings.data_digest,
     )
@@ -203,7 +206,7 @@ def _from_export(folder: Path) -> LoadedModel:
     from search_spaces.backends.module import NetworkModule
 
     network, seen = read_network(folder), folder / PROVENANCE_FILE
-    weights = read_weights(folder / "model.safetensors")
+    weights, tested = read_weights(folder / "model.safetensors"), folder / TESTED_FILE
     try:
         card = json.loads((folder / "model.json").read_bytes())
         if not (card["trained"] or card["weights_from"]):
@@ -218,6 +221,7 @@ def _from_export(folder: Path) -> LoadedModel:
             classes=names if card["data"] or names != [*map(str, range(len(names)))] else None,
             preprocessing=card.get("preprocessing", {}),
             provenance=_read_provenance(seen) if seen.exists() else None,
+            tested=frozenset(tested.read_text("ascii").split() if tested.exists() else ()),
             caveats=card["caveats"],
             split_seed=card.get("split_seed"),
             data_digest=card.get("data_digest"),

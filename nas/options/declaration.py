@@ -5,6 +5,7 @@ command takes the options that its function in `nas.api` has as keywords.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -73,6 +74,13 @@ def _parse_costs(value: Any) -> tuple[str, ...]:
     if len(costs) > MAX_COSTS:
         raise InputError(f"--minimize takes up to {MAX_COSTS} costs; make the others budgets")
     return costs
+
+
+def _parse_threshold(value: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= float(value) <= 1:
+            return float(value)
+    raise InputError(f"--threshold is a confidence from 0 to 1, such as 0.9, not {value!r}")
 
 
 # fmt: off
@@ -202,8 +210,13 @@ OPTIONS: dict[str, Option] = {
     "timings": Option(BUDGET, "CSV", "the timings that came back from that device"),
     "port": Option(OUTPUT, "N", "on 127.0.0.1 (default: a free one)", **_number("port", 0, 65535)),
     "html": Option(OUTPUT, "FILE", "write one offline file, and serve nothing"),
+    "threshold": Option(OUTPUT, "X", "give no label below this confidence", _parse_threshold),
+    "unfamiliar": Option(OUTPUT, None, "flag images that are unlike the training data"),
+    "brief": Option(OUTPUT, None, "skip the search for wrong labels, and the corrupted images"),
+    "sheets": Option(OUTPUT, "DIR", "draw each class, the copies and the conflicts, as JPEG files"),
+    "photos": Option(OUTPUT, None, "with --html, include the best network's mistaken photos"),
     "dry_run": Option(OUTPUT, None, "print the plan and stop"),
-    "csv": Option(OUTPUT, None, "print every candidate as CSV"),
+    "csv": Option(OUTPUT, None, "print every row as CSV"),
     "json": Option(OUTPUT, None, "print one JSON object on stdout"),
 }
 # fmt: on

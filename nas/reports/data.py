@@ -22,6 +22,7 @@ def data_report(data: "Dataset") -> dict[str, Any]:
             name: sorted(e.name for e in part.examples) for name, part in data.parts.items()
         },
         "skipped": [skipped._asdict() for skipped in data.skipped],
+        "conflicts": [[example.name for example in pair] for pair in data.conflicts],
         "notes": data.notes,
     }
 

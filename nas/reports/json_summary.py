@@ -1,5 +1,6 @@
 """A run as the one JSON object that `--json` prints."""
 
+from dataclasses import asdict
 from typing import Any
 
 from nas.runs.results import Results
@@ -37,6 +38,7 @@ def json_summary(run: Results) -> dict[str, Any]:
         "start": settings.start,
         "sources": {name: original_row(run, each) for name, each in state.originals.items()}
         or None,
+        "comparison": asdict(state.comparison) if state.comparison else None,
         "exploration": exploration,
         "candidates": [
             run.row(candidate) | {"source": candidate.origin.source, "choices": candidate.choices}

@@ -20,6 +20,7 @@ from nas.reports.tables import (
     candidate_table,
     comparison_table,
     cost_in_words,
+    old_and_new,
     stage_table,
 )
 from nas.runs.activity import LIVE, STOPPED, UNKNOWN, activity_of
@@ -54,6 +55,7 @@ def summarize(run: Results, *, every_candidate: bool) -> Summary:
     elif run.best and run.at_budget:
         shown = list(dict.fromkeys([*run.front, run.at_budget]))
         tables = [candidate_table("The front, and the picks", run, shown), *before_and_after(run)]
+        tables += old_and_new(run)
         findings = [*_what_to_ship(run, run.best), *_origin(run, run.best), *_limit(run, run.best)]
     elif run.design and run.state.design and not settings.images:
         design = run.design

@@ -190,3 +190,16 @@ def stage_table(title: str, description: Mapping[str, Any]) -> Table:
         for stage in description["stages"]
     ]
     return Table(title, ["Stage", "Output", "MACs", "Share", "Params", "Blocks"], rows)
+
+
+def old_and_new(run: Results) -> list[Table]:
+    """Sets a retrained network beside the model that it started from."""
+    comparison, metric = run.state.comparison, run.task.metrics[0]
+    if comparison is None:
+        return []
+    rows = [
+        [each.part, f"{each.images:,}", metric.format(each.before), metric.format(each.after), ""]
+        for each in comparison.parts
+    ]
+    title = f"Test {metric.label} of {comparison.model} and of this network, on the same images"
+    return [Table(title, ["Images", "Count", "Old", "New", ""], rows)]

@@ -58,6 +58,7 @@ class Evaluation:
     test: dict[str, float] = field(default_factory=dict)
     float_test: dict[str, float] = field(default_factory=dict)
     test_images: int = 0
+    temperature: float | None = None  # Its weights were calibrated with this, if at all.
 
     @property
     def detail_name(self) -> str:

@@ -127,6 +127,14 @@ class RunFolder:
                 f"{self.split_file} is missing or cut short; copy the whole run again"
             ) from None
 
+    def read_tested(self) -> frozenset[str]:
+        """Returns the digests of the images that are in the test split alone."""
+        split = self.read_split()
+        return frozenset(split["test"].values()) - {
+            *split["train"].values(),
+            *split["val"].values(),
+        }
+
     def check_available(self, key: ResumeKey) -> None:
         """Refuses now what `writing` would, before time is spent on reading the data."""
         self._check_resumable(key)

@@ -120,6 +120,24 @@ class Original:
     test: dict[str, float] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class ComparedPart:
+    """Two models' values of the task's first metric, on one part of the test images."""
+
+    part: str
+    images: int
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A retrained network beside the model that it started from."""
+
+    model: str
+    parts: list[ComparedPart]
+
+
 @dataclass
 class ExploredSpace:
     source: str | None  # what a study file calls it; None for a Python object
@@ -163,6 +181,7 @@ class RunState:
     pretrained_plan: PretrainedPlan | None = None
     originals: dict[str, Original] = field(default_factory=dict)  # by the model's name
     exploration: ExplorationPlan | None = None
+    comparison: Comparison | None = None
 
     def add_decisions(self, decisions: Decisions) -> None:
         for name, options in decisions.items():

@@ -14,14 +14,17 @@ from evaluators.training.trainer import Job
 from nas.budgets.units import COUNTED, format_cost, format_duration, format_shape
 from nas.execution.executor import Executor
 from nas.execution.inputs import Inputs, Setup
+from nas.execution.open_run import OpenRun
 from nas.execution.throughput import MIN_SECONDS
 from nas.files import write_atomically
 from nas.models.compatibility import Checked, check_against
 from nas.models.loader import LoadedModel, load_model
 from nas.options.declaration import TRAIN
 from nas.runs.candidate import Candidate, Origin
+from nas.runs.results import Results
 from nas.runs.state import Schedule
 from nas.sources.base import CandidateSource, NewCandidate, SourceRequest, Window
+from nas.sources.retraining import compare, with_class_names
 from search_spaces.errors import InputError
 from search_spaces.graph.ops import Shape
 from search_spaces.graph.rewriting import as_logits
@@ -62,7 +65,14 @@ class FixedSource(CandidateSource):
             checked = check_against(loaded, model, inputs.data, inputs.setup.task)
         model = checked.model.with_classes(inputs.shape.classes)
         self._checked = checked
-        self._model = model.without_classifier() if checked.mismatch else model
+        # These are the data's classes that an earlier run has taught it.
+        names = loaded.classes if model.weights and not loaded.is_imported else None
+        self._known = set(names or ()) & set(inputs.data.classes)
+        if checked.mismatch and self._known:
+            model = with_class_names(checked.model, loaded.classes or (), inputs.data.classes)
+        elif checked.mismatch:
+            model = model.without_classifier()
+        self._model = model
         self._pick = loaded.run and loaded.run.pick(options.pick)
         self._costs = inputs.deployment.costs(model.network)
         for metric, limit in options.budget.limits.items():
@@ -83,7 +93,12 @@ class FixedSource(CandidateSource):
     def notes(self) -> list[str]:
         start = f"the weights of {self._loaded.credit}" if self._model.weights else "scratch"
         notes = [f"Starting from {start}, at {format_shape(self._model.network.input)}."]
-        if self._checked.mismatch:
+        if self._checked.mismatch and self._known:
+            added = len(self.inputs.data.classes) - len(self._known)
+            notes.append(
+                f"It keeps {len(self._known):,} of its classes, and learns {added:,} more."
+            )
+        elif self._checked.mismatch:
             notes.append(f"It gets a new classifier, since {self._checked.mismatch}.")
         parent = self._loaded.run
         if parent and parent.budget.limits and not self.inputs.options.budget.limits:
@@ -98,7 +113,8 @@ class FixedSource(CandidateSource):
 
     def plan(self, executor: Executor, window: Window) -> Schedule:
         throughput, network = executor.throughput, self._model.network
-        closing = throughput.closing(network, [throughput.per_image(network)])
+        tested = 3 if self._is_retraining else 1  # The comparison runs both models again.
+        closing = throughput.closing(network, tested * [throughput.per_image(network)])
         deadline = max(window.end - closing, window.start + max(window.seconds, MIN_SECONDS) / 2)
         epochs = window.length.epochs
         how_long = f"{epochs} epochs" if epochs else format_duration(window.end)
@@ -131,6 +147,19 @@ class FixedSource(CandidateSource):
     def configure(self, executor: Executor, candidate: Candidate, job: Job) -> Job:
         tuning = TRANSFER if candidate.origin.transfer else RECOVERY
         return replace(job, tuning=tuning._replace(rate=candidate.origin.rate or tuning.rate))
+
+    def conclude(self, run: OpenRun) -> None:
+        results, loaded = Results(run.folder.path), self._loaded
+        if self._is_retraining and results.best:
+            run.progress.status(f"Comparing it with {loaded.name}")
+            old, new = loaded.sized_for(None), results.model(results.best)
+            run.state.comparison = compare(run, loaded.name, old, loaded.classes or (), new)
+            run.record.save_state()
+
+    @property
+    def _is_retraining(self) -> bool:
+        """Whether the weights know some of these classes, from other data than this."""
+        return bool(self._known) and self._loaded.data_digest != self.inputs.data.digest
 
     def _rate(self, executor: Executor) -> float | None:
         """Returns the learning rate for a pick that was trained from scratch, as a share.

@@ -129,6 +129,7 @@ def _load_data(
         report=setup.progress.status,
         seen=seen,
         value_range=next((tuple(given) for given in value_ranges if given), None),
+        tested=models[0].tested if len(models) == 1 else (),  # Another may have learned them.
     )
 
 

@@ -72,7 +72,7 @@ def _list_part(data: Any, prefix: str, split: str | None, options: DataSource) -
         try:
             heading, image, others = _fields(item)
             is_path = isinstance(image, str | os.PathLike)
-            source: Any = os.fspath(image) if is_path else _content(image)
+            source: Any = os.fspath(image) if is_path else content_of(image)
             held += 0 if is_path else memoryview(source).nbytes
             if is_indexed and held > limits.HELD_BYTES and not is_path:
                 first, source = source, partial(_read_again, data, index)
@@ -137,10 +137,11 @@ def _cell(value: Any) -> Any:
 
 def _read_again(data: Any, index: int) -> Content:
     with _READING:
-        return _content(_fields(data[index])[1])
+        return content_of(_fields(data[index])[1])
 
 
-def _content(image: Any) -> Content:
+def content_of(image: Any) -> Content:
+    """Returns a file's bytes as they are, and the pixels of a Pillow image or an array."""
     if isinstance(image, bytes):
         return image
     if isinstance(image, Image.Image):

@@ -1,6 +1,19 @@
 // One network, or two side by side. Two share their scales, and the letters of their blocks.
 "use strict";
 
+const photoPanels = {}; // These are kept by the networks' keys.
+
+/** The server runs the network on the whole data, so this waits as long as that takes. */
+async function showPhotos(key) {
+  const notice = (note) => [{ title: "Mistakes", note }];
+  photoPanels[key] = notice("Running the network on the images…");
+  drawDetails();
+  const answer = fetch(`runs/${key}/photos`).then((response) => response.json());
+  photoPanels[key] = await answer.catch(() => notice("The server did not send them."));
+  await drawDetails();
+  byId("details").querySelector(".photos")?.scrollIntoView({ block: "nearest" });
+}
+
 async function detailOf(key) {
   if (state.version && !state.details[key]) {
     const { details } = state;
@@ -42,11 +55,12 @@ function article(key, detail, all) {
       el("h3", {}, detail.name, " ", el("span", { class: "quiet" }, detail.remarks.join(" · "))),
       el("div", { class: "controls" },
         button("compare", isKept ? null : key, { "aria-pressed": isKept }, isKept ? "Stop comparing" : "Compare"),
+        state.version && detail.has_photos && button("photos", key, {}, "Show its mistakes"),
         detail.original && all.length === 1 && button("compare", detail.original, {}, "Beside the original"))),
     el("dl", {}, detail.figures.map(figure)),
     detail.note && quiet(detail.note),
     detail.diagram && diagram(detail.diagram, all.flatMap((other) => other.diagram ?? [])),
-    el("div", { class: "grid" }, detail.stages && stagePanel(detail.stages, all), panels(detail.panels)),
+    el("div", { class: "grid" }, detail.stages && stagePanel(detail.stages, all), panels(detail.panels), panels(photoPanels[key] ?? [])),
     detail.choices?.rows.length > 0 && el("details", {}, el("summary", {}, detail.choices.title), table(detail.choices)));
 }
 

@@ -76,12 +76,16 @@ function relocated(command) {
     : command.replace(` ${home.shell}`, () => ` ${forShell}`);
 }
 
+const photo = ({ image, path, caption }) =>
+  el("figure", {}, el("img", { src: image, alt: path }), el("figcaption", {}, caption, quiet(path)));
+
 function panel(content, cellStyle) {
   return el("div", { class: "panel" },
     el("h4", {}, content.title),
     content.figure && chart(content.figure, content.title),
     content.table && table(content.table, cellStyle),
     content.confusion && confusionTable(content.confusion),
+    content.photos && el("div", { class: "photos" }, content.photos.map(photo)),
     content.code?.map(code),
     content.note && quiet(content.note));
 }

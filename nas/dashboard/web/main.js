@@ -34,6 +34,7 @@ const actions = {
     byId("detail-section").scrollIntoView({ block: "start" });
   },
   compare: (compare) => change({ compare, network: chosenKey() }),
+  photos: showPhotos,
   sort: sortBy,
   space(value, { dataset }) {
     chosenSpaces[dataset.exploration] = value;
