@@ -122,9 +122,18 @@ def test_a_random_network_of_each_space_agrees(space):
     assert_agrees(small_network_of(space), runtimes, int8_error=0.3)
 
 
-@pytest.mark.parametrize("space", ["mobile", "residual", "dense", "shuffle"])
-def test_the_predicted_arena_and_file_are_close_to_the_real_ones(space, capfd):
-    network = small_network_of(space)
+def many_gates():
+    """Its activations are so small that planning where to put them takes more room than they do."""
+    x = start((3, 2, 2))
+    for number in range(12):
+        x = conv_norm(x, f"conv{number}", 16 + number, activation="relu")
+        x = x.apply(f"gate{number}", ops.Multiply(), x.apply(f"mean{number}", ops.GlobalPool()))
+    return finished(x)
+
+
+@pytest.mark.parametrize("space", ["mobile", "residual", "dense", "shuffle", "many gates"])
+def test_the_predicted_arena_and_file_are_close_to_the_real_ones(space):
+    network = small_network_of(space) if space in SPACES else many_gates()
     predicted, file = MICRO.costs(network, "int8"), MICRO.random_weight_file(network, "int8")
     assert len(file) > 0.92 * (predicted.weight_bytes - metadata_allowance(network))
     open_interpreter(file, predicted.peak_memory_bytes)
@@ -311,6 +320,14 @@ def test_an_export_that_int8_would_ruin_is_refused(run, tmp_path, monkeypatch):
     assert not (tmp_path / "model").exists()
     folder = run.export(tmp_path / "model", precision="int8", format="tflite", max_loss=100)
     assert json.loads((folder / "model.json").read_bytes())["test_accuracy"] == pytest.approx(1 / 3)
+
+
+def test_an_int8_file_that_openvino_gets_wrong_is_refused(monkeypatch):
+    network, runtime = finished(features()), RUNTIMES["openvino"]
+    pixels = (255 * varied_images(4, network.input)).byte()
+    monkeypatch.setattr(runtime, "load", lambda *_: lambda images: np.zeros((len(images), 4)))
+    with pytest.raises(ConversionError, match="wrong results"):
+        runtime.convert(network, lively_module(network).state_dict(), "int8", pixels)
 
 
 def test_weights_that_are_not_finite_are_refused():

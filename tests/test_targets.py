@@ -137,6 +137,11 @@ def test_another_device_is_predicted_until_its_timings_come_back(
         )
     assert "mJ (predicted)" not in capsys.readouterr().out
 
+    copy = shutil.copytree(run.path, tmp_path / "copy")
+    nas.verify(copy, time_on_a_board(tmp_path / "finalists", 11), out=tmp_path / "corrected.json")
+    corrected, network = nas.profile(tmp_path / "corrected.json"), verified.network()
+    assert profile.latency(network) < corrected.latency(network) < 11.1 * simulated_ms(network)
+
     longer = nas.train(verified, epochs=1, out=tmp_path / "longer", quiet=True)
     assert Results(longer).budget == Results(run).budget
     assert Results(longer).pick().measurement == Results(verified).pick().measurement

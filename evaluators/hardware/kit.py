@@ -68,7 +68,7 @@ def kit_files(
             show_note(f"The kit leaves out {name}: {error}.")
             continue
         yield f"networks/{name}.json", to_json(network).encode()
-        if len(file) > _MAX_PLAIN_BYTES:
+        if runtime.can_time and len(file) > _MAX_PLAIN_BYTES:  # `run.py` decompresses it.
             yield f"networks/{name}{runtime.suffix}.gz", gzip.compress(file, 6, mtime=0)
         else:
             yield f"networks/{name}{runtime.suffix}", file

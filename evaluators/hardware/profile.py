@@ -14,7 +14,7 @@ from evaluators.hardware.execution import RuntimeTraits
 from evaluators.hardware.measurement import Measurement
 from evaluators.hardware.predictor import MIN_NETWORKS, Errors, Predictor
 from evaluators.hardware.target import Target
-from evaluators.hardware.workload import VERSION
+from evaluators.hardware.workload import COMPATIBLE_VERSIONS, VERSION
 from search_spaces.errors import InputError
 from search_spaces.graph.network import Network
 from search_spaces.graph.serialization import from_json, to_json
@@ -58,6 +58,12 @@ class Profile:
         noise = median(noises) if noises else None
         return cls(target, hardware, latency, energy, noise, _packed(samples))
 
+    def corrected(self, samples: Sequence[Sample]) -> "Profile":
+        """Fits again with more measurements. They replace any earlier ones of the same networks."""
+        merged = {sample[0].fingerprint: sample for sample in (*_unpacked(self.samples), *samples)}
+        fitted = Profile.fitted(self.target, self.hardware, [*merged.values()])
+        return replace(fitted, reference_ms=self.reference_ms, seconds=self.seconds)
+
     def summary(self) -> dict[str, Any]:
         return {
             "target": str(self.target),
@@ -98,7 +104,7 @@ def _from_document(document: dict[str, Any]) -> Profile:
         raise InputError(f"profile format {document['format']!r} needs a newer release of nas")
     target = Target.parse(document["target"])
     hardware = str(document["hardware"])
-    if document["kinds"] == VERSION:
+    if document["kinds"] in COMPATIBLE_VERSIONS:
         energy = _predictor(document, "energy") if "energy" in document else None
         latency = _predictor(document, "latency")
         noise = _optional(document["noise"])

@@ -13,7 +13,9 @@ from search_spaces.graph import ops
 from search_spaces.graph.network import Network
 from search_spaces.graph.ops import Shape
 
-VERSION = 1  # Raise it when a kind changes, and older profiles are fitted again as they are read.
+VERSION = 2  # Raise it when the kinds change.
+# Since these versions, kinds have only been added. Other profiles are fitted again when read.
+COMPATIBLE_VERSIONS = (1, 2)
 GENERAL_KINDS = ("run", "call", "macs", "elements")
 
 Amounts = Iterator[tuple[str, float]]
@@ -23,6 +25,7 @@ Amounts = Iterator[tuple[str, float]]
 _TENSOR_SIZES = (8_000, 64_000, 250_000, 1_500_000)  # numbers in one tensor
 _WEIGHT_SIZES = (64_000, 250_000, 1_000_000, 2_500_000, 4_000_000, 7_000_000, 14_000_000)
 _CALL_COUNTS = (40, 100, 200)
+_TILES = (8, 16)  # output channels that a kernel computes together
 # These two describe ONNX Runtime's blocked convolutions on x86.
 _FILTER_BLOCKS = 4  # blocks of filters that are computed together
 _POINTWISE_INPUTS = 128  # input channels that are summed in one pass
@@ -97,6 +100,7 @@ def step_amounts(step: Step, block: int) -> Amounts:
     if len(source) == 3:
         yield "elements", size
         yield f"{name} channels", source[0]
+        yield f"{name} pixels", source[1] * source[2]
         yield f"{name} rows", source[0] * source[1]
         yield from _traffic("elements", size)
 
@@ -123,6 +127,16 @@ def _plain_conv(op: ops.Conv, source: Shape, shape: Shape) -> Amounts:
     yield f"{name} unfolded", source[0] * taps * pixels
     yield f"{name} pixels", op.groups * taps * pixels
     yield f"plain {kind} groups", op.groups
+    # A channels-last kernel computes a whole tile of outputs at once, even if some are not needed.
+    outputs = op.channels if kind == "depthwise" else op.channels // op.groups
+    for tile in _TILES:
+        filled = _blocks(outputs, tile) * tile / outputs
+        yield f"{name} macs in tiles of {tile}", op.macs(source, shape) * filled
+        yield f"{name} written in tiles of {tile}", prod(shape) * filled
+        if outputs % tile:
+            yield f"{name} pixels with a part of {tile}", pixels * taps
+    if kind == "depthwise" and op.kernel[1] > 5:
+        yield "plain depthwise large macs", op.macs(source, shape)
     yield from _traffic("plain written", prod(shape))
     if op.stride[1] > 1:
         yield f"plain {kind} strided", source[0] * taps * pixels

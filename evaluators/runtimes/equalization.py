@@ -17,10 +17,12 @@ from evaluators.runtimes.grids import first_in_group, is_rectifier, keeps_scale
 from search_spaces.graph import ops
 from search_spaces.graph.network import Network, Node
 
-# Both were chosen by hand, on MobileNetV3 and EfficientNet-B0.
-_MIN_FACTOR = 1 / 64  # A channel that was all but dead on the calibration images may yet wake up.
-# A dense layer has one scale for all of a filter's inputs, so evening those out costs it precision.
-_DENSE_EXPONENT = 0.75
+# These were chosen by hand, on MobileNetV3, MobileNetV4 and EfficientNet-B0.
+_MIN_FACTOR = 1 / 256  # A channel that was all but dead on the calibration images may yet wake up.
+_MIN_SENSITIVITY = 0.01  # times the tensor's mean, for the same reason
+_POWER = 8  # of the norm that stands in for a maximum
+_STEPS = 12
+_TINY = 1e-20  # This keeps a dead tensor from dividing zero by zero.
 
 _RELU6 = ops.Activation("relu6")
 _SCALE_INVARIANT = (
@@ -30,9 +32,11 @@ _SCALE_INVARIANT = (
 _SCALE_INVARIANT_JOINS = (ops.Add, ops.Subtract, ops.Maximum)
 
 
-def channel_factors(network: Network, statistics: Sequence[ChannelStatistics]) -> list[Tensor]:
+def channel_factors(
+    network: Network, statistics: Sequence[ChannelStatistics], sensitivities: Sequence[Tensor]
+) -> list[Tensor]:
     """Returns, for each node, the numbers of at most 1 by which its channels are to be divided."""
-    nodes, readers = network.nodes, network.readers()
+    nodes = network.nodes
     ties, fixed = [], {0, len(nodes) - 1}
     for position, node in enumerate(nodes[1:], start=1):
         if isinstance(node.op, LAYERS):
@@ -46,9 +50,12 @@ def channel_factors(network: Network, statistics: Sequence[ChannelStatistics]) -
     factors = [torch.ones(node.shape[0]) for node in nodes]
     for members in groups.values():
         if fixed.isdisjoint(members):
-            reading = [nodes[reader].op for member in members for reader in readers[member]]
-            exponent = _DENSE_EXPONENT if any(map(_is_dense, reading)) else 1
-            factor = _relative_ranges(network, statistics, members) ** exponent
+            rounded = [member for member in members if not keeps_scale(nodes[member].op)]
+            factor = _least_noisy_factors(
+                torch.stack([statistics[member].high for member in rounded]),
+                torch.stack([statistics[member].low for member in rounded]),
+                torch.stack([sensitivities[member] for member in rounded]),
+            )
             for member in members:
                 if nodes[member].op == _RELU6:  # It must clip nothing that it did not clip before.
                     factor = factor.maximum(statistics[member].high / 6)
@@ -89,20 +96,22 @@ def _pads_without_constant(op: ops.Op) -> bool:
     return isinstance(op, ops.Pad) and not op.value
 
 
-def _is_dense(op: ops.Op) -> bool:
-    return isinstance(op, ops.Linear) or (isinstance(op, ops.Conv) and op.groups < op.channels)
+def _least_noisy_factors(highs: Tensor, lows: Tensor, sensitivities: Tensor) -> Tensor:
+    """Returns the factors with which rounding these tensors moves the network's outputs least.
 
-
-def _relative_ranges(
-    network: Network, statistics: Sequence[ChannelStatistics], members: list[int]
-) -> Tensor:
-    """Returns the geometric mean, over the tensors, of each channel's share of the widest range."""
-    logarithms = []
-    for member in members:
-        op = network.nodes[member].op
-        if not (keeps_scale(op) or isinstance(op, ops.GlobalPool)):  # These add no range.
-            ranges = statistics[member].high.maximum(-statistics[member].low)
-            shares = ranges / ranges.max().clamp_min(torch.finfo().tiny)
-            logarithms.append(shares.clamp_min(_MIN_FACTOR).log())
-    mean = torch.stack(logarithms).mean(0)
-    return (mean - mean.max()).exp()
+    Each argument has a row for each tensor and a column for each channel. A tensor's noise is the
+    square of its span, times the sum of each channel's sensitivity and squared factor. So a smaller
+    factor quietens its own channel, but may widen the span for all. Each step balances the two.
+    """
+    extents = torch.stack([highs, -lows]).double().clamp_min(_TINY)
+    sensitivities = sensitivities.double() + _MIN_SENSITIVITY * sensitivities.mean(1, True) + _TINY
+    factors = torch.ones(highs.shape[1], dtype=torch.double)
+    for _ in range(_STEPS):
+        scaled = extents / factors
+        ends = torch.linalg.vector_norm(scaled, _POWER, dim=2, keepdim=True)
+        spans, noises = ends.sum(0), sensitivities * factors.square()
+        shares_of_span = (ends * (scaled / ends) ** _POWER).sum(0) / spans
+        widening = (spans.square() * noises.sum(1, keepdim=True) * shares_of_span).sum(0)
+        factors *= (widening / (spans.square() * noises).sum(0)) ** (1 / (_POWER + 2))
+        factors = (factors / factors.max()).clamp_min(_MIN_FACTOR)
+    return factors.float()

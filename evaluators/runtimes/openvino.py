@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 from zipfile import ZipFile, ZipInfo
 
-from evaluators.runtimes.base import FP32, INT8, Runtime
+from evaluators.runtimes.base import FP32, INT8, ConversionError, Runtime
 from evaluators.runtimes.onnx_runtime import OnnxRuntime
 from evaluators.runtimes.onnx_sizes import Overheads, onnx_costs
 from search_spaces.graph.costs import Costs
@@ -25,10 +25,12 @@ if TYPE_CHECKING:
     from evaluators.runtimes.base import Array
 
 _GRAPH, _WEIGHTS = "model.xml", "model.bin"
+# These were chosen by hand, to allow for rounding that differs from ONNX Runtime's.
+_CHECKED_IMAGES, _ERROR_FACTOR, _ERROR_SHARE = 16, 2, 0.03
 # These were measured on written files, and rounded up.
 _OVERHEADS = {
     FP32: Overheads(file=1000, layer=4400, window=200, step=200, constant=1050, result=1650),
-    INT8: Overheads(file=2000, layer=14400, window=200, step=700, constant=700, result=3900),
+    INT8: Overheads(file=2000, layer=14800, window=400, step=800, constant=700, result=4100),
 }
 
 
@@ -54,7 +56,21 @@ class OpenVino(Runtime):
         self, network: Network, weights: Mapping[str, Tensor], precision: str, calibration: Pixels
     ) -> bytes:
         onnx_file = OnnxRuntime().serialize(network, weights, precision, calibration)
-        return _zipped(_core().read_model(onnx_file))
+        file = _zipped(_core().read_model(onnx_file))
+        if precision == INT8 and len(calibration) > 1:  # A file that is only timed has one image.
+            in_float = OnnxRuntime().serialize(network, weights, FP32, calibration)
+            self._check_int8(file, onnx_file, in_float, calibration[:_CHECKED_IMAGES])
+        return file
+
+    def _check_int8(self, file: bytes, onnx_file: bytes, in_float: bytes, pixels: Pixels) -> None:
+        """OpenVINO rewrites an int8 graph as it loads it, and gets some wrong without an error."""
+        expected = OnnxRuntime().outputs(in_float, pixels)
+        usual_error = (OnnxRuntime().outputs(onnx_file, pixels) - expected).norm()
+        error = (self.outputs(file, pixels) - expected).norm()
+        if error > _ERROR_FACTOR * usual_error + _ERROR_SHARE * expected.norm():
+            raise ConversionError(
+                "openvino gives wrong results for this network in int8; use fp32 or another runtime"
+            )
 
     def with_metadata(self, file: bytes, metadata: str) -> bytes:
         model = _unzipped(file)

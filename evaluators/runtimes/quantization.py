@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from evaluators.data.pixels import Pixels, spread
-from evaluators.runtimes.calibration import calibrate
+from evaluators.runtimes.calibration import calibrate, sensitivities
 from evaluators.runtimes.equalization import channel_factors, rescaled_layer, times_inputs
 from evaluators.runtimes.folding import LAYERS, Folding
 from evaluators.runtimes.grids import Grid, grid_owners
 from search_spaces.graph.network import Network
 
-_CALIBRATION_IMAGES = 128  # chosen by hand
+_CALIBRATION_IMAGES, _SENSITIVITY_IMAGES = 128, 16  # chosen by hand
 _MAX_BIAS = 2**30  # This leaves half of an int32 for the sum that the bias starts.
 _MIN_WEIGHT_SCALE = 1e-9  # for a filter of zeros, since runtimes refuse a scale of zero
 
@@ -44,7 +44,8 @@ def quantize(
     statistics = calibrate(folding, weights, spread(calibration, _CALIBRATION_IMAGES))
     factors = [torch.ones(node.shape[0]) for node in network.nodes]
     if len(calibration) > 1:  # One image, as for a file that is only timed, shows no ranges.
-        factors = channel_factors(network, statistics)
+        noises = sensitivities(network, weights, spread(calibration, _SENSITIVITY_IMAGES))
+        factors = channel_factors(network, statistics, noises)
     input_means = {}
     for (name, op, inputs, _), factor in zip(network.nodes, factors, strict=True):
         if isinstance(op, LAYERS):

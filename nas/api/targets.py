@@ -46,9 +46,13 @@ def profile(
 
             result = profile_here(parsed_target, seconds or FULL_SECONDS, True, progress)
     if out:
-        Path(out).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(out), result.to_bytes())
+        _write(result, Path(out))
     return result
+
+
+def _write(profile: Profile, file: Path) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, profile.to_bytes())
 
 
 def _check_replaceable(file: Path) -> None:
@@ -84,9 +88,16 @@ def write_kit(
 
 
 @entry_point
-def verify(run: PathLike, timings: PathLike | None = None) -> Run:
-    """Records the timings of a run's kit or, without any, measures its networks again here."""
+def verify(run: PathLike, timings: PathLike | None = None, *, out: PathLike | None = None) -> Run:
+    """Records the timings of a run's kit or, without any, measures its networks again here.
+
+    With `out`, it also writes the run's profile there, corrected by the run's measurements.
+    """
     results = Results(run)
+    if out and results.profile is None:
+        raise InputError(f"{results.path} has no profile to correct, so leave out --out")
+    if out and Path(out).exists():
+        _check_replaceable(Path(out))
     from nas.dashboard.page import write_report
     from nas.targets import verifying
 
@@ -95,4 +106,6 @@ def verify(run: PathLike, timings: PathLike | None = None) -> Run:
     else:
         verifying.measure_again(results)
     write_report(Results(run))
+    if out:
+        _write(verifying.corrected_profile(Results(run)), Path(out))
     return Run(run)

@@ -172,14 +172,14 @@ def profile(json: bool, quiet: bool, measured: str | None = None, **options: Any
         if json:
             print_json({"kit": str(folder)})
         else:
-            print_text(
-                f"Copy {folder} to the device, and run `python run.py` in it. "
-                f"Bring {timings.name} back, then:"
-            )
+            how = f"Copy {folder} to the device, and run `python run.py` in it"
+            if not (folder / "run.py").exists():
+                how = f"Time each network in {folder} on the board, as rows of file,latency_ms"
+            print_text(f"{how}. Bring {timings.name} back, then:")
             print_text(f"  {back}")
     elif measured:
-        _refuse(options, ("target", "time", "out"), "verifying a run")
-        _report(nas.verify(measured, options.get("timings")), json)
+        _refuse(options, ("target", "time"), "verifying a run")
+        _report(nas.verify(measured, options.get("timings"), out=options.get("out")), json)
     elif "timings" in options and "out" not in options:
         raise InputError("give --out FILE, to keep the profile that is fitted to these timings")
     else:
@@ -311,7 +311,7 @@ COMMANDS = {
         objects=("paths", "PATH", "+", "images, or folders of them"),
     ),
     "export": Command(
-        "write a pick, or any network, as PyTorch source, weights and ONNX",
+        "write a pick, or any network, as PyTorch source, weights and files for devices",
         ("network", "NETWORK", None, _NETWORK),
         (export, nas.export),
         required=("out",),

@@ -9,6 +9,7 @@ from evaluators.hardware.profile import Profile
 from evaluators.hardware.profiling import measure_profile
 from evaluators.hardware.sample_networks import sample_networks
 from evaluators.hardware.target import Target
+from evaluators.hardware.workload import VERSION
 from evaluators.runtimes import runtime_of
 from nas.budgets.units import format_duration
 from nas.files import write_atomically
@@ -51,4 +52,4 @@ def local_profile(
 
 def _cache_file(target: Target) -> Path:
     hardware = runtime_of(target).describe_hardware()
-    return cache_folder() / f"profile-{short_digest(f'{target} {hardware}')}.json"
+    return cache_folder() / f"profile-{short_digest(f'{target} {hardware} {VERSION}')}.json"

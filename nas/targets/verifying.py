@@ -79,6 +79,14 @@ def record_timings(run: Results, file: Path) -> None:
         record.save_state()
 
 
+def corrected_profile(run: Results) -> Profile:
+    """Returns the run's profile, fitted again with the networks that the run has measured."""
+    assert run.profile
+    return run.profile.corrected(
+        [(c.network, c.measurement) for c in run.candidates if c.measurement]
+    )
+
+
 def _refuse_unknown(file: Path, names: set[str], owner: str) -> None:
     if names:
         raise InputError(

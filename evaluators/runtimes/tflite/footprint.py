@@ -17,7 +17,7 @@ _TENSOR_BYTES, _BUFFER_BYTES, _QUANTIZATION_BYTES = 16, 16, 18
 _INTERPRETER_BYTES = 800
 _EVAL_TENSOR_BYTES = 24
 # While it starts, the interpreter borrows the activations' space, which may be too small for that.
-_PLANNING_TENSOR_BYTES, _PLANNING_OPERATOR_BYTES = 32, 40
+_PLANNING_TENSOR_BYTES, _PLANNING_BUFFER_BYTES, _PLANNING_SCRATCH_BYTES = 32, 40, 248
 _PREPARING_BYTES, _PREPARING_CHANNEL_BYTES = 800, 12
 
 
@@ -60,7 +60,8 @@ def arena_bytes(program: Program) -> int:
             # Even in float, a convolution keeps an int32 multiplier and shift for each channel.
             kept += 2 * _aligned(4 * channels)
     planning = _PLANNING_TENSOR_BYTES * len(program.tensors)
-    planning += _PLANNING_OPERATOR_BYTES * (1 + len(program.operators))
+    planning += _PLANNING_BUFFER_BYTES * (1 + len(program.operators))
+    planning += _PLANNING_SCRATCH_BYTES * sum(each.name == "MEAN" for each in program.operators)
     preparing = _PREPARING_BYTES + _PREPARING_CHANNEL_BYTES * widest * program.is_int8
     return _aligned(kept + max(_planned_bytes(program), planning, preparing))
 
