@@ -26,7 +26,7 @@ _BISECTIONS = 8
 
 def wider(model: Model, fits: Fits) -> Model:
     """Widens every channel group by one factor, which is the largest that fits."""
-    graph = DependencyGraph(model.network)
+    graph = DependencyGraph(model.network, exact=True)
 
     def sizes(factor: float) -> dict[int, int]:
         return {

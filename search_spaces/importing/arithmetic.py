@@ -25,8 +25,19 @@ Operand = View | Tensor | float
 Axes = int | Sequence[int] | None
 
 
+def _unexpanded(view: View) -> View:
+    """Returns the plain map, if the view only repeats its one row or column."""
+    plain = View(view.value)
+    if len(view.shape) != 4 or 1 not in plain.shape[2:] or view.area == 1:
+        return view
+    fits = all(size in (1, full) for size, full in zip(plain.shape, view.shape, strict=True))
+    return plain if fits and bool((plain.positions == view.positions).all()) else view
+
+
 def _combine(op: ops.Op, graph: Recording, a: View, b: View) -> View:
     """Records an elementwise operation on two traced tensors."""
+    if a.shape == b.shape and (a.moved is None or b.moved is None):
+        a, b = (view if view.moved is None else _unexpanded(view) for view in (a, b))
     if a.moved is None and b.moved is None and len(a.shape) == len(b.shape):
         return View(graph.add(a.value, op, b.value))
     views = (a, b)

@@ -23,6 +23,7 @@ from search_spaces.importing.layouts import View, as_flat
 from search_spaces.importing.outputs import choose_logits, named_outputs
 from search_spaces.importing.plain_inference import PlainInference
 from search_spaces.importing.recording import Call, Recording, Unsupported, snake_case
+from search_spaces.importing.strips import JoinedStrips
 
 _METADATA_CALLS = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "len", "stride", "dtype"),
@@ -76,6 +77,7 @@ def trace(module: nn.Module, shape: Shape, output: str | None = None) -> Traced:
             _tracking_submodules(module, graph),
             _tracking_hooks(module, tracer),
             tracer,
+            JoinedStrips(tracer.last_view, _METADATA_CALLS),
             PlainInference(),
         ):
             returned = module(image)
@@ -158,10 +160,12 @@ class _Tracer(TorchFunctionMode):
         self.running_hooks = 0
         self.overlooked: UnsupportedModel | None = None  # A hook made this call.
 
+    def last_view(self, tensor: Tensor) -> View | None:
+        return self.known[tensor][0] if tensor in self.known else None
+
     def is_vector(self, tensor: Tensor) -> bool:
         """Returns whether it is a row of numbers that were computed from the image."""
-        is_traced = tensor in self.known and self.known[tensor][0] is not None
-        return is_traced and prod(tensor.shape[2:]) == 1
+        return self.last_view(tensor) is not None and prod(tensor.shape[2:]) == 1
 
     def bind(self, tensor: Tensor, view: View | None) -> None:
         self.known[tensor] = view, tensor._version, tensor.clone()

@@ -38,8 +38,15 @@ def is_reader(network: Network, node: Node) -> bool:
 
 
 class DependencyGraph:
-    def __init__(self, network: Network) -> None:
+    """With `exact`, no output changes when a unit that nothing reads is removed, or one is copied.
+
+    Otherwise the channels under ECA and spatial attention are free too. Those gates then shift a
+    little, which refitting and training make up for.
+    """
+
+    def __init__(self, network: Network, exact: bool = False) -> None:
         self.network = network
+        self._gates = set() if exact else _mixing_gates(network)
         self._parents = [_PINNED]
         self.units = [[_PINNED] * network.input[0]]  # It gives each node's unit per channel.
         for node in network.nodes[1:]:
@@ -133,6 +140,8 @@ class DependencyGraph:
             case ops.Softmax(branches) if branches:
                 self._align(_split(first, branches))
                 return first
+            case _ if node.name in self._gates:
+                return first if isinstance(op, ops.ChannelConv) else [_PINNED]
             case _ if isinstance(op, (*_MIXING, ops.Softmax)):
                 self._tie([_PINNED, *first])
                 return [_PINNED] * channels
@@ -163,6 +172,28 @@ class DependencyGraph:
             parents[unit] = parents[parents[unit]]
             unit = parents[unit]
         return unit
+
+
+def _mixing_gates(network: Network) -> set[str]:
+    """Returns ECA's filters, and the pools over all channels that a convolution makes a gate of.
+
+    Any other such pool is part of a norm that was written by hand.
+    """
+    nodes, readers = network.nodes, network.readers()
+
+    def feeds_convolutions(position: int) -> bool:
+        return all(
+            isinstance(nodes[at].op, ops.Conv)
+            or (nodes[at].shape[0] <= 2 and feeds_convolutions(at))
+            for at in readers[position]
+        )
+
+    return {
+        name
+        for position, (name, op, _, shape) in enumerate(nodes)
+        if isinstance(op, ops.ChannelConv)
+        or (isinstance(op, ops.ChannelPool) and shape[0] == 1 and feeds_convolutions(position))
+    }
 
 
 def _split(units: list[int], groups: int) -> list[list[int]]:

@@ -15,7 +15,7 @@ from search_spaces.graph.ops.pointwise import check_rate
 class Elementwise(Op):
     """Combines inputs number by number.
 
-    An input with one value per channel or per pixel is broadcast.
+    An input with one value per channel or per pixel is broadcast, as is one row or column.
     """
 
     arity: ClassVar[int | None] = 2
@@ -27,6 +27,8 @@ class Elementwise(Op):
                 continue
             result = tuple(map(max, result, other))
             spread = [(1, *result[1:]), (result[0], *[1] * (len(result) - 1))]
+            if len(result) == 3:
+                spread += [(*result[:2], 1), (result[0], 1, result[2])]
             if any(shape != result and shape not in spread for shape in inputs):
                 shapes = " and ".join(map(str, inputs))
                 raise Unbuildable(f"cannot {type(self).__name__.lower()} shapes {shapes}")
