@@ -11,6 +11,8 @@ from torch import nn
 
 import nas
 from evaluators.runtimes.onnx_runtime import open_session
+from nas.models.batch_norms import with_batch_norms
+from nas.models.loader import load_model
 from search_spaces.graph import ops
 from search_spaces.graph.costs import costs
 
@@ -45,6 +47,20 @@ def test_timm_models_import_from_onnx_with_equal_outputs(name, options, tmp_path
         for network in (ours.network, direct)
     ]
     assert activations[0] == activations[1]
+
+
+@torch.no_grad()
+def test_merged_batch_norms_come_back_and_change_no_output(tmp_path):
+    theirs, images = (
+        enlivened(timm.create_model("test_resnet"), (3, 64, 64)),
+        varied_images(8, (3, 64, 64)),
+    )
+    pixels = (255 * images).round().byte()
+    merged = load_model(exported(theirs, tmp_path / "net.onnx", images), weights=True)
+    module = with_batch_norms(merged.sized_for(None), pixels).module()
+    assert costs(module.network).params == sum(weight.numel() for weight in theirs.parameters())
+    assert_close(module(images), theirs(images))
+    assert_close(module.train()(pixels / 255), theirs(pixels / 255))
 
 
 def write(path, nodes, constants, shape, dtype=TensorProto.FLOAT, outputs=None):

@@ -9,6 +9,7 @@ from evaluators.model import Model
 from evaluators.tasks import Task
 from evaluators.training.distillation import as_seen_by
 from evaluators.training.inference import outputs_of
+from nas.models.batch_norms import with_batch_norms
 from nas.models.class_order import (
     cross_reordered,
     matching_order,
@@ -72,6 +73,14 @@ def check_against(loaded: LoadedModel, model: Model, data: Dataset, task: Task) 
         model, mismatch, notes = _tried(loaded, model, data, task, knows_order=bool(order))
     elif list(loaded.classes) != data.classes:
         mismatch = "its classes have other names"
+    if mismatch and loaded.assumed_normalization == ((0.0,), (1.0,)):
+        notes.append(
+            f"{loaded.name} is given images in [0, 1]. If it expects others, add mean= and std= to "
+            "its name, or normalise in its forward."
+        )
+    if loaded.has_merged_norms:
+        pixels = data.train.pixels[_sample(data.train.labels)]
+        model = with_batch_norms(model, as_seen_by(model.network, pixels))
     caveats = list(loaded.caveats)
     if not _has_known_past(loaded, data):
         caveats.append(unknown_past(loaded.name))

@@ -61,6 +61,7 @@ class LoadedModel:
     preprocessing: Mapping[str, Any] = field(default_factory=dict)
     # This is built in, but is only a guess: the user may have normalised otherwise.
     assumed_normalization: Normalization | None = None
+    has_merged_norms: bool = False  # Its batch norms were merged into its convolutions.
     is_imported: bool = False  # It was trained elsewhere, so its class names are no proof of fit.
 
     provenance: "Provenance | None" = None  # the images that it has seen, if they are known
@@ -306,6 +307,7 @@ def _imported(name: str, foreign: "Foreign", weights: bool) -> LoadedModel:
         trained=trained,
         credit=credit,
         classes=foreign.classes,
+        has_merged_norms=foreign.has_merged_norms,
         is_imported=True,
     )
 

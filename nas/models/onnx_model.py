@@ -35,6 +35,7 @@ def onnx_model(path: Path, output: str | None) -> Foreign:
         classes=class_names(_stated_classes(model), sizes[1] if sizes[1:] else None),
         is_fixed_size=bool(height and width),
         starts_normalized=True,
+        has_merged_norms=True,
     )
 
 

@@ -49,6 +49,7 @@ class Foreign(NamedTuple):
     saw_imagenet: bool = False  # Its weights are known to have been trained on ImageNet's images.
     classes: tuple[str, ...] | None = None  # These name its outputs, in order.
     output: str | None = None  # This names the logits, if the module returns more than them.
+    has_merged_norms: bool = False  # An exporter merged them into the convolutions.
     is_fixed_size: bool = False  # Its own code may fail on any other input.
     starts_normalized: bool = False  # A shift and a scale of its input are constants, not weights.
 
@@ -79,19 +80,26 @@ def checked_copy(
         if starts_normalized:
             network, weights = with_merged_normalization(network, weights)
         ours = _module(network, weights)
-        images = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-        actual = ours(images)
-        with blamed("the model"), PlainInference():
-            expected = named_outputs(module(images))[output]
-    if expected.numel() == actual.numel():  # A single logit may have been squeezed.
-        expected = expected.reshape(actual.shape)
-    allowed = _TOLERANCE * float(expected.abs().max())
-    if actual.shape != expected.shape or not float((actual - expected).abs().max()) <= allowed:
+        # A network can blow up rounding errors on images unlike its own, so either kind will do.
+        noise, (tint, contrast) = torch.randn(2, *shape), torch.rand(2, 2, shape[0], 1, 1)
+        probes = (noise, torch.lerp(tint, noise.sigmoid(), contrast))
+        is_equal = any(_gives_same_outputs(ours, module, output, images) for images in probes)
+    if not is_equal:
         raise InputError(
             "cannot import the model: its traced graph gives other outputs. It may draw random "
             "numbers in eval mode, mix the images of a batch, or overflow"
         )
     return ours
+
+
+def _gives_same_outputs(ours: nn.Module, module: nn.Module, output: str, images: Tensor) -> bool:
+    actual = ours(images)
+    with blamed("the model"), PlainInference():
+        expected = named_outputs(module(images))[output]
+    if expected.numel() != actual.numel():
+        return False
+    error = (actual.flatten() - expected.flatten()).abs().max()  # A lone logit may be squeezed.
+    return bool(error <= _TOLERANCE * expected.abs().max())
 
 
 @contextmanager
