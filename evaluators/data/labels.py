@@ -156,7 +156,9 @@ def _check_doubts(heading: str, counts: Counter[str]) -> None:
     is_measured = all(map(_QUANTITY.fullmatch, counts)) and (
         has_many_levels or any(map(_FRACTION.search, counts))
     )
-    if are_combined or any(re.search(r"[|;]|^\d+( \d+)+$", label) for label in counts):
+    listed = Counter(item.strip() for label in counts for item in set(_items(label, "[|;]")))
+    share_items = max(listed.values(), default=0) > 1
+    if are_combined or share_items or any(re.fullmatch(r"\d+( \d+)+", label) for label in counts):
         doubt = f"seems to hold lists, such as {max(counts, key=len)!r}, and {ONE_CLASS}"
     elif marks:
         doubt = f"holds {marks[0]}, which may mean no label. If it does, empty those cells"
