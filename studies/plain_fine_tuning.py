@@ -1,6 +1,6 @@
-"""The peer of `search --from`: timm's MobileNetV3-Small, fine-tuned as a careful user would.
+"""The peer of a search on photos: one of timm's models, fine-tuned as a careful user would.
 
-    python studies/plain_fine_tuning.py FOLDER SECONDS
+    python studies/plain_fine_tuning.py FOLDER SECONDS [RATE [MODEL SIDE]]
 
 FOLDER holds train, val and test. Images are decoded once, the model is channels-last, and the
 schedule follows the clock, so that the whole time is used. Prints one line of JSON.
@@ -26,27 +26,31 @@ RATE = 4e-4  # the best of 2e-4, 4e-4, 1e-3 and 2.5e-3 on TrashNet
 WARM_UP, SHIFT, CLOSING_SECONDS = 0.1, 12, 2.5
 
 
-def read(folder, classes):
+def read(folder, classes, side):
     files = [(file, classes.index(file.parent.name)) for file in sorted(folder.glob("*/*"))]
-    images = [Image.open(f).convert("RGB").resize((SIDE, SIDE), Image.BILINEAR) for f, _ in files]
+    images = [Image.open(f).convert("RGB").resize((side, side), Image.BILINEAR) for f, _ in files]
     pixels = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
     return pixels, torch.tensor([label for _, label in files])
 
 
 def augmented(pixels):
-    padded = F.pad(pixels, [SHIFT] * 4, mode="replicate")
-    corners = torch.randint(2 * SHIFT + 1, (len(pixels), 2)).tolist()
+    side = pixels.shape[-1]
+    shift = round(SHIFT * side / SIDE)
+    padded = F.pad(pixels, [shift] * 4, mode="replicate")
+    corners = torch.randint(2 * shift + 1, (len(pixels), 2)).tolist()
     crops = [
-        one[:, y : y + SIDE, x : x + SIDE] for one, (y, x) in zip(padded, corners, strict=True)
+        one[:, y : y + side, x : x + side] for one, (y, x) in zip(padded, corners, strict=True)
     ]
     return torch.stack([one.flip(2) if torch.rand(()) < 0.5 else one for one in crops])
 
 
-def main(folder, seconds, rate=RATE):
+def main(folder, seconds, rate=RATE, name=MODEL, side=SIDE):
     torch.manual_seed(0)
     classes = sorted(one.name for one in (folder / "train").iterdir())
-    (pixels, labels), val, test = (read(folder / s, classes) for s in ("train", "val", "test"))
-    model = timm.create_model(MODEL, pretrained=True, num_classes=len(classes))
+    (pixels, labels), val, test = (
+        read(folder / s, classes, side) for s in ("train", "val", "test")
+    )
+    model = timm.create_model(name, pretrained=True, num_classes=len(classes))
     model.get_classifier().weight.data.zero_()
     model.to(memory_format=torch.channels_last)
     mean, std = (torch.tensor(model.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
@@ -83,4 +87,5 @@ def main(folder, seconds, rate=RATE):
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(Path(sys.argv[1]), *map(float, sys.argv[2:]))))
+    kinds = (Path, float, float, str, int)
+    print(json.dumps(main(*(kind(word) for kind, word in zip(kinds, sys.argv[1:], strict=False)))))

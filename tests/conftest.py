@@ -26,6 +26,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["OMP_NUM_THREADS"] = "1"  # so that searches stay in this process unless asked
+    os.environ["HF_HUB_OFFLINE"] = "1"  # No test is to download weights.
     torch.set_num_threads(1)
 
 

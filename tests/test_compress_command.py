@@ -13,7 +13,6 @@ from samples import (
     CLASSES,
     cli,
     macs,
-    picture,
     residual_network,
     simulated_ms,
     striped,
@@ -172,7 +171,13 @@ def hub(monkeypatch):
 
 def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path):
     run = nas.search(
-        from_="auto", budget="6M-MACs", data=photos, time="9s", out=tmp_path / "run", quiet=True
+        from_="auto",
+        method="resolution,layers,channels",
+        budget="6M-MACs",
+        data=photos,
+        time="9s",
+        out=tmp_path / "run",
+        quiet=True,
     )
     cut, plain, *_ = (candidate.origin.method for candidate in Results(run).candidates)
     assert "channels" in cut and plain == "plain"
@@ -183,21 +188,6 @@ def test_a_pretrained_model_is_fine_tuned_cut_and_credited(hub, photos, tmp_path
     assert "timm/test" in card and "licence&#58; apache-2" in card
     longer = nas.train(run, epochs=1, out=tmp_path / "longer", quiet=True)
     assert Results(run).pick().origin.credit in Results(longer).pick().origin.credit
-
-
-def test_with_no_space_or_model_the_choice_is_explained_and_downloads_nothing(
-    hub, photos, tmp_path, monkeypatch
-):
-    def start_for(data, budget="20M-MACs"):
-        return nas.plan(budget=budget, data=data, out=tmp_path / "run", quiet=True)["start"]
-
-    rng = np.random.default_rng(0)
-    large = [(picture(label % 3, rng, (64, 64)), label % 3) for label in range(18)]
-    assert "from scratch, because pretrained models are made for images of 64" in start_for(photos)
-    assert "from scratch, because no pretrained model has been downloaded" in start_for(large)
-    monkeypatch.setattr(shortlist, "downloaded", lambda name: "here")
-    assert start_for(large).startswith("a pretrained model, because")
-    assert "too little of a pretrained model" in start_for(large, "200K-MACs")
 
 
 def test_a_stopped_run_resumes_without_repeating_a_training(trained, tmp_path, monkeypatch):

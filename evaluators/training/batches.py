@@ -1,6 +1,6 @@
 """Shuffled, augmented batches. Each depends only on the seed and the step, so resuming is exact."""
 
-from math import inf
+from math import inf, log
 
 import torch
 from torch import Tensor
@@ -8,16 +8,20 @@ from torch.nn import functional as F
 
 from evaluators.data.pixels import Pixels
 from evaluators.hardware.device import available_memory
-from evaluators.tasks import CLASSIFY, Movement, Task
+from evaluators.tasks import CLASSIFY, Augmentation, Movement, Task
+from evaluators.training import ERASE, FLIP, LIGHT, SHIFT, USUAL_AUGMENTATIONS
 
 # Augmentation only slows learning until images repeat, so each kind starts at its own epoch. The
 # epochs and the amounts were chosen by hand, on validation images.
 SHIFT_FROM_EPOCH = 2
-SHIFT = 1 / 8  # An image moves by up to this share of a side, either way.
+SHIFT_SHARE = 1 / 8  # An image moves by up to this share of a side, either way.
 THUMBNAIL_SIDE = 32
 THUMBNAIL_SHIFT = 1 / 20  # Thumbnails come centred, and have little margin to lose.
 ERASE_FROM_EPOCH = 5
-ERASE = 0.3  # The erased patch has this share of each side.
+ERASE_SHARE = 0.3  # The erased patch has this share of each side.
+# Light changes from the first epoch. Brightening goes less far, since it clips.
+DARKEST, BRIGHTEST = 0.55, 1.3
+TINT = 0.08  # Each channel's gain differs from the image's by up to this share.
 
 # Images that need more than this share of a GPU's free memory are sent a batch at a time.
 _MAX_RESIDENT_SHARE = 0.15
@@ -40,6 +44,7 @@ class Batches:
         device: torch.device,
         unlabelled: Pixels | None = None,
         task: Task = CLASSIFY,
+        augment: tuple[str, ...] = USUAL_AUGMENTATIONS,
     ) -> None:
         """The `labels` are those of the `pixels`, followed by fillers for the `unlabelled`."""
         self.labels = labels
@@ -48,20 +53,26 @@ class Batches:
         self.device = device
         self.per_epoch = len(labels) // size
         self._task = task
-        self._augmentation = task.augmentation(labels, mirrorable_classes)
+        allowed = task.augmentation(labels, mirrorable_classes)
+        self._augmentation = Augmentation(
+            allowed.mirrorable & (FLIP in augment),
+            allowed.shifts and SHIFT in augment,
+            allowed.erases and ERASE in augment,
+        )
+        self._changes_light = LIGHT in augment
 
         self._parts = [pixels] if unlabelled is None else [pixels, unlabelled]
         self._parts_device = torch.device("cpu")
         self._upload_epoch = _upload_epoch(self._parts, device)
 
         sides = pixels.shape[2:]
-        share = SHIFT if max(sides) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
+        share = SHIFT_SHARE if max(sides) > THUMBNAIL_SIDE else THUMBNAIL_SHIFT
         self._margins = [round(side * share) for side in sides]
         self._mirrored_first = torch.randint(2, [len(labels)], generator=self._generator(-1))
 
         # `_draw` replaces these at the start of each epoch.
         self._epoch = -1
-        self._order = self._draws = self._shuffled_labels = torch.empty(0)
+        self._order = self._draws = self._gains = self._shuffled_labels = torch.empty(0)
 
     def __getitem__(self, step: int) -> tuple[Tensor, Tensor]:
         """Returns the images, as bytes in channels-last order, and their labels."""
@@ -79,6 +90,8 @@ class Batches:
             down, right = self._margins[0] - top, self._margins[1] - left
         if self._augmentation.erases and epoch >= ERASE_FROM_EPOCH:
             pixels = _erased(pixels, row, column)
+        if self._changes_light:
+            pixels = (pixels * self._gains[batch]).round_().clamp_(max=255).to(torch.uint8)
         movement = Movement(mirrored, down, right, pixels.shape[2:])
         labels = self._task.move_labels(self._shuffled_labels[batch], movement)
         return pixels.contiguous(memory_format=torch.channels_last), labels
@@ -115,6 +128,8 @@ class Batches:
         mirror = self._augmentation.mirrorable[order] * ((self._mirrored_first[order] + epoch) % 2)
         ranges = [*(2 * margin + 1 for margin in self._margins), *self._parts[0].shape[2:]]
         places = [torch.randint(count, order.shape, generator=generator) for count in ranges]
+        if self._changes_light:
+            self._gains = _gains(len(order), self._parts[0].shape[1], generator).to(self.device)
         self._epoch = epoch
         self._order = order.to(self._parts_device)
         self._draws = torch.stack([mirror, *places]).to(self.device)
@@ -134,6 +149,15 @@ def _upload_epoch(parts: list[Pixels], device: torch.device) -> float:
     return 0 if all(isinstance(part, Tensor) for part in parts) else 1
 
 
+def _gains(count: int, channels: int, generator: torch.Generator) -> Tensor:
+    """Returns a factor for each image and channel, uniform in its logarithm."""
+    brightness = torch.empty(count, 1, 1, 1).uniform_(
+        log(DARKEST), log(BRIGHTEST), generator=generator
+    )
+    tint = torch.empty(count, channels, 1, 1).uniform_(-TINT, TINT, generator=generator)
+    return (brightness + tint).exp()
+
+
 def _shifted(pixels: Tensor, margins: list[int], top: Tensor, left: Tensor) -> Tensor:
     count, _, height, width = pixels.shape
     down, across = margins
@@ -145,7 +169,7 @@ def _shifted(pixels: Tensor, margins: list[int], top: Tensor, left: Tensor) -> T
 def _erased(pixels: Tensor, row: Tensor, column: Tensor) -> Tensor:
     def band(side: int, centres: Tensor) -> Tensor:
         places = torch.arange(side, device=pixels.device)
-        return (places - centres[:, None]).abs() < ERASE * side / 2
+        return (places - centres[:, None]).abs() < ERASE_SHARE * side / 2
 
     rows, columns = band(pixels.shape[2], row), band(pixels.shape[3], column)
     grey = pixels[:, :, ::4, ::4].float().mean().to(pixels.dtype)

@@ -1,6 +1,7 @@
 """A network in training: its initial weights, its optimisers, one step, and its saved state."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from evaluators.tasks import CLASSIFY, Loss, Task
 from evaluators.training import HINTS, TrainingError
 from evaluators.training.adam import Adam
 from evaluators.training.distillation import LABEL_WEIGHT, Distillation, Distiller
+from evaluators.training.frozen_norms import freeze_norms
 from evaluators.training.initialization import initialise, inner_layers, set_normalization
 from evaluators.training.muon import Muon
 from evaluators.training.placement import place
@@ -29,10 +31,15 @@ KERNEL_ANGLE = 0.045  # Muon turns a kernel by about so many radians in a step.
 CLASSIFIER_RATE = 0.005
 OTHER_RATE = 0.01  # This is for norms, biases and gates.
 
-# These three were chosen by hand.
+# These four were chosen by hand.
 _UNPOOLED_GAIN = 10  # Features that are standardised by pixel shrink when they are then pooled.
+_HEAD_RECALIBRATION_BATCHES = 4
 _EARLY_RATIO = 4  # A map is early if it is this many times as wide as the last.
 _FEW_IMAGES = 20_000  # Fewer images cannot improve on the early layers of a pretrained network.
+
+# This share of the median is the least variance that a feature is given in a new classifier. Where
+# a tenth of them had fallen silent, that took a fine-tuned MobileNetV4 from 87.7% to 90.5%.
+_MIN_VARIANCE = 0.2
 
 
 class Tuning(NamedTuple):
@@ -40,6 +47,7 @@ class Tuning(NamedTuple):
 
     rate: float  # This is a share of the rates above.
     freezes: bool = False  # If so, the general layers are frozen where images are few.
+    keeps_statistics: bool = False  # If so, the batch norms' statistics are frozen.
 
 
 # After a mild cut, the weights have little to unlearn. In a short training on CIFAR-10, 0.1
@@ -49,6 +57,10 @@ RECOVERY = Tuning(0.1)
 # were learned on other classes.
 RESHAPING = Tuning(0.35)
 TRANSFER = Tuning(0.35, freezes=True)
+# An uncut backbone does better with ImageNet's statistics than with those of small batches. After
+# two epochs of flowers, MobileNetV4 had 91.8% this way and 88.5% under TRANSFER. A rate of 0.08 did
+# as well there, and 1.4 points worse on TrashNet.
+FROM_IMAGENET = Tuning(0.15, freezes=True, keeps_statistics=True)
 
 
 class Supervision(NamedTuple):
@@ -106,6 +118,9 @@ class Learner:
             _add_to_new_head(self.module, initial_bias)
         if tuning.freezes and len(pixels) < _FEW_IMAGES:
             self._freeze_general_layers()
+        self._keeps_statistics = tuning.keeps_statistics
+        if tuning.keeps_statistics:
+            freeze_norms(self.module)
 
         self.parts = nn.ModuleList(parts)
         self.muon = _muon_for(parts)
@@ -168,11 +183,22 @@ class Learner:
     @torch.no_grad()
     def recalibrate_batch_norms(self, batches: Iterable[Tensor]) -> None:
         """Sets the batch norms' statistics to those of these images, with nothing dropped."""
-        norms = [layer for layer in self.module.use_batch_statistics().modules() if layer.training]
+        kinds = nn.BatchNorm1d | nn.BatchNorm2d
+        norms = [n for n in self.module.modules() if isinstance(n, kinds) and n.training]
+        self.module.eval()
+        for norm in norms:
+            norm.train()
+        if self._keeps_statistics:  # Only the head's norms are left, and they need few images.
+            batches = islice(batches, _HEAD_RECALIBRATION_BATCHES)
         for number, images in enumerate(batches, start=1):
             for norm in norms:
-                norm.momentum = 1 / number  # type: ignore[assignment]
+                norm.momentum = 1 / number
             self.module(resize(images, self.network.input[1:]))
+        for layer in self.module.modules():
+            if isinstance(layer, _WhitenedLinear):
+                # A feature that was silent here would be magnified hugely where it is not.
+                variance = layer.norm.get_buffer("running_var")
+                variance.clamp_(min=_MIN_VARIANCE * variance.median())
 
     @torch.no_grad()
     def weights(self) -> State:

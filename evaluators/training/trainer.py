@@ -12,7 +12,7 @@ from evaluators.data.pixels import Pixels, resized, spread
 from evaluators.hardware.device import total_memory
 from evaluators.model import State
 from evaluators.tasks import CLASSIFY, Assessment, Task
-from evaluators.training import TrainingError
+from evaluators.training import USUAL_AUGMENTATIONS, TrainingError
 from evaluators.training.batches import Batches
 from evaluators.training.checkpoint import Checkpoint
 from evaluators.training.clock import TrainingClock
@@ -68,6 +68,7 @@ class Job:
     on_plateau_end: Callable[[Checkpoint], None] = _ignore  # A longer job can start from this.
     on_snapshot: Callable[[Checkpoint], None] = _ignore  # This job can resume from this.
     on_progress: Callable[[float], None] = _ignore
+    augment: tuple[str, ...] = USUAL_AUGMENTATIONS
     task: Task = CLASSIFY
     objective: str = "accuracy"  # This names the metric that the loss should serve.
 
@@ -208,7 +209,9 @@ def _batches(job: Job, data: Dataset, pixels: Pixels, size: int, device: torch.d
         unlabelled = resized(job.distillation.unlabelled, pixels.shape[2:])
         missing = labels.new_full([len(unlabelled), *labels.shape[1:]], job.task.missing_label)
         labels = torch.cat([labels, missing])
-    return Batches(pixels, labels, data.mirrorable, size, job.seed, device, unlabelled, job.task)
+    return Batches(
+        pixels, labels, data.mirrorable, size, job.seed, device, unlabelled, job.task, job.augment
+    )
 
 
 def _seed_dropout(device: torch.device, seed: int) -> None:

@@ -1,6 +1,7 @@
 """The entry points that write a run. `nas.options.declaration` says what each keyword means."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from inspect import signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -49,6 +50,7 @@ def search(
     criterion: str | None = None,
     ranks: str | None = None,
     schedule: str | None = None,
+    augment: Several = None,
     teacher: Any = None,
     distil: str | None = None,
     unlabelled: PathLike | None = None,
@@ -70,7 +72,7 @@ def search(
 def plan(study: PathLike | None = None, **keywords: Any) -> dict[str, Any]:
     """Returns what `search` would do with the same keywords. Nothing is written."""
     with Progress(keywords.get("quiet", False)) as progress:
-        options = _options(SEARCH, keywords | {"study": study}, progress)
+        options = _options(SEARCH, keywords | {"study": study}, progress, is_dry_run=True)
         from nas.study.pipeline import preview_study
 
         return preview_study(options, progress)
@@ -102,6 +104,7 @@ def compress(
     criterion: str | None = None,
     ranks: str | None = None,
     schedule: str | None = None,
+    augment: Several = None,
     teacher: Any = None,
     distil: str | None = None,
     unlabelled: PathLike | None = None,
@@ -137,6 +140,7 @@ def train(
     target: TargetName = None,
     time: str | float | None = None,
     epochs: int | None = None,
+    augment: Several = None,
     teacher: Any = None,
     distil: str | None = None,
     unlabelled: PathLike | None = None,
@@ -198,25 +202,21 @@ def _run(command: str, arguments: Mapping[str, Any]) -> Path:
     return options.out
 
 
-def _options(command: str, arguments: Mapping[str, Any], progress: Progress) -> Options:
+def _options(
+    command: str, arguments: Mapping[str, Any], progress: Progress, is_dry_run: bool = False
+) -> Options:
     given = {name: value for name, value in arguments.items() if value is not None}
     if "source" in given:
         given["from_"] = [given.pop("source")]
     if study := given.pop("study", None):
         keys = signature(search if command == SEARCH else explore).parameters
         given = with_study_file(study, given, keys)
-    options = resolve(command, given)
+    options = replace(resolve(command, given), is_dry_run=is_dry_run)
+    from nas.sources.backbones.start import choose_start
     from nas.study.opening import fetch_data
 
     fetch_data(options, progress)
-    is_decided = options.decisions or {"space", "from_", "sampler", "evaluator", "teacher"} & {
-        *given
-    }
-    if command != SEARCH or is_decided or options.data is None:
-        return options
-    from nas.sources.pretrained.shortlist import choose_start
-
-    options = choose_start(options, progress.status)
+    options = choose_start(options, progress)
     if options.start:
         progress.note(f"Starting from {options.start}.")
     return options

@@ -157,6 +157,7 @@ class Executor:
         job = replace(
             job,
             seed=setup.options.seed,
+            augment=setup.options.augment,
             task=setup.task,
             objective=setup.objective.name,
             # Workers have the unlabelled images already.

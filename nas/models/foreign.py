@@ -7,7 +7,7 @@ from pathlib import Path
 from nas.models.names import SETTINGS, TIMM, TORCHVISION, label, names_onnx
 from nas.progress import Progress
 from search_spaces.errors import InputError
-from search_spaces.importing.models import Foreign, downloaded, own_model, timm_model
+from search_spaces.importing.models import Foreign, downloaded, licence_of, own_model, timm_model
 from search_spaces.importing.torchvision_models import pending_download, torchvision_model
 from search_spaces.user_code import load_object
 
@@ -54,7 +54,7 @@ def _check(name: str, settings: Mapping[str, str]) -> None:
 def _from_timm(name: str, pretrained: bool, progress: Progress) -> Foreign:
     if not pretrained or downloaded(name):
         return timm_model(name, pretrained)
-    progress.note(f"Downloading {TIMM}{name} from the Hugging Face hub.")
+    progress.note(f"Downloading {TIMM}{name} (licence: {licence_of(name)}) from Hugging Face.")
     with progress.paused():
         return timm_model(name, pretrained)
 

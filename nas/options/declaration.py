@@ -16,7 +16,7 @@ from evaluators.data import DOWNLOADS, DataSource
 from evaluators.hardware.target import Target
 from evaluators.runtimes import FORMATS
 from evaluators.tasks import TASKS
-from evaluators.training import LESSONS
+from evaluators.training import AUGMENTATIONS, LESSONS, USUAL_AUGMENTATIONS
 from nas.budgets.budget import Budget
 from nas.budgets.units import parse_duration, parse_metric, parse_shape
 from nas.options.parsing import as_tuple, comma_separated, flattened, one_of, whole_number
@@ -38,7 +38,11 @@ MODEL_FORMS = (
 
 # `--help` shows the options in these groups.
 NETWORKS, DATA, BUDGET, TIME = "networks", "data", "budget and device", "time"
-STRATEGY, COMPRESSION, TEACHER = "search strategy", "changing a trained model", "teachers"
+STRATEGY, COMPRESSION, TEACHER = (
+    "search strategy and training",
+    "changing a trained model",
+    "teachers",
+)
 WORKERS, OUTPUT = "where to train", "output"
 
 
@@ -69,6 +73,11 @@ def _parse_methods(value: Any) -> tuple[str, ...]:
     return tuple(method for method in names.METHODS if method in given)
 
 
+def _parse_augmentations(value: Any) -> tuple[str, ...]:
+    given = {one_of("augmentation", w, [*AUGMENTATIONS, NONE]) for w in comma_separated(value)}
+    return tuple(name for name in AUGMENTATIONS if name in given)
+
+
 def _parse_costs(value: Any) -> tuple[str, ...]:
     costs = tuple(dict.fromkeys(map(parse_metric, comma_separated(value))))
     if len(costs) > MAX_COSTS:
@@ -91,12 +100,15 @@ class Options:
     command: str
     given: Mapping[str, Any] = field(default_factory=dict)  # as the user wrote them
     start: str | None = None  # why it starts as it does, if the user left that open
+    backbones: tuple[str, ...] = ()  # the pretrained ones that `from_=AUTO` stands for
+    is_dry_run: bool = False
 
     space: tuple[Any, ...] = _option(
-        NETWORKS, "NAME", f"{SPACE_FORMS}; explore takes several (default: {DEFAULT_SPACE}, or a "
-        "pretrained model for photos)", as_tuple, default=(), repeatable=True, fixed=True)
+        NETWORKS, "NAME", f"{SPACE_FORMS}; explore takes several (default: {DEFAULT_SPACE})",
+        as_tuple, default=(), repeatable=True, fixed=True)
     from_: tuple[Any, ...] = _option(
-        NETWORKS, "MODEL", f"start from trained weights: auto, {MODEL_FORMS}",
+        NETWORKS, "MODEL", f"start from trained weights: auto, none, {MODEL_FORMS} (default: for "
+        "photos, the space's pretrained members)",
         as_tuple, default=(), repeatable=True, fixed=True)
     pick: str | int | None = _option(
         NETWORKS, "P", "which network of a run: best (default), at-budget, an id, or a budget")
@@ -155,6 +167,11 @@ class Options:
         STRATEGY, "E", "what ranks a space's candidates: auto (default), proxy, train or supernet; "
         "for explore also latency or FILE.py:NAME", default=AUTO, fixed=True)
 
+    augment: tuple[str, ...] = _option(
+        STRATEGY, "A", f"how training changes images: any of {','.join(AUGMENTATIONS)}, or none "
+        "(default: all but light)",
+        _parse_augmentations, default=USUAL_AUGMENTATIONS, fixed=True)
+
     method: tuple[str, ...] = _option(
         COMPRESSION, "M", f"how to change the model: auto (default), {', '.join(names.METHODS)}",
         _parse_methods, default=(), repeatable=True, fixed=True)
@@ -190,6 +207,11 @@ class Options:
     @property
     def data_source(self) -> DataSource:
         return DataSource(self.data, self.label, self.group, self.split)
+
+    @property
+    def has_heats(self) -> bool:
+        """Whether each source has a short turn first, and only the best gets the rest."""
+        return bool(self.backbones and self.space)
 
     def methods_among(self, group: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(method for method in self.method if method in group)

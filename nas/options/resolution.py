@@ -45,6 +45,8 @@ def resolve(command: str, given: Mapping[str, Any]) -> Options:
     options = Options(
         command, given, **{name: parsed(name, value) for name, value in given.items()}
     )
+    if options.from_ == (NONE,):
+        options = replace(options, from_=())
     if not (options.space or options.from_):
         options = replace(options, space=(DEFAULT_SPACE,))
     if options.time and options.epochs:

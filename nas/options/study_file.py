@@ -12,13 +12,13 @@ from evaluators.data.text_files import read_text
 from nas.files import PathLike
 from nas.models.names import model_relative_to
 from nas.models.spaces import space_relative_to
-from nas.options.declaration import AUTO, OPTIONS
+from nas.options.declaration import AUTO, NONE, OPTIONS
 from nas.options.parsing import as_tuple, flattened
 from nas.targets.lookup import names_file
 from search_spaces.errors import InputError
 from search_spaces.user_code import names_code
 
-_OTHER_TYPES = {"decisions": dict, "pick": int, "input": list, "minimize": list}
+_OTHER_TYPES = {"decisions": dict, "pick": int, "input": list, "minimize": list, "augment": list}
 
 
 def with_study_file(path: PathLike, given: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
@@ -69,7 +69,9 @@ def _relative_to(folder: Path, name: str, value: Any) -> Any:
     if name == "space":
         return [space_relative_to(folder, str(space)) for space in as_tuple(value)]
     if name == "from_":
-        return [m if m == AUTO else model_relative_to(folder, str(m)) for m in as_tuple(value)]
+        return [
+            m if m in (AUTO, NONE) else model_relative_to(folder, str(m)) for m in as_tuple(value)
+        ]
     if name == "teacher" or (name == "evaluator" and names_code(value)):
         return model_relative_to(folder, value)
     return value

@@ -63,8 +63,10 @@ def candidate_table(title: str, run: Results, candidates: Sequence[Candidate]) -
             remarks.append(
                 origin.method if has_one_origin else f"{origin.method} of {origin.model}"
             )
+        elif origin.model:
+            remarks.append(origin.model.removeprefix("timm:").partition(".")[0])
         elif origin.source and not has_one_origin:
-            remarks.append(f"from the {origin.source}")
+            remarks.append(f"from the {origin.source}" if origin.weights else "from scratch")
         if not result:
             is_cut_off = candidate.state == RUNNING and activity_of(run) == STOPPED
             remarks.append("interrupted" if is_cut_off else row["failure"] or row["state"])

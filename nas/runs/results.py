@@ -65,7 +65,13 @@ class Results:
     def at_budget(self) -> Candidate | None:
         """The architecture that is expected to be best in the budget, once fully trained."""
         design = self.design
-        if design is None or self.limit == "budget" or not self.is_eligible(design):
+        is_pretrained = self.best is not None and bool(self.best.origin.model)
+        if (
+            design is None
+            or is_pretrained
+            or self.limit == "budget"
+            or not self.is_eligible(design)
+        ):
             return self.best
         # Where networks of its size could be trained, results decide among them.
         return best_filling(self.usable, design, self.minimize, self.budget) or design
@@ -73,7 +79,7 @@ class Results:
     @property
     def limit(self) -> str | None:
         """What held `best` back: "budget", "time", or "neither" if a larger one did no better."""
-        if self.best is None or self.design is None:
+        if self.best is None or self.design is None or self.best.origin.model:
             return None
         if self.budget.usage(self.best.costs) > FILLS_BUDGET:
             return "budget"

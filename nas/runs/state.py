@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from search_spaces.graph.ops import Shape
 from search_spaces.spaces.space import Choices, Decisions
 
+HEAT_SHARE = 0.07  # of a run's time, for each source's heat; chosen by hand
 FULL_EPOCHS = 40  # Estimates of a design's training time are for this many.
 
 
@@ -51,6 +52,7 @@ class Lane:
     """One source's way through the pipeline."""
 
     end: float  # its share of the run's time ends then
+    is_heat: bool = False  # A heat is a short turn, which decides who gets the rest of the time.
     schedule: Schedule | None = None
     finalists: list[Finalist] | None = None
     finished: bool = False

@@ -40,6 +40,7 @@ class Window(NamedTuple):
     end: float
     length: Length  # of the whole run
     slots: int  # trainings at once
+    is_heat: bool = False  # If so, it is to show quickly the best that it can do.
 
     @property
     def seconds(self) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 from safetensors.torch import save
 
 from evaluators.model import Model, weights_digest
-from evaluators.training.learner import RECOVERY, TRANSFER
+from evaluators.training.learner import FROM_IMAGENET, RECOVERY, TRANSFER
 from evaluators.training.trainer import Job
 from nas.budgets.units import COUNTED, format_cost, format_duration, format_shape
 from nas.execution.executor import Executor
@@ -145,6 +145,9 @@ class FixedSource(CandidateSource):
         yield NewCandidate(network, self._costs, {}, origin, (), measured, has_floor)
 
     def configure(self, executor: Executor, candidate: Candidate, job: Job) -> Job:
+        seen = self._loaded.provenance
+        if candidate.origin.transfer and seen and seen.includes_imagenet:
+            return replace(job, tuning=FROM_IMAGENET)
         tuning = TRANSFER if candidate.origin.transfer else RECOVERY
         return replace(job, tuning=tuning._replace(rate=candidate.origin.rate or tuning.rate))
 

@@ -21,9 +21,10 @@ from nas.progress import Progress
 from nas.runs.record import Record
 from nas.runs.results import Results
 from nas.runs.settings import converter
-from nas.runs.state import Lane, Length
+from nas.runs.state import HEAT_SHARE, Length
 from nas.sources.base import CandidateSource, Window
 from nas.study.final_evaluation import evaluate_front
+from nas.study.lanes import lanes, next_lane
 from nas.study.opening import Study, open_study
 from nas.study.scheduler import Scheduler
 from nas.targets.measuring import measure
@@ -69,10 +70,14 @@ def preview_study(options: Options, progress: Progress) -> dict[str, Any]:
     start, lines, plans = progress.elapsed, list(study.notes), []
     for done, source in enumerate(study.sources):
         end = start + (length.seconds - start) / (len(study.sources) - done)
-        preview = source.preview(throughput, Window(start, end, length, slots))
+        if options.has_heats:
+            end = start + HEAT_SHARE * length.seconds
+        preview = source.preview(throughput, Window(start, end, length, slots, options.has_heats))
         lines += preview.lines
         plans.append(preview.plan)
         start = end
+    if options.has_heats:
+        lines.append("Whichever does better on validation then gets the rest of the time.")
     folder = inputs.setup.folder
     if folder.settings_file.exists():
         lines.append(f"{folder.path} exists, so that run would be resumed in the time it has left.")
@@ -157,10 +162,7 @@ def _run_sources(run: OpenRun, sources: Sequence[CandidateSource]) -> None:
         source.survey(run)
     if training := [source for source in sources if source.trains(run)]:
         with _open_executor(run, training) as executor:
-            for done, source in enumerate(training):
-                lane = run.state.lanes.setdefault(
-                    source.name, _next_lane(run, len(training) - done)
-                )
+            for source, lane in lanes(run, training):
                 Scheduler(executor, source, lane).run()
         if not run.record.candidates():
             run.state.lanes = {}
@@ -172,16 +174,6 @@ def _run_sources(run: OpenRun, sources: Sequence[CandidateSource]) -> None:
         evaluate_front(run)
     for source in sources:
         source.conclude(run)
-
-
-def _next_lane(run: OpenRun, sources_left: int) -> Lane:
-    """The sources share the time equally. What one leaves unused goes to those after it."""
-    if run.length.epochs:
-        return Lane(inf)
-    # Each has set time aside for testing its networks, which happens after all have trained.
-    schedules = [(lane.end, lane.schedule) for lane in run.state.lanes.values()]
-    reserved = sum(max(0, end - schedule.deadline) for end, schedule in schedules if schedule)
-    return Lane(run.clock.elapsed + (run.seconds_left - reserved) / sources_left)
 
 
 @contextmanager
@@ -207,10 +199,12 @@ def _worker_count(
     """A resumed run keeps its number of workers, since its plan was made for them."""
     run, counts = alone.run, alone.run.state.worker_counts
     if alone.pool.worker_description not in counts:
-        window = Window(run.clock.elapsed, _next_lane(run, len(sources)).end, run.length, 1)
+        window = Window(run.clock.elapsed, next_lane(run, len(sources)).end, run.length, 1)
 
         def speedup(slots: int) -> float:
-            return fmean(source.speedup(alone, window, slots) for source in sources)
+            # After heats, the first source is the likeliest to have nearly all of the time.
+            main = sources[:1] if run.inputs.options.has_heats else sources
+            return fmean(source.speedup(alone, window, slots) for source in main)
 
         run.progress.status("Choosing the number of workers")
         is_parallel = speedup(2) > 1

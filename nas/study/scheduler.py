@@ -52,8 +52,8 @@ class Scheduler:
         self._record.save_state()
 
     def _window(self) -> Window:
-        run = self._run
-        return Window(run.clock.elapsed, self._lane.end, run.length, self._executor.pool.slots)
+        run, lane, slots = self._run, self._lane, self._executor.pool.slots
+        return Window(run.clock.elapsed, lane.end, run.length, slots, lane.is_heat)
 
     def _entries(self) -> list[Entry]:
         """Describing is slow, so an entry is kept for as long as its candidate is unchanged."""

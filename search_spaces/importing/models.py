@@ -225,16 +225,21 @@ def timm_model(name: str, pretrained: bool) -> Foreign:
             f"cannot get timm:{name} ({type(error).__name__}: {reason}){remedy}"
         ) from None
     config: Any = module.pretrained_cfg
-    licence = config.get("license") or "not stated"
     return Foreign(
         module,
         input=tuple(config["input_size"]),
         trained=pretrained,
         mean=config["mean"],
         std=config["std"],
-        credit=f"{config.get('hf_hub_id') or name} (licence: {licence})" if pretrained else "",
+        credit=f"{config.get('hf_hub_id') or name} (licence: {licence_of(name)})"
+        if pretrained
+        else "",
         saw_imagenet=pretrained and saw_imagenet(name),
     )
+
+
+def licence_of(name: str) -> str:
+    return getattr(_pretrained_config(name), "license", None) or "not stated"
 
 
 def saw_imagenet(name: str) -> bool:

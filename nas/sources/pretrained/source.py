@@ -49,7 +49,7 @@ _LEADER_SHARE = 0.65  # About this much of the time goes to trainings that only 
 
 def request_pretrained(setup: Setup) -> SourceRequest | None:
     options, progress = setup.options, setup.progress
-    if options.command == TRAIN or not options.from_:
+    if options.command == TRAIN or options.backbones or not options.from_:
         return None
     progress.status("Getting the models")
     given = [

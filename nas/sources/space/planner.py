@@ -66,6 +66,8 @@ def make_plan(
         per_image = throughput.per_image(context.space.build(largest).network)
     count = 4 if sized_for > _SECONDS_FOR_FOUR_TIERS and evaluator != PROXY else 3
     tiers, typical, sample = _tiers(context, throughput, per_image, count)
+    if window.is_heat:
+        tiers, typical = tiers[:1], typical[:1]
 
     working = max(left - throughput.closing(sample, typical), left / 2)
     mean, growth = sum(typical) / len(typical), 1.0
@@ -167,6 +169,8 @@ def describe_plan(
         lines.append(f"  Up to {format_duration(promoting)} of longer trials for the best third.")
     rest = format_duration(schedule.deadline - schedule.trials_until - promoting)
     lines.append(f"  The best network of each size then trains for the rest, at least {rest}.")
+    if window.is_heat:
+        return [f"Plan for the next {length}: train one network of up to {sizes} from scratch."]
     if plan.tiers[0].cost < 0.7 * limit < inf:
         lines.append("  Larger networks fit the budget, but would need more --time to train well.")
     if window.seconds < MIN_SECONDS:

@@ -209,12 +209,15 @@ class SpaceSource(CandidateSource):
         if run.state.evaluator is None:
             run.state.evaluator = choice = self._choose_evaluator(executor.throughput, window)
             run.record.save_state()
-            run.progress.note(f"Evaluator: {choice.name}, because {choice.reason}.")
+            if not window.is_heat:
+                run.progress.note(f"Evaluator: {choice.name}, because {choice.reason}.")
         return run.state.evaluator.name
 
     def _choose_evaluator(self, throughput: Throughput, window: Window) -> EvaluatorChoice:
         if self.inputs.options.evaluator != AUTO:
             return EvaluatorChoice(self.inputs.options.evaluator, "it was asked for")
+        if window.is_heat:
+            return EvaluatorChoice(PROXY, "the space's first turn is too short for trials")
         seconds = max(window.seconds, MIN_SECONDS)
         _, epochs = largest_tier(self._whole, throughput, seconds)
         donor = supernet.find_reusable(self._whole, self._digest, throughput, window)
