@@ -61,8 +61,10 @@ def test_a_run_its_module_and_its_export_predict_alike(trained, exported, stripe
     assert torch.allclose(logits_of(nas.load(exported), files).softmax(1), expected, atol=1e-4)
 
 
-def test_every_form_of_an_image_gives_the_same_answer(exported, stripes):
-    file, predictor = next(stripes.glob("*/0.png")), nas.Predictor(exported)
+def test_every_form_of_an_image_gives_the_same_answer(exported, stripes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(exported, "resnet18")  # The folder is meant, and not the reference network.
+    file, predictor = next(stripes.glob("*/0.png")), nas.Predictor("resnet18")
     array = np.array(Image.open(file))
     tensor = torch.tensor(array).permute(2, 0, 1) / 255
     forms = [file, str(file), file.read_bytes(), Image.open(file), array, array / 255, tensor]

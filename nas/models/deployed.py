@@ -73,7 +73,8 @@ def open_deployed(name: Any, pick: Pick = None, device: str = "auto") -> Deploye
         return deployed_pick(run, pick, device)
     if not (isinstance(name, str | Path) and Path(name, NETWORK_FILE).exists()):
         raise InputError(f"{name} is neither a run's folder nor an export's")
-    loaded, folder = load_model(name, pick, weights=True), Path(name)
+    folder = Path(name)  # It is resolved, since a folder called resnet18 would name the reference.
+    loaded = load_model(folder.resolve(), pick, weights=True)
     if not loaded.trained:
         raise InputError(f"{folder} has no trained weights; `nas train` gives it some")
     try:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from evaluators.data import DataSource
@@ -16,7 +17,7 @@ from nas.models.deployed import Deployed
 from nas.models.loader import unknown_past
 from nas.progress import Progress
 
-_MAX_CORRUPTED = 500  # images; it was chosen by hand, and gives each figure to about ±3 points
+_MAX_CORRUPTED = 1000  # images; it was chosen by hand, and gives each figure to about ±2 points
 _MAX_COMPARED = 5000  # images; it was chosen by hand, so that their matrix takes 100 MB
 
 
@@ -87,7 +88,8 @@ def _suspects(deployed: Deployed, learned: Images) -> Findings:
 
 def robustness(deployed: Deployed, pixels: Pixels, labels: Tensor) -> dict[str, float]:
     """Returns the task's first metric on a sample of the images, under each corruption."""
-    rows = slice(None, None, 1 + (len(labels) - 1) // _MAX_CORRUPTED)
+    count = min(len(labels), _MAX_CORRUPTED)
+    rows = torch.arange(count) * len(labels) // count
     sample, task, results = pixels[rows], deployed.task, {}
     for name in CORRUPTIONS:
         outputs = deployed.outputs(corrupted(sample, name))
