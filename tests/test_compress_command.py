@@ -220,7 +220,7 @@ def test_a_student_takes_its_teachers_answers_over_the_labels(trained, stripes, 
     dataset = load_dataset(stripes, seed=3)
     weights = trained.module().state_dict()
     for key in ("classifier.weight", "classifier.bias"):
-        weights[key] = 2 * weights[key].roll(1, 0)
+        weights[key] = weights[key].roll(1, 0)
     distillation = Distillation(Model(trained.network(), weights), lesson, dataset.test.pixels)
     student = residual_network(8, (3, 16, 16))
     learned = train(Job(student, 1000, distillation=distillation), dataset, CPU).weights
