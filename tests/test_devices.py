@@ -268,7 +268,7 @@ def test_a_kit_for_litert_is_small_and_runs_alone(tmp_path):
     large = finished(start((3, 4, 4)).apply("wide", ops.Conv(8000)))
     write_kit(tmp_path, Target.parse("litert,int8"), [large, finished(features())], Progress(True))
     size = len(LITERT.random_weight_file(large, "int8"))
-    assert sum(file.stat().st_size for file in tmp_path.glob("networks/*")) < size / 10
+    assert (tmp_path / f"networks/net-{large.fingerprint}.tflite.gz").stat().st_size < size / 40
     code = "import runpy, sys; sys.modules.update(nas=None, evaluators=None, torch=None)\n"
     code += "runpy.run_path('run.py', run_name='__main__')"
     for arguments in ([], ["--unpack"]):

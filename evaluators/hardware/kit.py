@@ -58,7 +58,7 @@ def kit_files(
     if runtime.can_time:  # Otherwise the device runs no Python, and is timed by its own firmware.
         yield "run.py", _runner_source(target).encode()
         reference = runtime.random_weight_file(drift_reference(), target.precision)
-        yield f"reference{runtime.suffix}.gz", gzip.compress(reference, 6, mtime=0)
+        yield f"reference{runtime.suffix}.gz", gzip.compress(reference, mtime=0)
     for number, network in enumerate(networks, start=1):
         show_status(f"Writing network {number}")
         name = f"net-{network.fingerprint}"
@@ -69,7 +69,7 @@ def kit_files(
             continue
         yield f"networks/{name}.json", to_json(network).encode()
         if runtime.can_time and len(file) > _MAX_PLAIN_BYTES:  # `run.py` decompresses it.
-            yield f"networks/{name}{runtime.suffix}.gz", gzip.compress(file, 6, mtime=0)
+            yield f"networks/{name}{runtime.suffix}.gz", gzip.compress(file, mtime=0)
         else:
             yield f"networks/{name}{runtime.suffix}", file
 

@@ -26,7 +26,7 @@ METRICS = {
     for metric in (
         CostMetric("macs", "macs", "MACs", " MACs", "MACs"),
         CostMetric("params", "params", "Params", " params", "Parameters"),
-        CostMetric("weight_bytes", "size", "Weights", "B", "Weights"),
+        CostMetric("weight_bytes", "size", "Size", "B", "File size"),
         CostMetric("peak_memory_bytes", "memory", "RAM", "B RAM", "RAM"),
         CostMetric(LATENCY, "latency", "ms", " ms", "Latency (ms)"),
         CostMetric(ENERGY, "energy", "mJ", " mJ", "Energy (mJ)"),

@@ -255,7 +255,7 @@ def _commands(view: RunView, candidate: Candidate) -> list[tuple[str, str]]:
         'outputs = module(module.preprocess(Image.open("new.jpg"))[None])',
     ]
     commands = [
-        ("Export as PyTorch and ONNX", f"nas export {pick} --out {quoted(out)}"),
+        ("Export for PyTorch and the target", f"nas export {pick} --out {quoted(out)}"),
         ("Load it in Python", "\n".join(load)),
         ("Train it for longer", f"nas train {pick}{data} --time 30m"),
     ]

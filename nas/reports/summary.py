@@ -229,7 +229,7 @@ def _next_steps(run: Results) -> list[tuple[str, str]]:
         return [("Search the narrowed space", command)] if narrowed.exists() else []
     if run.at_budget:
         out = quoted(Path("exports", run.path.resolve().name))
-        steps.append(("Export as PyTorch and ONNX", f"nas export {path} --out {out}"))
+        steps.append(("Export for PyTorch and the target", f"nas export {path} --out {out}"))
     if run.state.remote and run.at_budget and run.pick().measurement is None:
         steps.append(("Time the picks on the device", f"nas profile {path} --kit DIR"))
     elif any(map(run.is_over_budget, run.candidates)) and not run.state.remote:
