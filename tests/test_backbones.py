@@ -58,6 +58,7 @@ def start_of(data, tmp_path, **options):
         ({"input": "3x32x32"}, "from scratch, because pretrained models are made for images of 64"),
         ({"space": "plain"}, "from scratch, because no pretrained model belongs to it"),
         ({"decisions": {"*.se": False}}, "from scratch, because decisions are pinned"),
+        ({"evaluator": "proxy"}, "from scratch, because --evaluator is for that"),
         ({"budget": "1M-MACs"}, "from scratch, because no pretrained model fits"),
     ],
     ids=str,
@@ -90,6 +91,24 @@ def test_a_failed_download_leaves_a_search_from_scratch(
     monkeypatch.setattr(timm, "create_model", refuse)
     run = nas.search(budget="30M-MACs", data=large_photos, time=2, out=tmp_path, quiet=True)
     assert "from scratch, because pretrained weights could not be had" in run.summary()["start"]
+
+
+def test_backbones_too_large_for_the_classes_leave_the_time_to_the_space(
+    downloads, large_photos, tmp_path
+):
+    two_classes = nas.inspect(f"timm:{TINY}", classes=2)["params"]
+    options = {"data": large_photos, "time": 3, "out": tmp_path, "quiet": True}
+    run = nas.search(budget=f"{two_classes} params", **options)
+    assert {row["source"] for row in run.summary()["candidates"]} <= {"space", ""} and run.best
+
+
+def test_more_time_brings_a_larger_backbone(downloads, large_photos, tmp_path, monkeypatch):
+    monkeypatch.setitem(catalogue.FAMILIES, "auto", (TINY,))
+    monkeypatch.setattr(executor.Speed, "measure", lambda _: executor.Speed(500, 500))
+    options = {"from_": "auto", "budget": "30M-MACs", "data": large_photos, "quiet": True}
+    short = nas.search(time=10, out=tmp_path, **options).candidates
+    longer = nas.search(time="2h", out=tmp_path, **options).candidates
+    assert longer.macs.max() > 2 * short.macs.max()
 
 
 def train_only_from_scratch(job, *arguments):

@@ -141,7 +141,7 @@ class Provenance:
                 is_in_group = example.group and _group_hash(example) in hashes.groups
                 if is_in_group or _hash(digest) in hashes.digests:
                     positions.add(position)
-            if self.includes_imagenet and _IMAGENET_TRAINING_FILE.search(example.name):
+            if self.includes_imagenet and is_imagenet_training_file(example.name):
                 trained.add(position)
         known = trained | validated
         known |= {position for position, digest in enumerate(decoded.digests) if digest in tested}
@@ -152,6 +152,10 @@ class Provenance:
                 is_trained = signatures[row] in self.trained.signatures
                 (trained if is_trained else validated).add(unknown[query])
         return trained, validated - trained
+
+
+def is_imagenet_training_file(name: str) -> bool:
+    return _IMAGENET_TRAINING_FILE.search(name) is not None
 
 
 def _hash(text: str) -> bytes:

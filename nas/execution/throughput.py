@@ -43,7 +43,11 @@ class Throughput(NamedTuple):
         return seconds
 
     def validation(self, per_image: float) -> float:
-        return per_image * _INFERENCE_SHARE * len(self.inputs.data.val)
+        return self.inference(per_image, len(self.inputs.data.val))
+
+    def inference(self, per_image: float, images: int) -> float:
+        """Covers running a network that trains at this speed on so many images."""
+        return per_image * _INFERENCE_SHARE * images
 
     def closing(self, sample: Network, per_image: list[float]) -> float:
         """Covers the test of networks that train at these speeds, and the report."""

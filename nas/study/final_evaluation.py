@@ -29,7 +29,7 @@ def evaluate_front(run: OpenRun) -> None:
     while True:  # A measurement or a failure can bring other networks onto the front.
         results = Results(run.folder.path)
         picks = [*results.front, results.design, results.at_budget]
-        shown = list(dict.fromkeys(pick for pick in picks if pick))
+        shown = list(dict.fromkeys(pick for pick in picks if pick and pick in results.usable))
         if waiting := [candidate for candidate in shown if candidate.id not in timed]:
             run.progress.status("Measuring latency")
             measure(record, deployment, waiting)

@@ -45,7 +45,7 @@ _PROBE_IMAGES, _PROBE_IMAGES_PER_CLASS = 600, 10
 _MAX_PROBE_IMAGES = 5000
 _MAX_RIVALS = 2  # So many backbones are probed for each tier.
 _MIN_FILL = 0.5  # A backbone that fills less of a tier than this, beside another, is not probed.
-_MIN_IMAGES = 6000  # A network must be small enough to be fine-tuned on this many in the time.
+_MIN_IMAGES = 5000  # A network must be small enough to be fine-tuned on this many in the time.
 _MIN_TIER_IMAGES = 1500  # A cheaper tier is left out if it would see fewer.
 _MAX_EPOCHS = 30
 _EMPHASIS = 2  # The largest network sees this many times the images of the others.
@@ -76,6 +76,13 @@ class BackboneSource(CandidateSource):
             Backbone(load(TIMM + name), task, inputs.deployment) for name in options.backbones
         ]
         self._budget = inputs.deployment.aim(options.budget)
+        # They were chosen before the classes were known, and a classifier for many may not fit.
+        self._any_fits = bool(self._fitting(self._budget, lambda _: True))
+        if not (self._any_fits or options.space):
+            raise InputError(
+                f"no pretrained backbone fits {options.budget} with these classes; raise the "
+                "budget, cut one with --method layers,channels, or use --from none"
+            )
 
     def title(self) -> str:
         return "pretrained backbones"
@@ -83,8 +90,15 @@ class BackboneSource(CandidateSource):
     def resume_key(self) -> dict[str, Any]:
         return {"backbones": self.inputs.options.backbones}
 
+    def notes(self) -> list[str]:
+        return [] if self._any_fits else ["With these classes, no backbone fits the budget."]
+
+    def trains(self, run: OpenRun) -> bool:
+        return self._any_fits
+
     def preview(self, throughput: Throughput | None, window: Window) -> Preview:
-        assert throughput
+        if not (throughput and self._any_fits):
+            return Preview([])
         tiers = list(self._tiers(throughput, window.length.seconds))
         lines = ["Plan: fit a classifier to these backbones, and fine-tune the best of each line."]
         lines += [f"  {', '.join(map(self._in_words, rivals))}" for rivals in tiers]
@@ -107,8 +121,7 @@ class BackboneSource(CandidateSource):
     def required(self, executor: Executor) -> Iterator[NewCandidate]:
         run = executor.run
         for tier, rivals in enumerate(self._tiers(executor.throughput, run.length.seconds)):
-            own = [c for c in run.record.candidates() if c.origin.source == self.name]
-            if all(candidate.choices["tier"] != tier for candidate in own):
+            if _entered(run, rivals) is None:  # More time can bring larger ones within reach.
                 probes = [(self._probe(run, sized), sized) for sized in rivals]
                 yield self._candidate(run, tier, *min(probes, key=lambda pair: pair[0].loss))
 
@@ -128,21 +141,31 @@ class BackboneSource(CandidateSource):
 
         A heat trains only the cheapest, which soonest shows what fine-tuning adds to a probe.
         """
-        places: list[Finalist] = []
-        for entry in sorted(entries, key=lambda entry: entry.outcome.tier):
-            pace = executor.throughput.per_image(entry.candidate.network)
-            places.append(Finalist([entry.candidate.id], pace * (1 if places else _EMPHASIS)))
-        if self.name not in executor.run.state.lanes:  # This is the heat.
+        run, throughput, places = executor.run, executor.throughput, list[Finalist]()
+        for rivals in self._tiers(throughput, run.length.seconds):
+            candidate = _entered(run, rivals)
+            if candidate and self._is_usable(run, candidate):
+                pace = throughput.per_image(candidate.network)
+                places.append(Finalist([candidate.id], pace * (1 if places else _EMPHASIS)))
+        if self.name not in run.state.lanes:  # This is the heat.
             return places[-1:]
         return places[::-1] if executor.pool.slots == 1 else places
+
+    def _is_usable(self, run: OpenRun, candidate: Candidate) -> bool:
+        is_within = self.inputs.options.budget.usage(candidate.costs) <= 1
+        return is_within and candidate.id not in run.state.failed_on_device
 
     def _tiers(self, throughput: Throughput, seconds: float) -> Iterator[list[Sized]]:
         """Yields the backbones to probe for each tier, the largest tier first."""
         metric = self.inputs.options.minimize[0]
         images = min(_MIN_IMAGES, _MAX_EPOCHS * throughput.train_images)
 
+        data = self.inputs.data  # A network is probed beside a rival, validated twice, and tested.
+        inferred = 2 * self._probe_images + 2 * len(data.val) + len(data.test)
+
         def is_quick(network: Network) -> bool:
-            return images * throughput.per_image(network) <= seconds
+            pace = throughput.per_image(network)
+            return images * pace + throughput.inference(pace, inferred) <= seconds
 
         def cost(sized: Sized) -> float:
             return float(getattr(sized.known_costs, metric))
@@ -166,19 +189,20 @@ class BackboneSource(CandidateSource):
     def _cheapest(self) -> list[Sized]:
         """Returns the smallest that fits the budget, where the time is too short for any."""
         small = self._fitting(self._budget, lambda network: resolution(network) <= MIN_PHOTO_SIDE)
-        if not (fitting := small or self._fitting(self._budget, lambda _: True)):
-            raise InputError(
-                f"no pretrained backbone fits {self.inputs.options.budget}; raise the budget, cut "
-                "one with --from auto --method layers,channels, or use --from none"
-            )
+        fitting = small or self._fitting(self._budget, lambda _: True)
         return [min(fitting, key=lambda sized: sized.costs.macs)]
+
+    @property
+    def _probe_images(self) -> int:
+        data = self.inputs.data
+        wanted = max(_PROBE_IMAGES, _PROBE_IMAGES_PER_CLASS * len(data.classes))
+        return min(wanted, _MAX_PROBE_IMAGES, len(data.train))
 
     def _probe(self, run: OpenRun, sized: Sized) -> Probe:
         run.progress.status(f"Probing {self._in_words(sized)}", run.seconds_left)
         setup, data = self.inputs.setup, self.inputs.data
-        count = max(_PROBE_IMAGES, _PROBE_IMAGES_PER_CLASS * len(data.classes))
         # The images are in the order of their hashes, so the first ones are a fair sample.
-        rows = torch.arange(min(count, _MAX_PROBE_IMAGES, len(data.train)))
+        rows = torch.arange(self._probe_images)
         loss = setup.task.loss_for(setup.objective.name, data.train.labels)
         model = Model(sized.network, sized.backbone.weights)
         return linear_probe(
@@ -186,7 +210,7 @@ class BackboneSource(CandidateSource):
         )
 
     def _candidate(self, run: OpenRun, tier: int, probe: Probe, sized: Sized) -> NewCandidate:
-        backbone, file = sized.backbone, run.folder.start_file(f"backbone-{tier + 1}")
+        backbone, file = sized.backbone, run.folder.start_file(sized.network.fingerprint)
         write_atomically(file, probe.model.to_bytes())
         side = resolution(sized.network)
         choices: Choices = {"source": backbone.name, "resolution": side, "tier": tier}
@@ -205,3 +229,9 @@ class BackboneSource(CandidateSource):
         metric, name = self.inputs.options.minimize[0], sized.backbone.name.removeprefix(TIMM)
         cost = format_cost(metric, getattr(sized.known_costs, metric))
         return f"{name.partition('.')[0]} at {resolution(sized.network)} px ({cost})"
+
+
+def _entered(run: OpenRun, rivals: Sequence[Sized]) -> Candidate | None:
+    """Returns the one of a tier's rivals that has become a candidate, if any has."""
+    known = (run.record.find(sized.network, sized.backbone.name) for sized in rivals)
+    return next(filter(None, known), None)

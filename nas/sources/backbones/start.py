@@ -1,7 +1,7 @@
 """Deciding whether a search starts from pretrained backbones, and from which."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -10,7 +10,8 @@ from typing import Any
 from torch.utils.data import Dataset
 
 from evaluators.data.decoding import natural_shape
-from evaluators.data.examples import Report
+from evaluators.data.examples import Example, Report
+from evaluators.data.provenance import is_imagenet_training_file
 from evaluators.data.sources import list_examples
 from evaluators.runtimes import ConversionError
 from nas.budgets.units import ENERGY, LATENCY
@@ -24,7 +25,6 @@ from nas.sources.backbones.catalogue import FAMILIES
 from nas.sources.pretrained.sizes import MIN_PHOTO_SIDE
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
-from search_spaces.graph.ops import Shape
 from search_spaces.importing.models import downloaded
 
 # Each of these options says how to search a space, and so keeps the search to it.
@@ -48,15 +48,16 @@ def choose_start(options: Options, progress: Progress) -> Options:
         return replace(options, backbones=tuple(chosen))
     if "from_" in options.given:
         return options
-    if stored := _stored(options):
-        if not stored.get("backbones") and stored.get("from"):
-            return options  # It was begun with --from, which the refusal to resume will say.
-        return _starting(options, tuple(stored.get("backbones", ())), stored.get("start"))
-    if "space" not in options.given and not options.decisions:
-        # Release 0.1 cut one pretrained model by default, in a folder of this name.
+    stored = _stored(options)
+    if not {"space", "evaluator"} & options.given.keys() and not options.decisions:
+        # Release 0.1 could cut one pretrained model by default, and such a run goes on that way.
         cutting = resolve(SEARCH, {**options.given, "from_": AUTO})
-        if (stored := _stored(cutting)).get("start"):
-            return replace(cutting, start=stored["start"], is_dry_run=options.is_dry_run)
+        earlier = stored or _stored(cutting)
+        if earlier.get("start") and earlier.get("from") and not earlier.get("backbones"):
+            out, is_dry_run = options.out if stored else cutting.out, options.is_dry_run
+            return replace(cutting, start=earlier["start"], out=out, is_dry_run=is_dry_run)
+    if stored:
+        return _starting(options, tuple(stored.get("backbones", ())), stored.get("start"))
     return _chosen(options, progress)
 
 
@@ -65,12 +66,15 @@ def _chosen(options: Options, progress: Progress) -> Options:
     if isinstance(options.data, Iterator):
         reason = "an iterator cannot be looked at beforehand; --from auto adds pretrained models"
         return _starting(options, (), f"the {space} space from scratch, because {reason}")
-    shape = options.input or _peeked_shape(options, progress.status)
+    examples = _peeked(options, progress.status)
+    shape = options.input or (natural_shape(examples) if examples else (1, 1, 1))
     backbones: tuple[str, ...] = ()
     if max(shape[1:]) < MIN_PHOTO_SIDE:
         reason = f"pretrained models are made for images of {MIN_PHOTO_SIDE} pixels and more"
     elif options.input and shape[0] != 3:
         reason = "pretrained models take colour images, and --input asks for grey"
+    elif 2 * sum(is_imagenet_training_file(example.name) for example in examples) > len(examples):
+        reason = "pretrained models have learned these images of ImageNet's, and cannot be tested"
     elif space not in FAMILIES:
         reason = "no pretrained model belongs to it; --from auto adds those of other families"
     elif options.decisions:
@@ -126,12 +130,11 @@ def _download(backbones: tuple[str, ...], progress: Progress) -> InputError | No
     return None
 
 
-def _peeked_shape(options: Options, report: Report) -> Shape:
+def _peeked(options: Options, report: Report) -> Sequence[Example]:
     """A Dataset's items are slow to read, so only its first ones are."""
     data = options.data
     if isinstance(data, Mapping):
         data = next(iter(data.values()), [])
     if isinstance(data, Dataset | list) and len(few := list(islice(iter(data), _PEEKED_PAIRS))) > 3:
         data = few
-    examples = list_examples(replace(options.data_source, location=data), report).examples
-    return natural_shape(examples) if examples else (1, 1, 1)
+    return list_examples(replace(options.data_source, location=data), report).examples

@@ -46,6 +46,7 @@ from search_spaces.spaces.random_choices import completed
 from search_spaces.spaces.space import TaskShape
 
 _USUAL_FILL = 0.75  # Networks fall about this far short of their tier's limit.
+_IN_HEAT = EvaluatorChoice(PROXY, "the space's first turn is too short for trials")
 
 
 def request_space(setup: Setup) -> SourceRequest | None:
@@ -204,8 +205,10 @@ class SpaceSource(CandidateSource):
         return self._family(tuple(run.state.supernet.choices.items()))[0]
 
     def _evaluator(self, executor: Executor, window: Window) -> str:
-        """It is chosen once, so that all of a run's trials are comparable."""
+        """It is chosen once, after any heat, so that all of a run's trials are comparable."""
         run = executor.run
+        if run.state.evaluator == _IN_HEAT and not window.is_heat:
+            run.state.evaluator = run.state.space_plan = None
         if run.state.evaluator is None:
             run.state.evaluator = choice = self._choose_evaluator(executor.throughput, window)
             run.record.save_state()
@@ -217,10 +220,12 @@ class SpaceSource(CandidateSource):
         if self.inputs.options.evaluator != AUTO:
             return EvaluatorChoice(self.inputs.options.evaluator, "it was asked for")
         if window.is_heat:
-            return EvaluatorChoice(PROXY, "the space's first turn is too short for trials")
+            return _IN_HEAT
         seconds = max(window.seconds, MIN_SECONDS)
         _, epochs = largest_tier(self._whole, throughput, seconds)
         donor = supernet.find_reusable(self._whole, self._digest, throughput, window)
+        if self.inputs.options.has_heats:  # The heat's networks would not be among its subnets.
+            donor = None
         trained = donor.state.supernet.seconds if donor and donor.state.supernet else 0
         return choose_evaluator(epochs, window.length.trials, seconds, trained, window.slots)
 
