@@ -80,7 +80,7 @@ def test_an_export_replaces_nothing(run, tmp_path):
 
 
 def test_names_stay_text(tmp_path):
-    names = ['"""; raise SystemExit #\\', "<script>x</script>\x1b[2J\n" + "long words " * 20]
+    names = ['"""; raise SystemExit #\\', "<script>x</script>\x1b[2J\n" + " long words" * 20]
     rng = np.random.default_rng(0)
     pairs = [(picture(index % 2, rng), names[index % 2]) for index in range(20)]
     run = nas.train("mobilenet_v2", data=pairs, input="3x16x16", epochs=1, out=tmp_path / "r&d")
