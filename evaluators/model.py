@@ -53,6 +53,8 @@ class Model(NamedTuple):
 
         weights = read_weights(path)
         with safe_open(path, "pt") as file:
+            if "network" not in (file.metadata() or {}):
+                raise _damaged(path)
             return cls(from_json(file.metadata()["network"]), weights)
 
 
@@ -64,7 +66,11 @@ def read_weights(path: Path) -> State:
     try:
         return load(path.read_bytes())
     except (FileNotFoundError, SafetensorError):
-        raise InputError(f"{path} is missing or cut short; copy the whole folder again") from None
+        raise _damaged(path) from None
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is missing or damaged; copy the whole folder again")
 
 
 def weights_digest(models: Iterable[Model]) -> str:

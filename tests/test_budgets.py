@@ -1,9 +1,9 @@
 from random import Random
 
 import pytest
-from nas.runs.uncertainty import confidence_interval
 from samples import TASKS, named_space
 
+from evaluators.tasks import CLASSIFY
 from nas import InputError
 from nas.budgets.budget import Budget
 from nas.budgets.units import format_count, parse_cost, parse_duration, parse_shape
@@ -162,4 +162,4 @@ def test_front_equals_brute_force(dimensions):
 
 
 def test_interval_matches_newcombes_example():
-    assert confidence_interval(81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert CLASSIFY.interval("accuracy", 81 / 263, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)

@@ -234,5 +234,5 @@ def test_a_damaged_checkpoint_is_passed_over_and_damaged_weights_are_named(tmp_p
     if content:
         damaged.write_bytes(content)
     assert Checkpoint.first_whole([damaged, whole]).images == 64
-    with pytest.raises(InputError, match="damaged are missing or damaged"):
+    with pytest.raises(InputError, match="damaged is missing or damaged"):
         Model.read(damaged)
