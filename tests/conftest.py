@@ -21,7 +21,15 @@ from nas.targets import profiling
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="of the driver, in the fault tests")
-    parser.addoption("--slow", action="store_true", help="also the slow faults of Ray")
+    parser.addoption("--slow", action="store_true", help="also the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The suite has to stay under ten minutes on two cores, so further cases wait for --slow."""
+    if not config.getoption("slow"):
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=slow)
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_configure(config):

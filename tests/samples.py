@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 import onnx
+import pytest
 import torch
 from PIL import Image
 from torch.utils.flop_counter import FlopCounterMode
@@ -177,6 +178,11 @@ def text_of(run):
 
 def val_accuracy(run):
     return Results(run).pick().result.val["accuracy"]
+
+
+def slow_except(cases, quick):
+    """Returns parameters of which only the `quick` ones run without --slow."""
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def cli(*arguments, **options):

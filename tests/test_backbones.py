@@ -127,7 +127,9 @@ def test_the_better_heat_gets_the_rest_of_the_time(
         )
         monkeypatch.setattr(executor, "train", train_only_from_scratch)
         monkeypatch.setattr("nas.sources.space.planner.MAX_EPOCHS", 8)
-    options = {"budget": "30M-MACs", "data": large_photos, "time": 100, "out": tmp_path}
+        monkeypatch.setattr("nas.sources.space.planner._MAX_TRIALS", 0)
+        monkeypatch.setattr("nas.sources.space.planner._MAX_TRIALS_PER_WORKER", 2)
+    options = {"budget": "30M-MACs", "data": large_photos, "time": 60, "out": tmp_path}
     run = nas.search(space="mobile", **options)
     assert f"Downloading timm:{TINY} (licence: apache-2.0)" in capsys.readouterr().err
     results = Results(run)

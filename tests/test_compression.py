@@ -12,6 +12,7 @@ from samples import (
     assert_close,
     lively_module,
     random_network,
+    slow_except,
     varied_images,
 )
 
@@ -67,7 +68,9 @@ def small_model(name, seed):
 
 
 @pytest.fixture(
-    scope="module", params=[*product(SPACES, (0, 1)), *product(PUBLISHED, [0])], ids=str
+    scope="module",
+    params=[*product([*SPACES, *PUBLISHED], [0]), *slow_except(product(SPACES, [1]), [])],
+    ids=str,
 )
 def model(request):
     return small_model(*request.param)

@@ -306,7 +306,7 @@ def test_a_killed_search_a_stalled_server_and_a_deleted_run_are_told(page, tmp_p
             expect(table.get_by_text("Interrupted")).to_have_count(2)
             with server._reading:
                 expect(status).to_contain_text("not answering")
-            shutil.rmtree(path)
+            path.rename(tmp_path / "moved")  # Deleting file by file would race with the server.
             expect(status).to_contain_text("folder is gone")
             page.goto("about:blank")
 

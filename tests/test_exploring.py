@@ -63,6 +63,7 @@ def test_an_impossible_budget_is_refused_before_the_images_are_read(photos, tmp_
         nas.explore(space="mobile", budget="1K-MACs", data=photos, out=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_scaled_networks_narrowed_study_is_one_that_search_accepts(tmp_path):
     def accuracy(network, choices):
         return min(0.9, 0.3 + 0.1 * choices.get("depth", 1.5))

@@ -1,4 +1,4 @@
-"""`pytest tests/test_faults.py --kills 50 --timeout 0` is the long form."""
+"""`pytest tests/test_faults.py --slow --kills 50 --timeout 0` is the long form."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from random import Random
 
 import psutil
 import pytest
-from samples import val_accuracy
+from samples import slow_except, val_accuracy
 
 import nas
 from evaluators.hardware.device import usable_cores
@@ -212,7 +212,7 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", slow_except(COMMANDS, ["train", "compress"]))
 def test_every_command_survives_kills(name, trained, stripes, kills, tmp_path):
     command, *options = COMMANDS[name].format(run=trained.path, data=stripes).split()
     search, rng = Search(tmp_path / "run", *options, command=command), Random(2)
@@ -231,7 +231,9 @@ def test_every_command_survives_kills(name, trained, stripes, kills, tmp_path):
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
 @pytest.mark.parametrize(
-    "worker_config", [("--workers", "2"), ("--ray", "local")], ids=["local", "ray"]
+    "worker_config",
+    [("--workers", "2"), pytest.param(("--ray", "local"), marks=pytest.mark.slow)],
+    ids=["local", "ray"],
 )
 def test_killed_workers_and_drivers_lose_nothing(worker_config, options, kills, tmp_path):
     rounds, rng = 1 + kills // 12, Random(1)

@@ -15,6 +15,7 @@ import pytest
 import torch
 from errands import Errand, Freeze, GiveWay, SumOfPixels
 from filelock import FileLock
+from samples import slow_except
 
 from evaluators.hardware.benchmark_lock import BenchmarkLock
 from nas.progress import Progress
@@ -64,7 +65,7 @@ def wait_until_dead(process):
     assert not process.is_running()
 
 
-@pytest.mark.parametrize("kind", ["processes", "ray"])
+@pytest.mark.parametrize("kind", slow_except(["processes", "ray"], ["processes"]))
 def test_a_job_goes_on_from_the_snapshot_of_a_worker_that_froze_with_a_lock(
     kind, dataset, tmp_path, capfd
 ):
@@ -84,6 +85,7 @@ def test_a_job_goes_on_from_the_snapshot_of_a_worker_that_froze_with_a_lock(
     assert re.search(rf"process {frozen.pid}\b.*froze", capfd.readouterr().err)
 
 
+@pytest.mark.slow
 def test_a_slow_worker_is_kept_until_it_freezes_before_a_large_job(dataset, tmp_path):
     with opened("processes", dataset, tmp_path) as dispatcher:
         first = worker_of(dispatcher)
@@ -124,6 +126,7 @@ def drive_and_suspend(arrays, folder):
         assert worker_of(dispatcher) == worker
 
 
+@pytest.mark.slow
 def test_a_worker_is_kept_after_it_and_its_driver_were_suspended(dataset, tmp_path):
     arguments = to_arrays(dataset, None), tmp_path
     child = multiprocessing.get_context("spawn").Process(target=drive_and_suspend, args=arguments)

@@ -8,6 +8,7 @@ from samples import (
     assert_all_forms_agree,
     assert_close,
     enlivened,
+    slow_except,
     torch_counts,
     val_accuracy,
     varied_images,
@@ -49,7 +50,7 @@ TIMM = [
 SHAPE = (3, 8, 12)
 
 
-@pytest.mark.parametrize("name", TIMM)
+@pytest.mark.parametrize("name", slow_except(TIMM, TIMM[1::4]))
 @torch.no_grad()
 def test_timm_models_import_with_equal_outputs(name):
     shape = (3, 96, 96) if "inception_v" in name else (3, 64, 64)

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 import torch
 from numpy.random import RandomState
-from samples import assert_all_forms_agree, lively_module, torch_counts
+from samples import assert_all_forms_agree, lively_module, slow_except, torch_counts
 
 import nas
 from nas import blocks, ops
@@ -100,7 +100,10 @@ def test_a_space_must_be_one_and_end_in_logits():
 
 
 @pytest.mark.parametrize(
-    "name", ["MobileNetV3Space", "ShuffleNetSpace", "NasBench201", "NasBench101"]
+    "name",
+    slow_except(
+        ["MobileNetV3Space", "ShuffleNetSpace", "NasBench201", "NasBench101"], ["NasBench201"]
+    ),
 )
 def test_hub_spaces_build_what_nni_freezes(name):
     theirs = hub_space(name)()
@@ -114,6 +117,7 @@ def test_hub_spaces_build_what_nni_freezes(name):
     assert counted.macs == torch_counts(frozen, (3, 32, 32))[0]
 
 
+@pytest.mark.slow
 def test_a_search_of_mobilenet_v3_space_keeps_its_budget_and_exports_without_nni(photos, tmp_path):
     options = {"budget": "3M-MACs", "data": photos, "time": "20s", "trials": 2}
     run = nas.search(space="nni:MobileNetV3Space", out=tmp_path / "run", **options)

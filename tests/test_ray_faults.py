@@ -23,7 +23,7 @@ from nas.workers.work import WorkerContext
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the nodes need Linux"),
-    pytest.mark.skipif("not config.getoption('slow')", reason="needs --slow"),
+    pytest.mark.slow,
     pytest.mark.usefixtures("private_home"),
 ]
 

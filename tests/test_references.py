@@ -3,7 +3,7 @@ import pytest
 import torch
 import torchvision
 from published import COSTS_ONLY, DOCS, PAPERS, oracle, table
-from samples import TASKS, assert_close, enlivened, torch_counts, varied_images
+from samples import TASKS, assert_close, enlivened, slow_except, torch_counts, varied_images
 
 import nas
 from search_spaces.backends.module import NetworkModule
@@ -12,6 +12,7 @@ from search_spaces.references import REFERENCES
 from search_spaces.references.mobile import mobilenet_v2
 
 WITH_ORACLE = [name for name in REFERENCES if oracle(name)[0]]
+SMALL = [name for name in WITH_ORACLE if nas.inspect(name)["macs"] < 2e9]
 
 
 def weighted_layers(module, images):
@@ -59,7 +60,7 @@ def test_every_reference_is_checked_against_something():
     assert {*WITH_ORACLE, *PAPERS} == set(REFERENCES)
 
 
-@pytest.mark.parametrize("name", WITH_ORACLE)
+@pytest.mark.parametrize("name", slow_except(WITH_ORACLE, SMALL))
 @torch.no_grad()
 def test_costs_and_outputs_equal_the_librarys(name):
     with torch.device("cpu" if "regnet" in name else "meta"):  # its widths come from tensors

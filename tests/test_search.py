@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from samples import picture, val_accuracy
+from samples import picture, slow_except, val_accuracy
 
 import nas
 from evaluators.data.dataset import Images
@@ -95,7 +95,11 @@ def test_a_failing_candidate_fails_alone_and_test_images_come_last(photos, tmp_p
 
 
 @pytest.mark.parametrize(
-    "sampler", ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution", "ray:optuna"]
+    "sampler",
+    slow_except(
+        ["front", "tpe", "NSGA-II", "gp", "random", "nni-tpe", "NNI:evolution", "ray:optuna"],
+        ["front", "tpe"],
+    ),
 )
 def test_samplers_go_on_past_their_start_up(photos, tmp_path, sampler, monkeypatch):
     monkeypatch.setattr(Scheduler, "_run_promotions", lambda _: None)

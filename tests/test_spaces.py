@@ -132,6 +132,7 @@ def test_a_few_published_rows(name, choices, macs, params):
     ("name", "file", "count"),
     [("macro", "nas-bench-macro.csv", 6561), ("nb201", "nas-bench-201.csv", 15625)],
 )
+@pytest.mark.slow
 def test_every_row_of_the_benchmarks(name, file, count):
     space = nas.open_space(name, input="3x32x32", classes=10)
     rows = list(csv.DictReader((TABLES / file).read_text().splitlines()))

@@ -92,6 +92,7 @@ def simulated(monkeypatch):
     return pools
 
 
+@pytest.mark.slow
 def test_64_candidates_in_flight_are_all_different(simulated, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(executor, "train", partial(stand_in_trainers.sleeping, 0))
     monkeypatch.setattr("nas.samplers.screening._SCORED_SHARE", 0)
