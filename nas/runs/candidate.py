@@ -31,7 +31,11 @@ class Origin:
     @property
     def is_packed(self) -> bool:
         """Whether its weights are stored pruned or shared, and its size is that of their file."""
-        return any(method in PACKING for method in self.method.split("+"))
+        return bool(self.packing)
+
+    @property
+    def packing(self) -> tuple[str, ...]:
+        return tuple(method for method in self.method.split("+") if method in PACKING)
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,7 @@ class PretrainedSource(CandidateSource):
             tuning=RESHAPING if first_method in names.GROWING else source.tuning(job.network),
             distillation=self._base_models(executor, source).distillation(is_cut),
         )
-        if not source.packing:
+        if not candidate.origin.is_packed:
             return job
         importance = None
         if options.criterion in names.MASK_CRITERIA and options.criterion != names.MAGNITUDE:
@@ -191,7 +191,9 @@ class PretrainedSource(CandidateSource):
             pruner = Compressor(source, start, self.inputs.data.train).pruner
             importance = importances(pruner.seen, options.criterion)
         size, is_gradual = options.budget.limits[SIZE], options.schedule != ONE_SHOT
-        return replace(job, constraint=Packer(source.packing, size, is_gradual, importance))
+        return replace(
+            job, constraint=Packer(candidate.origin.packing, size, is_gradual, importance)
+        )
 
     def finalists(
         self, executor: Executor, schedule: Schedule, entries: Sequence[Entry]
