@@ -1,5 +1,7 @@
 """Starting from pretrained backbones. timm's tiny test models stand in, with random weights."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import timm
@@ -35,6 +37,7 @@ def downloads(monkeypatch):
     monkeypatch.setattr(timm, "create_model", create_untrained)
     monkeypatch.setitem(catalogue.FAMILIES, "mobile", (TINY,))
     monkeypatch.setattr(source, "_MAX_EPOCHS", 2)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda url: None)
     monkeypatch.delenv("HF_HUB_OFFLINE")
     return asked
 
@@ -78,6 +81,14 @@ def test_offline_or_told_not_to_it_asks_for_no_weights(
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     assert "because HF_HUB_OFFLINE is set" in nas.search(time=2, **options).summary()["start"]
     assert downloads == []
+
+
+def test_a_hub_that_does_not_answer_is_asked_only_once(
+    downloads, large_photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", Mock(side_effect=ConnectionError))
+    run = nas.search(budget="30M-MACs", data=large_photos, time=2, out=tmp_path, quiet=True)
+    assert "Hugging Face cannot be reached" in run.summary()["start"] and downloads == []
 
 
 def test_a_failed_download_leaves_a_search_from_scratch(

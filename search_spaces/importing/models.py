@@ -238,6 +238,17 @@ def timm_model(name: str, pretrained: bool) -> Foreign:
     )
 
 
+def check_hub(name: str) -> None:
+    """Asks once whether the hub serves this model, where a download would retry for a minute."""
+    repository = _pretrained_config(name).hf_hub_id
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, "model.safetensors"))
+    except Exception as error:  # Its errors differ between versions, and share no other base.
+        raise InputError(f"Hugging Face cannot be reached ({type(error).__name__})") from None
+
+
 def licence_of(name: str) -> str:
     return getattr(_pretrained_config(name), "license", None) or "not stated"
 

@@ -25,7 +25,7 @@ from nas.sources.backbones.catalogue import FAMILIES
 from nas.sources.pretrained.sizes import MIN_PHOTO_SIDE
 from nas.targets.deployment import Deployment
 from search_spaces.errors import InputError
-from search_spaces.importing.models import downloaded
+from search_spaces.importing.models import check_hub, downloaded
 
 # Each of these options says how to search a space, and so keeps the search to it.
 _SPACE_OPTIONS = ("sampler", "evaluator", "trials", "teacher")
@@ -121,10 +121,14 @@ def _within_budget(options: Options, family: str) -> tuple[str, ...]:
 
 def _download(backbones: tuple[str, ...], progress: Progress) -> InputError | None:
     """Fetches the weights that are not here yet, and returns the first failure."""
+    if not (missing := [name for name in backbones if not downloaded(name)]):
+        return None
+    progress.note(f"Asking Hugging Face for pretrained backbones: {', '.join(missing)}.")
     try:
-        for name in backbones:
-            if not downloaded(name):
-                load_model(TIMM + name, weights=True, progress=progress)
+        with progress.paused():
+            check_hub(missing[0])
+        for name in missing:
+            load_model(TIMM + name, weights=True, progress=progress)
     except InputError as error:
         return error
     return None
