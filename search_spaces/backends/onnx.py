@@ -59,6 +59,11 @@ def to_onnx(network: Network, weights: Mapping[str, ArrayLike]) -> onnx.ModelPro
     )
 
 
+# Before 1.32, ONNX Runtime merges a padding of zeros into the max pool that follows it. The pool
+# then ignores those zeros, which is wrong wherever its input is negative.
+_NEARLY_ZERO = 1e-30
+
+
 class _Writer:
     node: Node  # This is the node that is being converted.
 
@@ -66,6 +71,15 @@ class _Writer:
         self.network, self.weights = network, weights
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
+
+    def _feeds_max_pool(self) -> bool:
+        nodes = self.network.nodes
+        return any(
+            isinstance(node.op, ops.Pool)
+            and node.op.kind == "max"
+            and nodes[node.inputs[0]] is self.node
+            for node in nodes
+        )
 
     def emit(self, kind: str, *sources: Source, **attributes: Any) -> str:
         name = f"{self.node.name}/{kind}{len(self.nodes)}"
@@ -220,6 +234,8 @@ class _Writer:
                 )
             case ops.Pad((top, bottom), (left, right), mode, value):
                 pads = self.sizes(0, 0, top, left, 0, 0, bottom, right)
+                if value == 0 and self._feeds_max_pool():
+                    value = _NEARLY_ZERO
                 return emit("Pad", x, pads, value, mode=mode.replace("replicate", "edge"))
             case ops.SpaceToDepth(size):
                 # ONNX puts a patch's pixels outermost, and PyTorch puts them innermost.
