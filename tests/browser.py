@@ -17,17 +17,19 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def page(browser, request):
     """It fails the test on any console error, dialog, or request to another place."""
     page, faults = browser.new_page(), []
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)
     own = ("file:", "data:", "blob:", "http://127.0.0.1:")
-    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
     yield page
     page.close()
-    assert not faults
+    if request.node.get_closest_marker("failing_server"):
+        faults = [fault for fault in faults if "Failed to load resource" not in str(fault)]
+    assert not faults, faults
 
 
 def click_point(page, chart, x, y):

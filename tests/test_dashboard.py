@@ -290,6 +290,7 @@ def test_the_page_follows_a_run_from_before_its_folder_exists(page, tmp_path):
         page.goto("about:blank")
 
 
+@pytest.mark.failing_server
 def test_a_killed_search_a_stalled_server_and_a_deleted_run_are_told(page, tmp_path):
     with synthetic_run(path := tmp_path / "run") as made:
         made.add(10)
